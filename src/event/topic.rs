@@ -1,0 +1,71 @@
+//! What brokers say about topics and their offsets.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Epoch, Isolation, Name, NodeId, Offset, TopicId};
+
+/// A topic as a request names it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum TopicRef {
+    Name(Name),
+    Id(TopicId),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Metadata {
+    pub cluster: Option<Name>,
+    pub topics: Vec<TopicMetadata>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct TopicMetadata {
+    pub name: Name,
+    pub id: Option<TopicId>,
+    /// Empty if the answer was UNKNOWN_TOPIC_OR_PARTITION.
+    pub partitions: Vec<PartitionLeader>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PartitionLeader {
+    pub partition: u32,
+    pub leader: Option<NodeId>,
+    pub epoch: Option<Epoch>,
+}
+
+/// An offset that a leader gave a consumer. Answers of -1, and requests with a replica id other than -1, are left out.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ListedOffset {
+    pub topic: Name,
+    pub partition: u32,
+    pub query: OffsetQuery,
+    pub offset: Offset,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OffsetQuery {
+    Earliest,
+    /// Under `read_committed` the answer is the last stable offset, not the end.
+    Latest(Isolation),
+    /// A time, or one of the rarer sentinels.
+    Other,
+}
+
+/// The leader's answer to a consumer that asked where `asked` ends. Answers of -1 are left out.
+#[derive(Clone, Debug, PartialEq)]
+pub struct EpochEnd {
+    pub topic: Name,
+    pub partition: u32,
+    pub asked: Epoch,
+    /// The largest epoch in the log that is not above `asked`.
+    pub epoch: Epoch,
+    pub end: Offset,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct CleanupPolicy {
+    pub topic: Name,
+    /// Known from CreateTopics v7.
+    pub id: Option<TopicId>,
+    /// `cleanup.policy` includes `compact`.
+    pub compacts: bool,
+}

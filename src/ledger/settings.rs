@@ -1,0 +1,49 @@
+//! What the operator tells the ledger.
+
+use std::time::Duration;
+
+use globset::GlobSet;
+
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    /// Topics on which a hole is a loss.
+    pub delete_only: GlobSet,
+    /// Topics on which a hole is no finding.
+    pub compacted: GlobSet,
+    pub limits: Limits,
+}
+
+/// At a bound on partitions, groups or sessions, the newcomer passes unobserved with the reason `ledger_full`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    /// Partitions with state. It bounds the topics too.
+    pub partitions: usize,
+    pub groups: usize,
+    pub sessions: usize,
+    /// Consumers, and groups, on one partition. Past it, the one that has been idle longest is forgotten.
+    pub consumers_per_partition: usize,
+    /// Findings that can still be extended. Past it, the one untouched for longest is left to the store.
+    pub findings: usize,
+    /// Stretches of history per partition, beside those kept for a position or a commit. Past it, old ones are merged.
+    pub history: usize,
+    /// A consumer that sends no Fetch for this long has no gauges.
+    pub consumer_idle: Duration,
+    /// Positions, commits and partitions that no traffic mentions for this long are forgotten.
+    pub memory: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            partitions: 500_000,
+            groups: 50_000,
+            sessions: 100_000,
+            consumers_per_partition: 4096,
+            findings: 20_000,
+            history: 24,
+            consumer_idle: Duration::from_secs(15 * 60),
+            // Well past Kafka's seven days for records and for commits.
+            memory: Duration::from_secs(35 * 24 * 60 * 60),
+        }
+    }
+}

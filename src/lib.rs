@@ -1,0 +1,6 @@
+//! gapwatch: a Kafka proxy that accounts for every offset a consumer moves over.
+//!
+//! The binary is the product. This library serves its tests and benchmarks, and promises nothing.
+
+pub mod event;
+pub mod ledger;
