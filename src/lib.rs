@@ -2,5 +2,6 @@
 //!
 //! The binary is the product. This library serves its tests and benchmarks, and promises nothing.
 
+pub mod cli;
 pub mod event;
 pub mod ledger;
