@@ -1,0 +1,147 @@
+"""One ordinary group consumer per client family, built on first use and run as a child process.
+
+Every driver takes `BOOTSTRAP TOPIC GROUP CLIENT_ID RESET ISOLATION COUNT IDLE_MS` and prints these lines:
+
+    assigned                        once, when it has its partitions (its position may not be settled yet)
+    record PARTITION OFFSET VALUE   for each record that the library hands to the application
+    error TEXT                      for each error that the library hands to the application
+
+It stops after COUNT records (0: no limit), after IDLE_MS without one, counted from assignment, or when its standard
+input ends. It then commits one past the last record it printed in each partition, leaves the group and exits 0.
+Automatic commits are off; CLIENT_ID "-" keeps the library's own id.
+
+The Python drivers need confluent-kafka, kafka-python and aiokafka; the others need a JDK, Go, and Node with npm.
+"""
+
+from __future__ import annotations
+
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from lab.cache import DRIVERS, built
+from lab.jvm import java_driver
+from lab.system import spawn
+from lab.wait import PATIENCE
+
+FAMILIES: tuple[str, ...] = (
+    "java", "java-848", "librdkafka", "kafka-python", "aiokafka", "sarama", "franz-go", "kafka-go", "kafkajs",
+)
+
+
+@dataclass
+class Read:
+    """What the application saw: records as (partition, offset, value), and errors."""
+
+    records: list[tuple[int, int, str]]
+    errors: list[str]
+
+
+class Running:
+    """A started driver. As a context manager it ends the driver when the block is left."""
+
+    def __init__(self, command: list[str]) -> None:
+        self._stderr = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the driver
+        self.process = spawn(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._stderr)
+        self._read = Read([], [])
+        self._assigned = False
+        self._ended = False
+        self._changed = threading.Condition()
+        threading.Thread(target=self._follow, daemon=True).start()
+
+    def __enter__(self) -> Running:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.process.kill()
+        self.process.wait()
+
+    def await_that(self, reached: Callable[[Read], object], seconds: float = PATIENCE) -> None:
+        """Waits until `reached` is true of what the application has seen."""
+        self._await("a condition", lambda: bool(reached(self._read)), seconds)
+
+    def await_assigned(self, seconds: float = PATIENCE) -> None:
+        self._await("an assignment", lambda: self._assigned, seconds)
+
+    def await_records(self, n: int, seconds: float = PATIENCE) -> None:
+        """Waits until the driver has printed `n` records in all."""
+        self._await(f"{n} records", lambda: len(self._read.records) >= n, seconds)
+
+    def stop(self) -> Read:
+        """Has the driver commit and leave its group now."""
+        assert self.process.stdin
+        self.process.stdin.close()
+        return self.finish()
+
+    def finish(self, seconds: float = 2 * PATIENCE) -> Read:
+        """Waits for the driver to stop by itself."""
+        self._await("a clean exit", lambda: self._ended and self.process.returncode == 0, seconds)
+        self._stderr.close()
+        return self._read
+
+    def _await(self, what: str, reached: Callable[[], bool], seconds: float) -> None:
+        """A wait that fails also ends the driver, so that a failed test leaves nothing running."""
+        with self._changed:
+            self._changed.wait_for(lambda: reached() or self._ended, seconds)
+            if reached():
+                return
+        state = "timed out" if self.process.poll() is None else f"exited with {self.process.returncode}"
+        self.process.kill()
+        self.process.wait()
+        self._stderr.seek(0)
+        raise RuntimeError(
+            f"expected {what}, but the driver {state} after {len(self._read.records)} records; "
+            f"last errors: {self._read.errors[-3:]}\n{self._stderr.read().decode(errors='replace')[-3000:]}"
+        )
+
+    def _follow(self) -> None:
+        assert self.process.stdout
+        with self.process.stdout as lines:
+            for line in lines:
+                kind, _, rest = line.decode(errors="replace").removesuffix("\n").partition(" ")
+                with self._changed:
+                    if kind == "assigned":
+                        self._assigned = True
+                    elif kind == "record":
+                        partition, offset, value = rest.split(" ", 2)
+                        self._read.records.append((int(partition), int(offset), value))
+                    elif kind == "error":
+                        self._read.errors.append(rest)
+                    self._changed.notify_all()
+        self.process.wait()
+        with self._changed:
+            self._ended = True
+            self._changed.notify_all()
+
+
+def start(family: str, bootstrap: str, topic: str, group: str, *, client_id: str = "-", reset: str = "earliest",
+          isolation: str = "uncommitted", count: int = 0, idle_ms: int = 120_000) -> Running:
+    if reset not in ("earliest", "latest") or isolation not in ("committed", "uncommitted"):
+        raise ValueError(f"unknown reset or isolation: {reset!r}, {isolation!r}")
+    return Running([*_command(family), bootstrap, topic, group, client_id, reset, isolation, str(count), str(idle_ms)])
+
+
+def consume(family: str, bootstrap: str, topic: str, group: str, *, client_id: str = "-", reset: str = "earliest",
+            isolation: str = "uncommitted", count: int = 0, idle_ms: int | None = None) -> Read:
+    """One whole run. With no `count` it ends on silence, which on a slow machine may come too early."""
+    return start(family, bootstrap, topic, group, client_id=client_id, reset=reset, isolation=isolation, count=count,
+                 idle_ms=idle_ms or (120_000 if count else 3000)).finish()
+
+
+def _command(family: str) -> list[str]:
+    match family:
+        case "java" | "java-848":
+            protocol = "classic" if family == "java" else "consumer"
+            return java_driver(f"-Dgroup.protocol={protocol}", "Driver")
+        case "librdkafka" | "kafka-python" | "aiokafka":
+            return [sys.executable, "-B", str(DRIVERS / "python" / f"with_{family.replace('-', '_')}.py")]
+        case "sarama" | "franz-go" | "kafka-go":
+            folder = built("go", "go", "build", "-buildvcs=false", "-trimpath", "-o", "bin/", "./...")
+            return [str(folder / "bin" / family)]
+        case "kafkajs":
+            folder = built("kafkajs", "npm", "install", "--silent", "--no-audit", "--no-fund")
+            return ["node", str(folder / "driver.js")]
+    raise ValueError(f"unknown family {family!r}; choose from {FAMILIES}")
