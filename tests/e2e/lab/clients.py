@@ -15,6 +15,7 @@ The Python drivers need confluent-kafka, kafka-python and aiokafka; the others n
 
 from __future__ import annotations
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -82,6 +83,11 @@ class Running:
         self._stderr.close()
         return self._read
 
+    def log(self) -> str:
+        """The end of its standard error."""
+        descriptor = self._stderr.fileno()
+        return os.pread(descriptor, 3000, max(0, os.fstat(descriptor).st_size - 3000)).decode(errors="replace")
+
     def _await(self, what: str, reached: Callable[[], bool], seconds: float) -> None:
         """A wait that fails also ends the driver, so that a failed test leaves nothing running."""
         with self._changed:
@@ -91,10 +97,9 @@ class Running:
         state = "timed out" if self.process.poll() is None else f"exited with {self.process.returncode}"
         self.process.kill()
         self.process.wait()
-        self._stderr.seek(0)
         raise RuntimeError(
             f"expected {what}, but the driver {state} after {len(self._read.records)} records; "
-            f"last errors: {self._read.errors[-3:]}\n{self._stderr.read().decode(errors='replace')[-3000:]}"
+            f"last errors: {self._read.errors[-3:]}\n{self.log()}"
         )
 
     def _follow(self) -> None:

@@ -25,6 +25,10 @@ SETTINGS = {
     "share.coordinator.state.topic.num.partitions": 1,
     "share.coordinator.state.topic.min.isr": 1,
     "group.initial.rebalance.delay.ms": 0,
+    "group.consumer.heartbeat.interval.ms": 500,
+    "group.consumer.min.heartbeat.interval.ms": 500,
+    "group.share.heartbeat.interval.ms": 500,
+    "group.share.min.heartbeat.interval.ms": 500,
     "auto.create.topics.enable": "false",
     "log.initial.task.delay.ms": 0,
     "log.retention.check.interval.ms": 500,
@@ -141,10 +145,19 @@ class Cluster:
         process.kill() if kill else process.terminate()
         process.wait()
 
+    def stopped(self) -> list[int]:
+        return [node for node in self.nodes if node not in self._processes]
+
+    def fetches(self, client_id: str) -> list[dict[str, Any]]:
+        """One client's part of `wire()`."""
+        return [exchange for exchange in self.wire() if exchange["requestHeader"]["clientId"] == client_id
+                and exchange["requestHeader"]["requestApiKeyName"] == "FETCH"]
+
     def wire(self) -> Iterator[dict[str, Any]]:
         """Every traced request with its response, broker by broker."""
         for node in self.nodes:
-            for line in self.log(node).read_text(errors="replace").splitlines():
+            *whole_lines, _ = self.log(node).read_text(errors="replace").split("\n")
+            for line in whole_lines:
                 _, found, text = line.partition("Completed request:")
                 if found and text.endswith("}"):
                     yield json.loads(text) | {"node": node, "time": line.split(" ", 1)[0]}

@@ -25,7 +25,7 @@ def free_ports(count: int) -> int:
     if count > _BLOCK:
         raise ValueError(f"at most {_BLOCK} consecutive ports, not {count}")
     for _ in range(10_000):
-        first = secrets.choice(_BLOCKS)
+        first: int = secrets.choice(_BLOCKS)
         # The UDP port of the same number is the lock: the system frees it however this process ends.
         claim = socket.socket(type=socket.SOCK_DGRAM)
         try:

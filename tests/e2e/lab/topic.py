@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import time
 import uuid
 from collections.abc import Callable
@@ -15,7 +16,15 @@ from confluent_kafka import (
     Producer,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
+from confluent_kafka.admin import (
+    AdminClient,
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
+    NewTopic,
+    OffsetSpec,
+    ResourceType,
+)
 
 from lab.cluster import Cluster
 from lab.wait import PATIENCE, until
@@ -38,6 +47,19 @@ class Topic:
         self._written = 0
         self._transactional: Producer | None = None
         self._create(self._admin_at(through) if through else self.admin)
+
+    def named(self, name: str) -> Topic:
+        """Another topic of the same cluster, which someone else creates."""
+        other = copy.copy(self)
+        other.name = name
+        return other
+
+    def configure(self, config: dict[str, str], resource: ResourceType = ResourceType.TOPIC) -> None:
+        """Changes settings of the topic, or of the group with its name."""
+        entries = [ConfigEntry(*pair, incremental_operation=AlterConfigOpType.SET) for pair in config.items()]
+        changes = [ConfigResource(resource, self.name, incremental_configs=entries)]
+        for done in self.admin.incremental_alter_configs(changes).values():
+            done.result()
 
     def write(self, count: int, *, partition: int = 0, batch: int = 10, size: int = 0,
               key: Callable[[int], str] = str, timestamp: int = 0, **settings: Any) -> None:
@@ -70,6 +92,11 @@ class Topic:
         admin = self._admin_at(through, client_id)
         request = ConsumerGroupTopicPartitions(group, [TopicPartition(self.name, 0, offset)])
         until(lambda: admin.alter_consumer_group_offsets([request])[group].result().topic_partitions[0].error is None)
+
+    def commit(self, group: str) -> int | None:
+        request = ConsumerGroupTopicPartitions(group, [TopicPartition(self.name, 0)])
+        offset = self.admin.list_consumer_group_offsets([request])[group].result().topic_partitions[0].offset
+        return int(offset) if offset >= 0 else None
 
     def start(self, partition: int = 0) -> int:
         return self._offset(partition, OffsetSpec.earliest())
@@ -171,7 +198,9 @@ class Reader:
 
     def pause(self) -> None:
         self._consumer.pause([self._partition])
-        time.sleep(0.5)  # The Fetch in flight returns.
+        # Answers come in order, so on a single broker the Fetch in flight has returned once this has.
+        self._consumer.list_topics(self._topic.name, PATIENCE)
+        time.sleep(0.3)
 
     def resume(self) -> None:
         self._consumer.resume([self._partition])

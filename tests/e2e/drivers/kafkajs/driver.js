@@ -7,7 +7,7 @@ const report = error => console.log(`error ${error.name}: ${error.message}`.repl
 
 async function main() {
   const kafka = new Kafka({ brokers: bootstrap.split(','), logLevel: logLevel.NOTHING, ...(clientId !== '-' && { clientId }) })
-  const consumer = kafka.consumer({ groupId, readUncommitted: isolation === 'uncommitted' })
+  const consumer = kafka.consumer({ groupId, maxWaitTimeInMs: 500, readUncommitted: isolation === 'uncommitted' })
   const next = new Map()
   let handled = 0
   let idleTimer

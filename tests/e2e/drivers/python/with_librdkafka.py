@@ -16,7 +16,7 @@ def main(driver: Driver) -> None:
         "error_cb": driver.error,
         **({"client.id": driver.client_id} if driver.client_id else {}),
     })
-    consumer.subscribe([driver.topic], on_assign=lambda _, partitions: partitions and driver.assigned())
+    consumer.subscribe([driver.topic], on_assign=lambda _, partitions: driver.assigned() if partitions else None)
     while driver.running():
         message = consumer.poll(0.1)
         if message is None:
@@ -24,7 +24,7 @@ def main(driver: Driver) -> None:
         if message.error():
             driver.error(message.error())
         else:
-            driver.record(message.partition(), message.offset(), message.value(), message.leader_epoch())
+            driver.record(message.partition() or 0, message.offset() or 0, message.value(), message.leader_epoch())
 
     offsets = [
         TopicPartition(driver.topic, p, offset, leader_epoch=epoch) for p, (offset, epoch) in driver.next.items()
