@@ -1,0 +1,59 @@
+# Each target does its own set-up. Downloads are kept in $LAB_CACHE (default: ~/.cache/gapwatch-lab).
+
+TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
+DEBUG := $(TARGET)/debug/gapwatch
+RELEASE := $(TARGET)/release/gapwatch
+LAB := tests/e2e/run
+# Scenarios mostly wait, so there are more workers than cores.
+WORKERS ?= 6
+
+export GAPWATCH ?= $(DEBUG)
+kill-loop chaos limits bench: export GAPWATCH := $(if $(filter $(DEBUG),$(GAPWATCH)),$(RELEASE),$(GAPWATCH))
+
+.PHONY: help demo test e2e lint kill-loop chaos limits bench debug release lab
+.NOTPARALLEL:
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "make %-11s %s\n", $$1, $$2 }' Makefile
+
+demo: ## Real Kafka, gapwatch and a consumer that loses records; runs until Ctrl-C
+	@scripts/need rust python java
+	cargo build --locked
+	@$(LAB) --python -m demo
+
+test: lab ## Unit, property and simulation tests, then the scenarios on real Kafka
+	cargo test --locked
+	$(LAB) -n $(WORKERS)
+
+e2e: lab debug ## Only the scenarios; ARGS='-k recreated' selects some
+	$(LAB) -n $(WORKERS) $(ARGS)
+
+lint: ## Formatters, linters and type checkers for every language
+	@scripts/need rust python java go node shellcheck
+	scripts/lint
+
+kill-loop: lab release ## 200 kill -9s under load lose no shown finding and invent none
+	$(LAB) -s tests/e2e/trials/kill_loop.py
+
+chaos: lab release ## A million records through broker kills, proxy kills, cut connections and slow readers
+	$(LAB) -s tests/e2e/trials/chaos.py
+
+limits: lab release ## Each limit under a cap on memory and time, and ten times the load
+	$(LAB) -s tests/e2e/trials/limits.py
+
+bench: ## Micro-benchmarks, the cost beside HAProxy, and Kafka's own perf tools
+	@scripts/need rust python java servers
+	cargo bench --locked --bench '*'
+	cargo build --locked --release
+	$(LAB) --python benches/side_by_side.py
+	$(LAB) --python benches/kafka_perf.py
+
+debug:
+	cargo build --locked
+
+release:
+	cargo build --locked --release
+
+lab:
+	@scripts/need rust python java go node servers
+	$(LAB) --python -m lab.prepare
