@@ -1,7 +1,5 @@
 """Applications that commit their offsets inside transactions."""
 
-import json
-
 import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
 
@@ -18,8 +16,7 @@ def test_an_exactly_once_streams_application_is_healthy(cluster, proxy):
         proxy.expect_metric("gapwatch_group_lag_records", 0, group=topics.group, topic=topic)
     proxy.expect_metric("gapwatch_offsets_total", 150, topic=topics.changelog, content="record")
     assert proxy.metric("gapwatch_offsets_total", topic=topics.repartition, content="marker")
-    findings = json.loads(proxy.get("/api/v1/findings"))["findings"]
-    assert [found for found in findings if found["verdict"] != "notice"] == []
+    assert [found for found in proxy.all_findings() if found["verdict"] != "notice"] == []
 
 
 def test_a_transactional_commit_counts_once_its_transaction_commits(cluster, proxy):

@@ -83,6 +83,11 @@ class Running:
         self._stderr.close()
         return self._read
 
+    def seen(self) -> list[tuple[int, int, str]]:
+        """The records so far."""
+        with self._changed:
+            return list(self._read.records)
+
     def log(self) -> str:
         """The end of its standard error."""
         descriptor = self._stderr.fileno()
@@ -126,7 +131,7 @@ def start(family: str, bootstrap: str, topic: str, group: str, *, client_id: str
           isolation: str = "uncommitted", count: int = 0, idle_ms: int = 120_000) -> Running:
     if reset not in ("earliest", "latest") or isolation not in ("committed", "uncommitted"):
         raise ValueError(f"unknown reset or isolation: {reset!r}, {isolation!r}")
-    return Running([*_command(family), bootstrap, topic, group, client_id, reset, isolation, str(count), str(idle_ms)])
+    return Running([*command(family), bootstrap, topic, group, client_id, reset, isolation, str(count), str(idle_ms)])
 
 
 def consume(family: str, bootstrap: str, topic: str, group: str, *, client_id: str = "-", reset: str = "earliest",
@@ -136,7 +141,8 @@ def consume(family: str, bootstrap: str, topic: str, group: str, *, client_id: s
                  idle_ms=idle_ms or (120_000 if count else 3000)).finish()
 
 
-def _command(family: str) -> list[str]:
+def command(family: str) -> list[str]:
+    """The family's driver, without its arguments."""
     match family:
         case "java" | "java-848":
             protocol = "classic" if family == "java" else "consumer"

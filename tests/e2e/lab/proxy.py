@@ -37,10 +37,10 @@ class Proxy:
     """
 
     def __init__(self, cluster: Cluster, *flags: str, upstream: str | None = None, env: dict[str, str] | None = None,
-                 wrapper: Sequence[str] = ()) -> None:
+                 wrapper: Sequence[str] = (), port: int = 0, admin_port: int = 0) -> None:
         self.dir = Path(tempfile.mkdtemp(prefix="lab-gapwatch-"))
-        admin = free_ports(BROKERS_MAX + 3)
-        self.port = admin + 1
+        admin = admin_port or free_ports(BROKERS_MAX + 3)
+        self.port = port or admin + 1
         self.ports = {self.port} | {self.port + 1 + node for node in range(1, BROKERS_MAX + 1)}
         self.admin = f"127.0.0.1:{admin}"
         self.bootstrap = f"127.0.0.1:{self.port}"
@@ -50,20 +50,29 @@ class Proxy:
                          "--listen", self.bootstrap, "--admin", self.admin, "--data-dir", str(self.dir / "data")]
 
     def __enter__(self) -> Proxy:
-        self.start()
+        try:
+            self.start()
+        except BaseException as failure:
+            self.__exit__(failure)
+            raise
         return self
 
     def __exit__(self, failure: object, *_: object) -> None:
         self.stop(kill=True)
         log = self.log()
         shutil.rmtree(self.dir)
-        if failure or "PYTEST_CURRENT_TEST" in os.environ:  # pytest shows it only beside a failure.
+        # pytest shows what was printed only beside a failure.
+        if failure not in (None, SystemExit) or "PYTEST_CURRENT_TEST" in os.environ:
             print(log[-4000:])
         assert "panicked at" not in log, log[log.find("panicked at"):][:2000]
 
-    def start(self) -> None:
+    def launch(self) -> None:
+        """Starts it without waiting until it is ready."""
         with (self.dir / "log").open("ab") as log:
             self.process = spawn([*self._command, *self.flags], stdout=log, stderr=log, env=self._env)
+
+    def start(self) -> None:
+        self.launch()
         until(lambda: self.process.poll() is not None or self._ready())
         assert self.process.poll() is None, self.log()
 
@@ -84,6 +93,14 @@ class Proxy:
 
     def findings(self, topic: Topic) -> list[dict[str, Any]]:
         return list(json.loads(self.get(f"/api/v1/findings?topic={topic.name}"))["findings"])
+
+    def all_findings(self) -> list[dict[str, Any]]:
+        page = json.loads(self.get("/api/v1/findings?limit=1000"))
+        findings = list(page["findings"])
+        while page["next"]:
+            page = json.loads(self.get(f"/api/v1/findings?limit=1000&cursor={page['next']}"))
+            findings += page["findings"]
+        return findings
 
     def series(self, name: str, **labels: str) -> list[float]:
         """The value of each series that carries `labels`."""

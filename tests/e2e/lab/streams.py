@@ -28,13 +28,11 @@ def run_streams(cluster: Cluster, bootstrap: str) -> StreamsTopics:
     group = f"{source.name}-app"
     topics = StreamsTopics(group, source.name, f"{group}-digits-repartition", f"{group}-counts-changelog", output.name)
     repartition = source.named(topics.repartition)
-    libraries = jars(KAFKA, "kafka-streams")
-    classes = built("streams", "javac", "-proc:none", "-cp", libraries, "Count.java")
     counted = 0
     with Reader(cluster.bootstrap, output, 0, isolation="committed") as reader:
         for _ in range(2):
             with tempfile.TemporaryDirectory(prefix="lab-streams-") as state, Running(
-                java(f"{libraries}:{classes}", "Count", bootstrap, group, source.name, output.name, state)
+                [*command(), bootstrap, group, source.name, output.name, state]
             ) as application:
                 for partition in (0, 1, 0):
                     source.write(50, partition=partition)
@@ -45,3 +43,9 @@ def run_streams(cluster: Cluster, bootstrap: str) -> StreamsTopics:
                 until(lambda: repartition.start(0) + repartition.start(1) > 0)
                 application.stop()
     return topics
+
+
+def command() -> list[str]:
+    libraries = jars(KAFKA, "kafka-streams")
+    classes = built("streams", "javac", "-proc:none", "-cp", libraries, "Count.java")
+    return java(f"{libraries}:{classes}", "Count")

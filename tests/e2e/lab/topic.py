@@ -37,8 +37,8 @@ class Topic:
     """
 
     def __init__(self, cluster: Cluster, config: dict[str, str] | None = None, *,
-                 replicas: list[list[int]] | None = None, through: str | None = None) -> None:
-        self.name = f"t-{uuid.uuid4().hex[:8]}"
+                 replicas: list[list[int]] | None = None, through: str | None = None, name: str = "") -> None:
+        self.name = name or f"t-{uuid.uuid4().hex[:8]}"
         self._client: dict[str, Any] = {"bootstrap.servers": cluster.bootstrap, "log_level": 0, "client.id": "lab"}
         self.admin = AdminClient(self._client)
         replicas = replicas or [[1]]

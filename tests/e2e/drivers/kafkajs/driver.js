@@ -3,6 +3,7 @@ const { Kafka, logLevel } = require('kafkajs')
 
 const [bootstrap, topic, groupId, clientId, reset, isolation, count, idleMs] = process.argv.slice(2)
 
+/** @param {Error} error */
 const report = error => console.log(`error ${error.name}: ${error.message}`.replaceAll('\n', ' '))
 
 async function main() {
@@ -10,6 +11,7 @@ async function main() {
   const consumer = kafka.consumer({ groupId, maxWaitTimeInMs: 500, readUncommitted: isolation === 'uncommitted' })
   const next = new Map()
   let handled = 0
+  /** @type {NodeJS.Timeout | undefined} */
   let idleTimer
 
   const stopping = new AbortController()
@@ -37,7 +39,7 @@ async function main() {
       if (stopping.signal.aborted) return void pause()
       console.log(`record ${partition} ${message.offset} ${message.value ?? ''}`)
       next.set(partition, { topic, partition, offset: String(BigInt(message.offset) + 1n) })
-      idleTimer.refresh()
+      idleTimer?.refresh()
       if (++handled === Number(count)) stop()
     },
   })
