@@ -5,4 +5,5 @@
 pub mod cli;
 pub mod event;
 pub mod ledger;
+pub mod store;
 pub mod tls;

@@ -1,0 +1,147 @@
+//! The store's metrics, among them the gauge that pages.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use prometheus::core::{Collector, Desc};
+use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
+
+use super::{Store, alarms};
+
+/// The label value of series that were collapsed past a cap. No topic can have this name.
+pub const OTHER: &str = "(other)";
+
+const LOSS_LABELS: &[&str] = &["client_id", "group", "topic", "recoverable"];
+const LAST_LOSS: Family = Family::gauge(
+    "gapwatch_last_loss_timestamp_seconds",
+    "When the newest loss happened that is not withdrawn, ignored or acknowledged.",
+    LOSS_LABELS,
+);
+const OPEN_LOSS: Family = Family::gauge(
+    "gapwatch_open_loss_records",
+    "Records lost at most, over the losses that are not withdrawn, ignored or acknowledged.",
+    LOSS_LABELS,
+);
+const WRITABLE: Family = Family::gauge("gapwatch_store_writable", "1 if the last write to the store succeeded.", &[]);
+const PENDING: Family = Family::gauge("gapwatch_store_pending_findings", "Findings that are not on disk yet.", &[]);
+const SIZE: Family = Family::gauge("gapwatch_store_size_bytes", "The size of the store's files.", &[]);
+const CHECKPOINT: Family =
+    Family::gauge("gapwatch_store_last_checkpoint_timestamp_seconds", "When the ledger was last saved.", &[]);
+const ERRORS: Family = Family::counter("gapwatch_store_errors_total", "Reads and writes that failed.", &["cause"]);
+const DROPPED: Family = Family::counter(
+    "gapwatch_store_dropped_findings_total",
+    "Findings and changes to them that were not stored, because too many were waiting.",
+    &[],
+);
+const SHARED_UP: Family =
+    Family::gauge("gapwatch_shared_store_up", "1 if the last exchange with PostgreSQL succeeded.", &[]);
+const SHARED_SYNC: Family = Family::gauge(
+    "gapwatch_shared_store_last_sync_timestamp_seconds",
+    "When findings and routes were last in step with PostgreSQL.",
+    &[],
+);
+
+/// A metric whose series are built at scrape time, so that expired ones simply vanish.
+#[derive(Clone, Copy, Debug)]
+pub struct Family {
+    pub name: &'static str,
+    pub labels: &'static [&'static str],
+    help: &'static str,
+    kind: MetricType,
+}
+
+impl Family {
+    pub const fn gauge(name: &'static str, help: &'static str, labels: &'static [&'static str]) -> Self {
+        Self { name, labels, help, kind: MetricType::GAUGE }
+    }
+
+    pub const fn counter(name: &'static str, help: &'static str, labels: &'static [&'static str]) -> Self {
+        Self { name, labels, help, kind: MetricType::COUNTER }
+    }
+
+    pub fn desc(&self) -> Desc {
+        let labels = self.labels.iter().map(|label| (*label).to_owned()).collect();
+        Desc::new(self.name.to_owned(), self.help.to_owned(), labels, HashMap::new()).expect("the names are constants")
+    }
+
+    pub fn single(&self, value: f64) -> MetricFamily {
+        self.series([([""; 0], value)])
+    }
+
+    /// Each sample is its label values, in the order of the labels, and its value.
+    pub fn series<L>(&self, samples: impl IntoIterator<Item = (L, f64)>) -> MetricFamily
+    where
+        L: IntoIterator<Item: AsRef<str>>,
+    {
+        let mut family = MetricFamily::default();
+        family.set_name(self.name.to_owned());
+        family.set_help(self.help.to_owned());
+        family.set_field_type(self.kind);
+        family.set_metric(samples.into_iter().map(|(labels, value)| self.sample(labels, value)).collect());
+        family
+    }
+
+    fn sample(&self, labels: impl IntoIterator<Item: AsRef<str>>, value: f64) -> Metric {
+        let pairs = self.labels.iter().zip(labels).map(|(name, value)| {
+            let mut pair = LabelPair::default();
+            pair.set_name((*name).to_owned());
+            pair.set_value(value.as_ref().to_owned());
+            pair
+        });
+        let mut metric = Metric::from_label(pairs.collect());
+        if self.kind == MetricType::COUNTER {
+            let mut counter = Counter::default();
+            counter.set_value(value);
+            metric.set_counter(counter);
+        } else {
+            let mut gauge = Gauge::default();
+            gauge.set_value(value);
+            metric.set_gauge(gauge);
+        }
+        metric
+    }
+}
+
+pub(super) struct Metrics {
+    descs: Vec<Desc>,
+    pub(super) checkpoint_micros: AtomicU64,
+    pub(super) dropped_findings: AtomicU64,
+}
+
+impl Metrics {
+    pub(super) fn new() -> Self {
+        let families =
+            [LAST_LOSS, OPEN_LOSS, WRITABLE, PENDING, SIZE, CHECKPOINT, ERRORS, DROPPED, SHARED_UP, SHARED_SYNC];
+        Self {
+            descs: families.iter().map(Family::desc).collect(),
+            checkpoint_micros: AtomicU64::new(0),
+            dropped_findings: AtomicU64::new(0),
+        }
+    }
+}
+
+impl Collector for Store {
+    fn desc(&self) -> Vec<&Desc> {
+        self.core.metrics.descs.iter().collect()
+    }
+
+    fn collect(&self) -> Vec<MetricFamily> {
+        let (core, health) = (&self.core, self.health());
+        let mut losses = core.alarms.lock().open();
+        let alarms = alarms::series(&mut losses, &core.policy.load().ignore);
+        let mut families = vec![
+            LAST_LOSS.series(alarms.iter().map(|(labels, alarm)| (labels, alarm.newest.as_millisecond() as f64 / 1e3))),
+            OPEN_LOSS.series(alarms.iter().map(|(labels, alarm)| (labels, alarm.records as f64))),
+            WRITABLE.single(health.writable.into()),
+            PENDING.single(health.pending_findings as f64),
+            SIZE.single(core.database.size() as f64),
+            CHECKPOINT.single(core.metrics.checkpoint_micros.load(Relaxed) as f64 / 1e6),
+            ERRORS.series(core.database.errors().map(|(cause, count)| ([cause], count as f64))),
+            DROPPED.single(core.metrics.dropped_findings.load(Relaxed) as f64),
+        ];
+        if let Some(link) = &core.shared {
+            families.extend([SHARED_UP.single(link.is_up().into()), SHARED_SYNC.single(link.synced_at() as f64)]);
+        }
+        families
+    }
+}

@@ -1,0 +1,80 @@
+//! The things that the store keeps.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::event::{NodeId, Unobserved};
+use crate::ledger::{Finding, Verdict};
+
+/// An acknowledgement's note is cut at this many bytes.
+pub const NOTE_MAX: usize = 2000;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StoredFinding {
+    #[serde(flatten)]
+    pub finding: Finding,
+    /// An ignore rule covers it, or did when it last happened.
+    pub ignored: bool,
+    pub acknowledgement: Option<Acknowledgement>,
+}
+
+impl StoredFinding {
+    /// False again once it has lost more records than were acknowledged.
+    pub fn is_acknowledged(&self) -> bool {
+        self.acknowledgement.as_ref().is_some_and(|seen| lost_records(&self.finding) <= seen.lost_records)
+    }
+
+    pub fn pages(&self) -> bool {
+        is_loss(&self.finding) && !self.ignored && !self.is_acknowledged()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Acknowledgement {
+    pub time: Timestamp,
+    pub note: String,
+    /// The finding's `records_max` at that time, or 0 if it was no loss then.
+    pub lost_records: u64,
+}
+
+/// The local port on which a broker is served.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Route {
+    pub node: NodeId,
+    pub broker_host: String,
+    pub broker_port: u16,
+    pub listen_port: u16,
+}
+
+/// A time in which traffic went unobserved for one reason. For `restart` and `crash` it is the downtime.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct BlindPeriod {
+    pub reason: Unobserved,
+    pub from: Timestamp,
+    pub to: Timestamp,
+    pub count: u64,
+}
+
+pub(super) fn is_loss(finding: &Finding) -> bool {
+    finding.verdict == Verdict::Loss && !finding.withdrawn
+}
+
+pub(super) fn lost_records(finding: &Finding) -> u64 {
+    if is_loss(finding) { finding.records_max } else { 0 }
+}
+
+/// A finding's id, then its aliases.
+pub(super) fn keys(finding: &Finding) -> impl Iterator<Item = &String> {
+    std::iter::once(&finding.id).chain(&finding.aliases)
+}
+
+pub(super) fn ago(age: Duration) -> Timestamp {
+    Timestamp::now().checked_sub(age).unwrap_or(Timestamp::MIN)
+}
+
+/// SQL has no unsigned integers. No count or time that gapwatch keeps comes near the difference.
+pub(super) fn signed(number: impl TryInto<i64>) -> i64 {
+    number.try_into().unwrap_or(i64::MAX)
+}

@@ -1,0 +1,101 @@
+//! The SQLite side of sharing: what has yet to go up, and merging what comes down.
+
+use rusqlite::{Connection, Result, params};
+
+use super::{BATCH, Changes};
+use crate::ledger::Saved;
+use crate::store::memory::{self, LOCAL_ROWS};
+use crate::store::record::{keys, signed};
+use crate::store::{StoredFinding, findings, merge};
+
+/// Where this file stands.
+pub(super) struct Place {
+    pub(super) replica: String,
+    /// The identity of the database that it follows.
+    pub(super) upstream: Option<String>,
+    /// The last revision of findings and routes that it has.
+    pub(super) revision: i64,
+}
+
+pub(super) fn place(connection: &Connection) -> Result<Place> {
+    connection
+        .prepare_cached("SELECT replica, upstream, revision FROM sharing")?
+        .query_row([], |row| Ok(Place { replica: row.get(0)?, upstream: row.get(1)?, revision: row.get(2)? }))
+}
+
+/// A database that this file has not followed lacks everything in it.
+pub(super) fn start_over(connection: &Connection, upstream: &str) -> Result<()> {
+    connection.execute("UPDATE sharing SET upstream = ?, revision = 0", [upstream])?;
+    connection.execute("UPDATE checkpoint SET unshared = 1 WHERE instr(key, ?) != 1", [LOCAL_ROWS])?;
+    connection.execute_batch("UPDATE findings SET unshared = 1 WHERE NOT unshared; UPDATE routes SET unshared = 1")
+}
+
+/// Without PostgreSQL, changes to the checkpoint go unmarked, so a later link must start over.
+pub(in crate::store) fn forget_upstream(connection: &Connection) -> Result<()> {
+    if connection.execute("UPDATE sharing SET upstream = NULL WHERE upstream IS NOT NULL", [])? > 0 {
+        connection.execute("DELETE FROM checkpoint WHERE value IS NULL", [])?;
+    }
+    Ok(())
+}
+
+/// Merges what was pulled, and returns the findings as they now are. Drops the routes that a local change overrides.
+pub(super) fn apply(connection: &Connection, changes: &mut Changes, revision: i64) -> Result<Vec<StoredFinding>> {
+    let own = unshared_routes(connection)?;
+    changes.routes.retain(|route| own.iter().all(|own| own.node != route.node));
+    changes.routes.iter().try_for_each(|route| memory::save_route(connection, route, false))?;
+    connection.execute("UPDATE sharing SET revision = ?", [revision])?;
+    changes.findings.iter().map(|pulled| apply_finding(connection, pulled)).collect()
+}
+
+pub(super) fn unshared(connection: &Connection) -> Result<Changes> {
+    let mut changes = Changes { findings: Vec::new(), routes: unshared_routes(connection)? };
+    // The newest first: after a long outage or at the first connection, they are the ones that page.
+    let sql = "SELECT body FROM findings INDEXED BY findings_unshared WHERE unshared ORDER BY number DESC LIMIT ?";
+    findings::each(connection, sql, [signed(BATCH)], |stored| changes.findings.push(stored))?;
+    Ok(changes)
+}
+
+/// What has changed again since it was read stays marked.
+pub(super) fn mark_shared(connection: &Connection, pushed: &Changes, revision: i64) -> Result<()> {
+    for stored in &pushed.findings {
+        for known in findings::matches(connection, stored)?.iter().filter(|known| known.stored == *stored) {
+            connection.prepare_cached("UPDATE findings SET unshared = 0 WHERE number = ?")?.execute([known.number])?;
+        }
+    }
+    for route in unshared_routes(connection)?.iter().filter(|route| pushed.routes.contains(route)) {
+        memory::save_route(connection, route, false)?;
+    }
+    connection.execute("UPDATE sharing SET revision = ?", [revision]).map(drop)
+}
+
+pub(super) fn unshared_rows(connection: &Connection) -> Result<Vec<Saved>> {
+    connection
+        .prepare_cached("SELECT key, value FROM checkpoint WHERE unshared > 0 ORDER BY unshared LIMIT ?")?
+        .query_map([signed(BATCH)], |row| Ok(Saved { key: row.get(0)?, value: row.get(1)? }))?
+        .collect()
+}
+
+pub(super) fn mark_rows_shared(connection: &Connection, pushed: &[Saved]) -> Result<()> {
+    for Saved { key, value } in pushed {
+        let sql = match value {
+            Some(_) => "UPDATE checkpoint SET unshared = 0 WHERE key = ? AND value IS ?",
+            None => "DELETE FROM checkpoint WHERE key = ? AND value IS ?",
+        };
+        connection.prepare_cached(sql)?.execute(params![key, value])?;
+    }
+    Ok(())
+}
+
+fn apply_finding(connection: &Connection, pulled: &StoredFinding) -> Result<StoredFinding> {
+    let known = findings::matches(connection, pulled)?;
+    // Whoever pushed it had seen every shared version of the findings that it names.
+    let unseen =
+        known.iter().filter(|known| known.unshared || keys(&pulled.finding).all(|key| *key != known.stored.finding.id));
+    let merged = unseen.fold(pulled.clone(), |merged, known| merge::unite(known.stored.clone(), merged));
+    findings::replace(connection, &known, &merged, merged != *pulled)?;
+    Ok(merged)
+}
+
+fn unshared_routes(connection: &Connection) -> Result<Vec<crate::store::Route>> {
+    connection.prepare_cached("SELECT * FROM routes WHERE unshared")?.query_map([], memory::route)?.collect()
+}
