@@ -1,5 +1,7 @@
 //! What the ledger shows of itself.
 
+use std::ops::AddAssign;
+
 use serde::Serialize;
 
 use crate::event::{Name, Offset, Time, Unobserved};
@@ -56,7 +58,10 @@ pub struct Survey {
 
 /// Where a walk over the partitions goes on. The default is its beginning.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Cursor(pub(super) usize);
+pub struct Cursor {
+    pub(super) topic: usize,
+    pub(super) partition: usize,
+}
 
 /// A stretch of a partition's offsets, for drawing it. Offsets in no stretch were never seen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -89,6 +94,15 @@ pub struct OffsetCounts {
     pub marker: u64,
     pub aborted: u64,
     pub compacted: u64,
+}
+
+impl AddAssign for OffsetCounts {
+    fn add_assign(&mut self, other: Self) {
+        self.record = self.record.saturating_add(other.record);
+        self.marker = self.marker.saturating_add(other.marker);
+        self.aborted = self.aborted.saturating_add(other.aborted);
+        self.compacted = self.compacted.saturating_add(other.compacted);
+    }
 }
 
 /// How much of each bound is in use.

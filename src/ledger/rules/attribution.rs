@@ -1,0 +1,179 @@
+//! Which group a Fetch is for. It names none and client ids collide, so only evidence counts, and only if it is of one
+//! group alone.
+
+use std::time::Duration;
+
+use super::fetch::Step;
+use super::{JUST_NOW, Scene};
+use crate::event::{Client, Name, Offset, OffsetQuery};
+use crate::ledger::state::connections::{Connection, ReaderId, Tie};
+use crate::ledger::state::partition::{Consumer, Handed, Run, Who};
+
+/// A run with no group is looked at again this often: after a restart, a Fetch can come before the next heartbeat.
+const RETRY_AFTER: Duration = Duration::from_secs(3);
+
+impl Scene<'_> {
+    pub(super) fn attribute(&mut self, step: &mut Step<'_>) {
+        let now = step.fetcher.exchange.answered;
+        if let Some(run) = step.previous.as_mut().filter(|_| step.continues && !step.is_refused) {
+            if now.since(run.attributed_at) < RETRY_AFTER {
+                return;
+            }
+            run.attributed_at = now;
+        }
+        let peer = step.fetcher.peer();
+        let connection = self.context.connections.get(peer.connection);
+        let proven = connection
+            .and_then(|connection| self.group_of_connection(connection))
+            .or_else(|| self.group_in_client_id(&peer.client))
+            .or_else(|| connection?.group.clone());
+        let proven = proven.or_else(|| self.group_handed_this_offset(step).filter(|_| !step.continues));
+        if proven.is_some() {
+            self.context.connections.of(peer).group.clone_from(&proven);
+        }
+        step.who.group = proven.or_else(|| self.group_by_circumstance(step));
+        if step.who.group.is_some() {
+            self.adopt_position(&step.who, step.fetcher.reader);
+        }
+    }
+
+    /// sarama fetches on its group's connection. Python clients and librdkafka may look for the coordinator on theirs.
+    fn group_of_connection(&self, connection: &Connection) -> Option<Name> {
+        let tied = |wanted: fn(Tie) -> bool| {
+            connection.ties.iter().filter(move |(_, tie)| wanted(*tie)).map(|(group, _)| group)
+        };
+        if tied(|tie| tie >= Tie::Commits).next().is_some() {
+            return only(tied(|tie| tie >= Tie::Commits));
+        }
+        only(tied(|_| true)).filter(|group| self.context.groups.includes(group, &connection.client, self.context.now))
+    }
+
+    /// Java's default client id holds the group's name, and is the same on every connection.
+    fn group_in_client_id(&self, client: &Client) -> Option<Name> {
+        let answers = self.partition.handed.iter().chain(&self.partition.queried);
+        let asked = answers.filter(|handed| handed.peer.client == *client).map(|handed| &handed.group);
+        let positions = self.partition.positions.values().filter(|position| position.who.client == *client);
+        let read = positions.filter_map(|position| position.who.group.as_ref());
+        only(asked.chain(read).filter(|group| holds_as_word(&client.id, group)))
+    }
+
+    /// The first Fetch is at the commit that a member was just handed.
+    fn group_handed_this_offset(&self, step: &Step<'_>) -> Option<Name> {
+        // A caught-up commit equals the end, which is also where a member with no commit, or any tail, starts.
+        let is_ambiguous =
+            self.was_given(step) && self.partition.handed.iter().any(|handed| self.led_to_reset(handed, step));
+        let handed = self
+            .partition
+            .handed
+            .iter()
+            .filter(|handed| is_followed_by(handed, step) && handed.offset == Some(step.offset));
+        only(handed.map(|handed| &handed.group)).filter(|_| !is_ambiguous)
+    }
+
+    /// Evidence that holds for this partition, but is too weak to speak for the connection's others.
+    fn group_by_circumstance(&self, step: &Step<'_>) -> Option<Name> {
+        let partition = &*self.partition;
+        let is_at = |handed: &&Handed| is_followed_by(handed, step) && handed.offset == Some(step.offset);
+        if !step.continues {
+            if partition.handed.iter().any(|handed| is_at(&handed)) {
+                return None;
+            }
+            let mut reset = partition.handed.iter().filter(|handed| self.led_to_reset(handed, step)).peekable();
+            if reset.peek().is_some() {
+                return only(reset.map(|handed| &handed.group));
+            }
+            if self.was_given(step) {
+                return None;
+            }
+            // A consumer that assigns its own partitions asks for its commit like any lag monitor.
+            let mut queried = partition.queried.iter().filter(is_at).peekable();
+            if queried.peek().is_some() {
+                return only(queried.map(|queried| &queried.group)).filter(|group| !self.is_being_read(group));
+            }
+        }
+        only(self.groups_left_at(step))
+    }
+
+    /// A member that had no usable commit asked ListOffsets, and this Fetch is at the answer.
+    pub(super) fn led_to_reset(&self, handed: &Handed, step: &Step<'_>) -> bool {
+        let listed = || self.listed_to(&step.who.client, handed.at);
+        let is_unusable = |commit: Offset| {
+            listed().any(|listed| match listed.query {
+                OffsetQuery::Earliest => commit < listed.offset,
+                OffsetQuery::Latest(_) => commit > listed.offset && commit > self.partition.log.end().unwrap_or(0),
+                OffsetQuery::Other => false,
+            })
+        };
+        is_followed_by(handed, step)
+            && listed().any(|listed| listed.offset == step.offset && listed.answered.since(handed.at) < JUST_NOW)
+            && handed.offset.is_none_or(is_unusable)
+    }
+
+    /// The groups of this client whose reader is gone, and stood where this one stands.
+    fn groups_left_at<'a>(&'a self, step: &'a Step<'_>) -> impl Iterator<Item = &'a Name> {
+        let first = step.previous.as_ref().map_or(step.offset, |run| step.offset.min(*run.window.start()));
+        self.partition.positions.values().filter_map(move |position| {
+            let group = position.who.group.as_ref()?;
+            let run = position.reader.and_then(|reader| self.partition.runs.get(&reader));
+            let is_gone =
+                !self.is_being_read(group) || run.is_some_and(|run| run.peer.broker != step.fetcher.peer().broker);
+            (position.who.client == step.who.client
+                && (position.asked..=position.next).contains(&first)
+                && self.context.groups.includes(group, &step.who.client, self.context.now)
+                && is_gone)
+                .then_some(group)
+        })
+    }
+
+    pub(super) fn is_being_read(&self, group: &Name) -> bool {
+        self.open_runs().any(|(_, run)| run.group.as_ref() == Some(group) && !run.broken)
+    }
+
+    pub(super) fn open_runs(&self) -> impl Iterator<Item = &(ReaderId, Run)> {
+        self.partition.runs.entries().iter().filter(|(reader, _)| self.context.connections.is_reading(*reader))
+    }
+
+    /// A group that nobody is seen to read for commits an offset that one nameless run of the same client has passed.
+    pub(super) fn attribute_by_commit(&mut self, client: &Client, group: &Name, commit: Offset, previous: Offset) {
+        if commit <= previous || self.is_being_read(group) {
+            return;
+        }
+        let nameless = self.open_runs().filter(|(_, run)| run.group.is_none() && run.peer.client == *client);
+        let [(reader, run)] = nameless.take(2).collect::<Vec<_>>()[..] else { return };
+        let unnamed = self.partition.positions.get(&Consumer::Client(client.clone()));
+        let Some(position) = unnamed.filter(|position| position.has_reached(commit) && commit <= *run.window.end())
+        else {
+            return;
+        };
+        let (reader, who) = (*reader, Who { group: Some(group.clone()), ..position.who.clone() });
+        self.adopt_position(&who, reader);
+        if let Some(run) = self.partition.runs.get_mut(&reader) {
+            run.group = who.group;
+        }
+    }
+
+    pub(super) fn was_queried(&self, step: &Step<'_>) -> bool {
+        self.partition
+            .queried
+            .iter()
+            .any(|queried| is_followed_by(queried, step) && queried.offset == Some(step.offset))
+    }
+}
+
+pub(super) fn is_followed_by(handed: &Handed, step: &Step<'_>) -> bool {
+    handed.peer.client == step.who.client && handed.at <= step.fetcher.exchange.asked
+}
+
+fn only<'a>(mut groups: impl Iterator<Item = &'a Name>) -> Option<Name> {
+    let first = groups.next()?;
+    groups.all(|other| other == first).then(|| first.clone())
+}
+
+fn holds_as_word(client_id: &str, group: &str) -> bool {
+    let is_edge = |next: Option<char>| next.is_none_or(|next| next == '-');
+    let mut places = client_id.match_indices(group);
+    let is_word = places
+        .any(|(at, _)| is_edge(client_id[..at].chars().next_back()) && client_id[at + group.len()..].starts_with('-'));
+    // Libraries' own defaults, such as kafka-python-3.0.13, are shared by every group.
+    is_word && !group.is_empty() && client_id.contains("consumer")
+}

@@ -1,0 +1,348 @@
+//! Commits: who moves them, and what follows when a group is handed one that is of no use.
+
+use std::time::Duration;
+
+use super::Scene;
+use super::attribution::is_followed_by;
+use super::fetch::Step;
+use super::recreation::Return;
+use crate::event::{Client, Exchange, Isolation, Name, Offset, Time, Unobserved};
+use crate::ledger::Kind;
+use crate::ledger::report::{Report, Strength, fact};
+use crate::ledger::state::episode::{Cause, Episode};
+use crate::ledger::state::partition::{CommitStanding, Consumer, GroupCommit, Handed, Position, Who};
+use crate::ledger::state::push_bounded;
+use crate::ledger::state::sight::Lapse;
+
+/// How long a member may take to show by a Fetch that it does not go by its expired commit. kafka-go's first Fetch can
+/// wait ten seconds for its answer.
+const GRACE: Duration = Duration::from_secs(15);
+/// Kafka's default `max.poll.interval.ms`: a member that has not fetched by then has no use for the answer.
+pub const HANDED_TTL: Duration = Duration::from_secs(5 * 60);
+pub const QUERIED_TTL: Duration = Duration::from_secs(30);
+const QUERIED_MAX: usize = 32;
+/// Metadata that a client asks for on its way into a group still describes the moment at which it joins.
+const JOINING: Duration = Duration::from_secs(10);
+/// EndTxn succeeds before its markers are written, and until then OffsetFetch can give the old commit.
+const MARKER_DELAY: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CommitSource {
+    Member,
+    NonMember,
+    Transaction { sent: Time },
+}
+
+impl Scene<'_> {
+    /// Says whether the commit is the group's own, and not one from outside.
+    pub fn on_commit(
+        &mut self,
+        exchange: &Exchange,
+        group: &Name,
+        offset: Option<Offset>,
+        source: CommitSource,
+    ) -> bool {
+        let (client, at) = (&exchange.peer.client, exchange.answered);
+        let old = self.partition.commits.get(group).cloned();
+        let Some(offset) = offset else {
+            if let Some(commit) = self.partition.commits.get_mut(group) {
+                commit.standing = CommitStanding::ResetRequested;
+                self.touch();
+            }
+            return false;
+        };
+        if matches!((source, &old), (CommitSource::Transaction { sent }, Some(old)) if old.changed_at > sent) {
+            return true;
+        }
+        let is_own = source != CommitSource::NonMember || self.is_fetching(client, group, offset, old.as_ref());
+        let mut commit = self.advance(group, offset, old.as_ref(), at, is_own);
+        if is_own {
+            commit.processed = commit.processed.max(offset);
+            self.attribute_by_commit(client, group, offset, old.as_ref().map_or(0, |old| old.offset));
+            self.forget_handed_below(group, offset);
+        } else if let Some(old) = old.filter(|old| old.standing != CommitStanding::Vanished) {
+            if offset < old.offset {
+                commit.processed = commit.processed.max(old.offset.min(self.partition.log.end().unwrap_or(old.offset)));
+            }
+            self.report_outside_commit(exchange, group, &old, offset);
+            self.partition
+                .episodes
+                .retain(|episode| episode.who.group.as_ref() != Some(group) || episode.offset == offset);
+        }
+        self.store_commit(group, commit);
+        is_own
+    }
+
+    /// An OffsetFetch answer. `is_own` if the connection belongs to the group or commits for it.
+    pub fn on_handed(&mut self, exchange: &Exchange, group: &Name, offset: Option<Offset>, is_own: bool) {
+        self.see_commit(exchange, group, offset);
+        let (peer, at) = (&exchange.peer, exchange.answered);
+        let answer = Handed { peer: peer.clone(), group: group.clone(), offset, at, maybe_reading: false };
+        let is_superseded = |old: &Handed| old.group == *group && old.peer.client == peer.client;
+        if !is_own {
+            self.partition.queried.retain(|old| !is_superseded(old) && at.since(old.at) < QUERIED_TTL);
+            if offset.is_some() {
+                push_bounded(&mut self.partition.queried, answer, QUERIED_MAX);
+            }
+            return;
+        }
+        // A member that rejoins in a loop must not start its grace again each time.
+        if self
+            .partition
+            .handed
+            .iter()
+            .any(|old| is_superseded(old) && offset.is_some() && old.offset == offset && at.since(old.at) < GRACE)
+        {
+            return;
+        }
+        self.partition.handed.retain(|old| !is_superseded(old));
+        let limits = &self.context.settings.limits;
+        push_bounded(&mut self.partition.handed, answer, limits.consumers_per_partition);
+        if offset.is_some() && self.context.waiting.len() < limits.partitions {
+            self.context.waiting.push_back((self.context.now + GRACE, self.topic.name.clone(), self.number));
+        }
+    }
+
+    /// The answer that this Fetch follows from. Those that it makes pointless go too.
+    pub(super) fn take_handed(&mut self, step: &Step<'_>) -> Option<Handed> {
+        if self.partition.handed.is_empty() {
+            return None;
+        }
+        let (now, sight) = (self.context.now, &self.context.sight);
+        let is_current = |handed: &Handed| {
+            now.since(handed.at) < HANDED_TTL && sight.lapse_since(handed.at, &handed.peer.client) == Lapse::None
+        };
+        self.partition.handed.retain(is_current);
+        let was_given = !step.continues && self.was_given(step);
+        let mut taken = None;
+        self.partition.handed.retain_mut(|handed| {
+            let is_followed = is_followed_by(handed, step);
+            match &step.who.group {
+                // A member that asks while its group reads on is only asking.
+                Some(group) if *group == handed.group && handed.at <= step.fetcher.exchange.asked => {
+                    if is_followed {
+                        taken = Some(handed.clone());
+                    }
+                    !is_followed && !step.continues
+                }
+                None if is_followed => {
+                    handed.maybe_reading |= !was_given;
+                    handed.offset != Some(step.offset)
+                }
+                _ => true,
+            }
+        });
+        taken
+    }
+
+    /// The episode that a member went through with no refused Fetch, if starting at `step` ends one.
+    pub(super) fn episode_from_handed(&self, handed: &Handed, step: &Step<'_>, returned: Return) -> Option<Episode> {
+        let mut episode = match handed.offset {
+            Some(commit) if commit == step.offset => return None,
+            Some(commit) if self.partition.log.start().is_some_and(|start| commit < start) => {
+                self.commit_expired(handed, commit)
+            }
+            // sarama checks its commit against the end by itself, where others would be refused.
+            Some(commit) if self.led_to_reset(handed, step) => {
+                let mut episode = Episode::new(step.who.clone(), Cause::LeaderRefused, commit, handed.at);
+                episode.evidence.push(fact(handed.at, format_args!("OffsetFetch handed a member the commit {commit}")));
+                self.explain_by_truncation(&mut episode);
+                episode
+            }
+            Some(_) => return None,
+            None if self.led_to_reset(handed, step) => self.without_commit(handed, step, returned)?,
+            None => return None,
+        };
+        episode.who = step.who.clone();
+        episode.reader = Some(step.fetcher.reader);
+        episode.given =
+            self.listed_to(&step.who.client, handed.at).map(|listed| (listed.offset, listed.answered)).collect();
+        Some(episode)
+    }
+
+    /// A member that has not fetched since it was handed an expired commit is stranded.
+    pub fn end_grace(&mut self) {
+        let (now, Some(start)) = (self.context.now, self.partition.log.start()) else { return };
+        let is_due =
+            |handed: &Handed| now.since(handed.at) >= GRACE && handed.offset.is_some_and(|commit| commit < start);
+        let due: Vec<Handed> =
+            self.partition.handed.extract_if(.., |handed| is_due(handed) && !handed.maybe_reading).collect();
+        for handed in due {
+            let group = self.context.groups.by_name.get(&handed.group);
+            let wants_it = group.is_some_and(|group| group.is_present(now) && !group.shuns(&self.topic.name));
+            let is_watched = self.context.sight.lapse_since(handed.at, &handed.peer.client) == Lapse::None;
+            let is_open =
+                self.partition.episodes.iter().any(|episode| episode.who.group.as_ref() == Some(&handed.group));
+            let is_elsewhere = self.partition.commits.get(&handed.group).is_some_and(|commit| commit.bypassing);
+            let has_read_on = self
+                .position_of(&handed.group)
+                .is_some_and(|position| position.at > handed.at && position.next >= start);
+            if let Some(commit) =
+                handed.offset.filter(|_| wants_it && is_watched && !is_open && !is_elsewhere && !has_read_on)
+            {
+                let episode = self.commit_expired(&handed, commit);
+                self.add_episode(episode);
+            }
+        }
+        self.review_episodes();
+    }
+
+    /// Where a group's claim on the log begins, if it stands at `offset`.
+    pub(super) fn claim_of(&self, group: Option<&Name>, offset: Offset) -> Offset {
+        group.and_then(|group| self.partition.commits.get(group)).map_or(offset, |commit| commit.processed.max(offset))
+    }
+
+    fn commit_expired(&self, handed: &Handed, commit: Offset) -> Episode {
+        let who = Who::new(&handed.peer, Some(handed.group.clone()), self.isolation_of(&handed.group));
+        let mut episode = Episode::new(who, Cause::CommitExpired, commit, handed.at);
+        episode.claim = self.claim_of(Some(&handed.group), commit);
+        episode.after = self.timestamp_at(&episode.who, episode.claim);
+        episode.given =
+            self.listed_to(&handed.peer.client, handed.at).map(|listed| (listed.offset, listed.answered)).collect();
+        episode.evidence.push(fact(handed.at, format_args!("OffsetFetch handed a member the commit {commit}")));
+        episode
+    }
+
+    fn without_commit(&self, handed: &Handed, step: &Step<'_>, returned: Return) -> Option<Episode> {
+        let told = fact(handed.at, format_args!("OffsetFetch told a member that the group has no commit"));
+        let commit = self
+            .partition
+            .commits
+            .get(&handed.group)
+            .map(|commit| (commit.offset.max(commit.processed), commit.changed_at, "commit"));
+        let fetched = self.position_of(&handed.group).map(|position| (position.asked, position.at, "Fetch"));
+        if let Some((offset, at, what)) = commit.or(fetched) {
+            let mut episode = Episode::new(step.who.clone(), Cause::CommitVanished, offset, handed.at);
+            episode.after = self.timestamp_at(&step.who, offset);
+            episode.evidence = vec![fact(at, format_args!("the group's last {what} was at {offset}")), told];
+            return Some(episode);
+        }
+        let growth = self.topic.growth_of(self.number)?;
+        let since = self.context.groups.by_name.get(&handed.group)?.subscribed_since(&self.topic.name)?;
+        let was_subscribed = since <= growth.absent_at + JOINING && since < growth.present_at;
+        (was_subscribed && returned != Return::KeptOffset).then(|| {
+            let mut episode = Episode::new(step.who.clone(), Cause::PartitionAdded, 0, since.min(growth.absent_at));
+            let created = fact(growth.present_at, format_args!("Metadata listed the partition for the first time"));
+            episode.evidence = vec![fact(since, format_args!("the group subscribed to the topic")), created, told];
+            episode
+        })
+    }
+
+    fn see_commit(&mut self, exchange: &Exchange, group: &Name, offset: Option<Offset>) {
+        let at = exchange.answered;
+        let old = self.partition.commits.get_mut(group);
+        match (offset, old) {
+            (_, Some(old)) if old.changed_at > exchange.asked => {}
+            (None, Some(old)) if old.standing == CommitStanding::Current => {
+                old.standing = CommitStanding::Vanished;
+                self.touch();
+            }
+            (None, _) => {}
+            (Some(offset), Some(old)) if offset == old.offset => {
+                (old.seen_at, old.standing) = (at, CommitStanding::Current)
+            }
+            (Some(offset), Some(old)) if offset < old.offset && exchange.asked.since(old.changed_at) < MARKER_DELAY => {
+            }
+            (Some(offset), old) => {
+                let old = old.cloned();
+                let commit = self.advance(group, offset, old.as_ref(), at, true);
+                self.store_commit(group, commit);
+            }
+        }
+    }
+
+    /// The commit that replaces `old`. `is_by_reading` if a move forward should have had Fetches before it.
+    fn advance(
+        &mut self,
+        group: &Name,
+        offset: Offset,
+        old: Option<&GroupCommit>,
+        at: Time,
+        is_by_reading: bool,
+    ) -> GroupCommit {
+        let bypassing = old.is_some_and(|old| match offset.cmp(&old.offset) {
+            std::cmp::Ordering::Greater => is_by_reading && !self.may_have_read(group, offset, old),
+            _ => old.bypassing && !self.is_being_read(group),
+        });
+        if bypassing && old.is_some_and(|old| offset > old.offset) {
+            self.context.count_unobserved(Unobserved::Bypass);
+        }
+        let processed = old.map_or(0, |old| old.processed);
+        GroupCommit { offset, processed, changed_at: at, seen_at: at, standing: CommitStanding::Current, bypassing }
+    }
+
+    fn may_have_read(&self, group: &Name, offset: Offset, old: &GroupCommit) -> bool {
+        let covers = |position: &Position| position.has_reached(offset) || position.next == offset;
+        let nobody = Client { host: Name::default(), id: Name::default() };
+        self.position_of(group).is_some_and(|position| covers(position) || position.at > old.changed_at)
+            || self.partition.positions.values().any(|position| position.who.group.is_none() && covers(position))
+            || self.partition.episodes.iter().any(|episode| episode.given.iter().any(|(given, _)| *given == offset))
+            || self.partition.handed.iter().any(|handed| {
+                handed.group == *group
+                    && self.listed_to(&handed.peer.client, handed.at).any(|listed| listed.offset == offset)
+            })
+            || self.context.sight.lapse_since(old.changed_at, &nobody) > Lapse::Restart
+    }
+
+    /// No field tells an admin tool from a consumer that assigns its own partitions, but only the consumer fetches.
+    fn is_fetching(&self, client: &Client, group: &Name, offset: Offset, old: Option<&GroupCommit>) -> bool {
+        let may_be_for_group = |other: &Option<Name>| other.as_ref().is_none_or(|other| other == group);
+        let moves_on = old.is_none_or(|old| offset >= old.offset);
+        let has_read = |position: &Position| {
+            position.who.client == *client && may_be_for_group(&position.who.group) && position.has_reached(offset)
+        };
+        self.open_runs().any(|(_, run)| run.peer.client == *client && may_be_for_group(&run.group))
+            || (moves_on && self.partition.positions.values().any(has_read))
+    }
+
+    fn report_outside_commit(&mut self, exchange: &Exchange, group: &Name, old: &GroupCommit, offset: Offset) {
+        let who = Who::new(&exchange.peer, Some(group.clone()), self.isolation_of(group));
+        let (kind, range) =
+            if offset < old.offset { (Kind::Rewind, offset..old.offset) } else { (Kind::Jump, old.offset..offset) };
+        let evidence = vec![
+            fact(old.changed_at, format_args!("the group's commit was {}", old.offset)),
+            fact(exchange.answered, format_args!("a client that is no member and does not fetch committed {offset}")),
+        ];
+        let recoverable = self.partition.log.start().is_none_or(|start| start < range.end);
+        self.report(Report { recoverable, ..Report::new(kind, &who, range, Strength::Notice, evidence) });
+    }
+
+    /// The group has got on, so it is not waiting at an older commit.
+    fn forget_handed_below(&mut self, group: &Name, commit: Offset) {
+        let has_reset =
+            |handed: &Handed| self.listed_to(&handed.peer.client, handed.at).any(|listed| listed.offset == commit);
+        let is_stale = |handed: &Handed| {
+            handed.group == *group && handed.offset.is_some_and(|old| old < commit) && !has_reset(handed)
+        };
+        if let Some(at) = self.partition.handed.iter().position(is_stale) {
+            self.partition.handed.remove(at);
+        }
+        self.partition.episodes.retain(|episode| {
+            let is_landing = episode.given.iter().any(|(given, _)| *given == commit);
+            episode.who.group.as_ref() != Some(group) || commit <= episode.claim.max(episode.offset) || is_landing
+        });
+    }
+
+    fn store_commit(&mut self, group: &Name, commit: GroupCommit) {
+        let commits = &mut self.partition.commits;
+        let is_news =
+            commits.get(group).is_none_or(|old| (old.offset, old.standing) != (commit.offset, commit.standing));
+        if commits.get(group).is_none() {
+            let max = self.context.settings.limits.consumers_per_partition;
+            self.context.consumers_evicted += u64::from(commits.make_room(max, |commit| commit.seen_at));
+        }
+        commits.insert(group.clone(), commit);
+        if is_news {
+            self.touch();
+        }
+    }
+
+    fn position_of(&self, group: &Name) -> Option<&Position> {
+        self.partition.positions.get(&Consumer::Group(group.clone()))
+    }
+
+    fn isolation_of(&self, group: &Name) -> Isolation {
+        // Unknown, the stricter level makes the fewer claims.
+        self.position_of(group).map_or(Isolation::ReadCommitted, |position| position.who.isolation)
+    }
+}

@@ -1,0 +1,314 @@
+//! From the moment a consumer is turned away until its next Fetch shows what became of it.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use super::fetch::Step;
+use super::{JUST_NOW, Scene};
+use crate::event::{Offset, Time};
+use crate::ledger::Kind;
+use crate::ledger::report::{Doubt, Report, Strength, fact};
+use crate::ledger::state::episode::{Cause, Episode, Reported};
+use crate::ledger::state::log::Sighting;
+use crate::ledger::state::partition::{Handed, Trigger};
+use crate::ledger::state::push_bounded;
+use crate::ledger::state::sight::Lapse;
+
+/// A library reconnects and goes on within this. A Fetch of no known group that comes later is not a group's.
+const RECONNECTING: Duration = Duration::from_secs(10);
+
+impl Scene<'_> {
+    /// Says whether the refusal is a retry of one that is open.
+    pub(super) fn repeat_episode(&mut self, step: &mut Step<'_>) -> bool {
+        let Some(at) = self.episode_of(step) else { return false };
+        let episode = &mut self.partition.episodes[at];
+        let has_lapsed = self.context.sight.lapse_since(episode.repeated, &episode.who.client) > Lapse::Restart;
+        let is_weaker = episode.cause != cause_of(step) && episode.cause != Cause::RefusedAfterReplacement;
+        if episode.offset != step.offset || episode.reader != Some(step.fetcher.reader) || has_lapsed || is_weaker {
+            return false;
+        }
+        episode.repeated = step.fetcher.exchange.answered;
+        episode.who.group = step.who.group.clone().or(episode.who.group.take());
+        true
+    }
+
+    /// Takes out the episode that this Fetch settles. The Fetch then shares its group.
+    pub(super) fn take_episode(&mut self, step: &mut Step<'_>) -> Option<Episode> {
+        let at = self.episode_of(step)?;
+        let mut episode = self.partition.episodes.remove(at);
+        step.who.group = step.who.group.take().or(episode.who.group.take());
+        episode.who.group.clone_from(&step.who.group);
+        episode.who.isolation = step.who.isolation;
+        self.touch_urgently();
+        Some(episode)
+    }
+
+    fn episode_of(&self, step: &Step<'_>) -> Option<usize> {
+        let episodes = &self.partition.episodes;
+        let own = episodes.iter().position(|episode| episode.reader == Some(step.fetcher.reader));
+        if own.is_some() || step.continues {
+            return own;
+        }
+        let asked = step.fetcher.exchange.asked;
+        let may_be_its = |episode: &Episode| {
+            // A client has one connection for Fetches to a broker, so a second one is another client's.
+            let is_still_there = episode.broker == step.fetcher.peer().broker
+                && episode.reader.is_some_and(|reader| self.context.connections.is_reading(reader));
+            let last_sign = episode.given.last().map_or(episode.repeated, |(_, at)| episode.repeated.max(*at));
+            let is_prompt = asked.since(episode.repeated) < RECONNECTING
+                || (!episode.cause.is_refusal() && asked.since(last_sign) < RECONNECTING);
+            episode.who.may_be(&step.who)
+                && episode.opened <= asked
+                && match (&episode.who.group, &step.who.group) {
+                    (Some(_), Some(_)) => true,
+                    (Some(_), None) => !is_still_there && (is_prompt || episode.offset == step.offset),
+                    (None, Some(_)) => !is_still_there && episode.offset == step.offset,
+                    (None, None) => !is_still_there,
+                }
+        };
+        let candidates = || episodes.iter().enumerate().filter(|(_, episode)| may_be_its(episode));
+        candidates()
+            .find(|(_, episode)| episode.offset == step.offset)
+            .or_else(|| candidates().next())
+            .map(|(at, _)| at)
+    }
+
+    /// `earlier` is the episode that the consumer was still in: its reset may have landed too late, or it restarted.
+    pub(super) fn open_episode(&mut self, step: &Step<'_>, earlier: Option<Episode>, handed: Option<&Handed>) {
+        let (exchange, offset) = (step.fetcher.exchange, step.offset);
+        let mut episode = Episode::new(step.who.clone(), cause_of(step), offset, exchange.answered);
+        (episode.broker, episode.reader) = (exchange.peer.broker, Some(step.fetcher.reader));
+        episode.claim = self.claim_of(step.who.group.as_ref(), offset);
+        let handed = handed.filter(|handed| handed.offset == Some(offset));
+        if let Some(handed) = handed {
+            episode.evidence.push(fact(handed.at, format_args!("OffsetFetch handed a member the commit {offset}")));
+        }
+        let end = self.partition.log.end.filter(|end| self.is_same_leader(end, step) && end.answered <= exchange.asked);
+        if let Some(end) = end.filter(|end| end.offset > offset) {
+            episode.end_before = Some(end.offset);
+            episode.evidence.push(fact(end.answered, format_args!("the leader's log ended at {}", end.offset)));
+        }
+        let by = if step.is_at_leader { "the leader" } else { "a follower" };
+        episode
+            .evidence
+            .push(fact(exchange.answered, format_args!("{by} answered Fetch at {offset} with OFFSET_OUT_OF_RANGE")));
+
+        match earlier {
+            Some(earlier) if earlier.offset == offset => {
+                episode.wants_oldest = earlier.wants_oldest;
+                episode.claim = episode.claim.max(earlier.claim);
+            }
+            Some(earlier) => {
+                episode.wants_oldest = earlier.wants_oldest;
+                if let Reported::ExpiredTo(to) = earlier.reported {
+                    episode.claim = episode.claim.max(to);
+                }
+                self.settle(earlier, step);
+            }
+            None => episode.wants_oldest = handed.is_none() && self.may_want_oldest(step),
+        }
+        if self.is_carried_over(step) {
+            (episode.cause, episode.claim, episode.wants_oldest) = (Cause::RefusedAfterReplacement, 0, true);
+        } else {
+            self.explain_by_truncation(&mut episode);
+        }
+        if step.is_at_leader
+            && self.partition.log.start().is_none_or(|start| start <= offset)
+            && episode.end_before.is_none()
+        {
+            self.doubt_identity(exchange.answered);
+        }
+        episode.after = self.timestamp_at(&step.who, episode.claim);
+        self.add_episode(episode);
+    }
+
+    pub(super) fn add_episode(&mut self, episode: Episode) {
+        push_bounded(&mut self.partition.episodes, episode, self.context.settings.limits.consumers_per_partition);
+        self.touch_urgently();
+    }
+
+    /// An offset in what a truncation took back is of the old log, unless the new one has grown past it.
+    pub(super) fn explain_by_truncation(&self, episode: &mut Episode) {
+        let log = &self.partition.log;
+        if let Some(truncation) = &log.truncation
+            && (truncation.lost.start + 1..=truncation.lost.end).contains(&episode.offset)
+            && log.end().is_none_or(|end| end < episode.offset)
+        {
+            (episode.cause, episode.claim) = (Cause::RefusedAfterReplacement, truncation.lost.start);
+        }
+    }
+
+    fn is_same_leader(&self, sighting: &Sighting, step: &Step<'_>) -> bool {
+        sighting.broker == step.fetcher.peer().broker
+            && !self.topic.leader_changed_since(self.number, sighting.answered)
+            && self.context.sight.lapse_since(sighting.answered, &step.who.client) == Lapse::None
+    }
+
+    /// A first Fetch with no commit, at 0 or just after a ListOffsets, means "the oldest" or "the last n".
+    fn may_want_oldest(&self, step: &Step<'_>) -> bool {
+        let position = self.partition.positions.get(&step.who.consumer());
+        let is_own = position.is_some_and(|position| position.next == step.offset && position.has_reached(step.offset));
+        let just_now = Time(step.fetcher.exchange.asked.0.saturating_sub(JUST_NOW.as_micros() as u64));
+        let has_listed = self.listed_to(&step.who.client, just_now).next().is_some();
+        let is_first = step.previous.as_ref().is_none_or(|run| !run.window.contains(&step.offset));
+        is_first && !is_own && !self.was_queried(step) && (step.offset == 0 || has_listed)
+    }
+
+    /// Says of the stranded what the watermarks now show.
+    pub(super) fn review_episodes(&mut self) {
+        if self.partition.episodes.is_empty() {
+            return;
+        }
+        let mut episodes = std::mem::take(&mut self.partition.episodes);
+        for episode in &mut episodes {
+            let doubt = self.doubt_of(episode);
+            // After a lapse it may be long gone, so the range does not follow the log start any further.
+            let has_lapsed = self.context.sight.lapse_since(episode.repeated, &episode.who.client) > Lapse::Restart;
+            if !(has_lapsed && episode.reported != Reported::Nothing) {
+                self.report_expired(episode, Offset::MAX, doubt);
+                self.report_refusal(episode, None, doubt);
+            }
+        }
+        self.partition.episodes = episodes;
+    }
+
+    /// The consumer has gone on, at the offset of `step`.
+    pub(super) fn settle(&mut self, mut episode: Episode, step: &Step<'_>) {
+        let (resumed, at) = (step.offset, step.fetcher.exchange.answered);
+        if resumed == episode.offset {
+            return;
+        }
+        let start = self.partition.log.start();
+        let given = episode.given.iter().find(|(given, _)| *given == resumed).map(|(_, at)| *at);
+        let given = given.or_else(|| {
+            Some(self.listed_to(&step.who.client, episode.opened).find(|listed| listed.offset == resumed)?.answered)
+        });
+        let is_reset = given.is_some() || start == Some(resumed);
+        let lapse = self.context.sight.lapse_since(episode.repeated, &episode.who.client);
+        if (lapse > Lapse::Restart && !is_reset) || !step.is_stated {
+            return;
+        }
+        if let Some(given) = given {
+            episode.evidence.push(fact(given, format_args!("ListOffsets answered {resumed}")));
+        }
+        episode.evidence.push(fact(at, format_args!("it went on with a Fetch at {resumed}")));
+
+        let is_late = episode.who.group.is_none()
+            && episode.reader != Some(step.fetcher.reader)
+            && given.is_some_and(|given| given.since(episode.repeated) > JUST_NOW);
+        let seek = (!is_reset).then_some(Doubt::Seek);
+        let was_blind = (lapse > Lapse::Restart && episode.cause != Cause::CommitVanished).then_some(Doubt::WasBlind);
+        let doubt = self.doubt_of(&episode).or(seek).or(was_blind.filter(|_| start != Some(resumed)));
+        self.report_expired(&mut episode, resumed, doubt);
+        let doubt =
+            self.doubt_of_offset(&episode).or(seek).or(was_blind).or(is_late.then_some(Doubt::MaybeAnotherClient));
+        if !self.report_refusal(&mut episode, Some(resumed), doubt) {
+            let kind = if is_reset { Kind::ResetSkip } else { Kind::Jump };
+            let reported_to = if let Reported::ExpiredTo(to) = episode.reported { to } else { 0 };
+            let from = episode.claim.max(start.unwrap_or(0)).max(reported_to);
+            self.report(episode_report(&episode, kind, from..resumed, doubt));
+        }
+    }
+
+    /// Doubt about all that the episode shows.
+    fn doubt_of_offset(&self, episode: &Episode) -> Option<Doubt> {
+        match episode.cause {
+            Cause::RefusedAtRememberedOffset | Cause::CommitVanished => Some(Doubt::Remembered),
+            _ => (self.context.sight.lapse_since(episode.repeated, &episode.who.client) == Lapse::Blind)
+                .then_some(Doubt::WasBlind),
+        }
+    }
+
+    /// Doubt about its `expired`.
+    fn doubt_of(&self, episode: &Episode) -> Option<Doubt> {
+        self.doubt_of_offset(episode).or(episode.wants_oldest.then_some(Doubt::WantedOldest))
+    }
+
+    /// `resumed` caps the range: what the log start took beyond it is another episode's.
+    fn report_expired(&mut self, episode: &mut Episode, resumed: Offset, doubt: Option<Doubt>) {
+        let Some(start) = self.partition.log.start else { return };
+        let to = start.offset.min(resumed);
+        let is_new_occurrence = match episode.reported {
+            Reported::Nothing => true,
+            Reported::ExpiredTo(_) => false,
+            Reported::Unreachable | Reported::PastEnd => return,
+        };
+        let has_grown = !matches!(episode.reported, Reported::ExpiredTo(reported) if reported >= to);
+        // One who goes on at the log start only adds evidence. One who seeks leaves what was said while it was stranded.
+        let adds_evidence = resumed != Offset::MAX && doubt != Some(Doubt::Seek);
+        if to <= episode.claim || !(has_grown || adds_evidence) {
+            return;
+        }
+        let mut report = episode_report(episode, Kind::Expired, episode.claim..to, doubt);
+        if has_grown {
+            report.evidence.push(fact(start.answered, format_args!("the leader's log starts at {}", start.offset)));
+            report.evidence.sort();
+            episode.reported = Reported::ExpiredTo(to);
+        }
+        self.report(Report { is_new_occurrence, ..report });
+        self.touch();
+    }
+
+    /// A leader's refusal that the log start does not explain. Says whether it takes the place of a `reset_skip`.
+    fn report_refusal(&mut self, episode: &mut Episode, resumed: Option<Offset>, doubt: Option<Doubt>) -> bool {
+        let log = &self.partition.log;
+        let since_error = |sighting: Option<Sighting>| sighting.filter(|sighting| sighting.asked >= episode.opened);
+        let (start, end) = (since_error(log.start), since_error(log.end));
+        let is_first = episode.reported == Reported::Nothing;
+        if episode.cause != Cause::LeaderRefused {
+            return false;
+        }
+        if let Some(end) = end.filter(|end| is_first && end.offset < episode.offset) {
+            let mut report =
+                episode_report(episode, Kind::PastEnd, end.offset..episode.offset, Some(Doubt::MaybeRecreated));
+            report.evidence.push(fact(end.answered, format_args!("the leader's log ends at {}", end.offset)));
+            episode.reported = Reported::PastEnd;
+            self.report_past_end(report);
+            return false;
+        }
+        let is_inside =
+            start.is_some_and(|start| start.offset <= episode.offset) && end.is_some() && episode.end_before.is_some();
+        let is_proven = is_first && is_inside && !self.topic.leader_changed_since(self.number, episode.opened);
+        if !is_proven && (episode.reported != Reported::Unreachable || resumed.is_none()) {
+            return false;
+        }
+        let skipped_to = resumed.filter(|&resumed| resumed > episode.offset);
+        let to = skipped_to.or(log.end().max(episode.end_before)).unwrap_or(episode.offset);
+        let mut report = episode_report(
+            episode,
+            Kind::Unreachable,
+            episode.claim..to,
+            doubt.filter(|doubt| *doubt != Doubt::WantedOldest),
+        );
+        if let Some(start) = start.filter(|_| is_first) {
+            report.evidence.push(fact(start.answered, format_args!("the leader's log starts at {}", start.offset)));
+        }
+        episode.reported = Reported::Unreachable;
+        let id = self.report(Report { is_open_ended: skipped_to.is_none(), is_new_occurrence: is_first, ..report });
+        if let Some(id) = id {
+            self.revisit(&id, Trigger::Delivered(episode.who.consumer(), episode.offset));
+        }
+        true
+    }
+
+    /// Offsets beyond the end hold nothing yet, whatever an earlier log held there.
+    fn report_past_end(&mut self, report: Report) {
+        let Some(mut draft) = self.draft(report, &Default::default(), self.topic.id) else { return };
+        (draft.finding.log_start, draft.finding.log_end) = (self.partition.log.start(), self.partition.log.end());
+        let id = self.enter(draft);
+        self.revisit(&id, Trigger::LogReplaced(self.context.now));
+    }
+}
+
+fn cause_of(step: &Step<'_>) -> Cause {
+    match (step.is_stated, step.is_at_leader) {
+        (false, _) => Cause::RefusedAtRememberedOffset,
+        (true, true) => Cause::LeaderRefused,
+        (true, false) => Cause::FollowerRefused,
+    }
+}
+
+fn episode_report(episode: &Episode, kind: Kind, range: Range<Offset>, doubt: Option<Doubt>) -> Report {
+    let after = episode.after.filter(|_| range.start == episode.claim);
+    Report { after, ..Report::new(kind, &episode.who, range, Strength::unless(doubt), episode.evidence.clone()) }
+}

@@ -1,0 +1,314 @@
+//! One partition's share of a Fetch: the order in which the other rules see it, and the consumer's run and position.
+
+use std::ops::RangeInclusive;
+
+use super::recreation::Return;
+use super::{JUST_NOW, Scene};
+use crate::event::{Exchange, Fetch, FetchOutcome, Offset, Peer, Served, Span, Timestamp, Unobserved};
+use crate::ledger::report::{Doubt, Report, Strength, fact};
+use crate::ledger::state::connections::ReaderId;
+use crate::ledger::state::partition::{Consumer, Handed, Position, Run, Trigger, Who};
+use crate::ledger::state::sessions::Stated;
+use crate::ledger::state::sight::Lapse;
+use crate::ledger::{Kind, OffsetCounts};
+
+/// Kafka Streams' name for the consumer that replays changelogs. It seeks over what its own instance wrote.
+const STREAMS_RESTORE_CONSUMER: &str = "-restore-consumer";
+
+#[derive(Clone, Copy)]
+pub struct Fetcher<'a> {
+    pub exchange: &'a Exchange,
+    pub fetch: &'a Fetch,
+    pub reader: ReaderId,
+    pub by_id: bool,
+}
+
+impl Fetcher<'_> {
+    pub(super) fn peer(&self) -> &Peer {
+        &self.exchange.peer
+    }
+}
+
+/// A Fetch that the broker served or refused, in the light of its reader's last one.
+pub(super) struct Step<'a> {
+    pub fetcher: Fetcher<'a>,
+    pub who: Who,
+    pub offset: Offset,
+    /// False if the offset is only what a fetch session held before a lapse.
+    pub is_stated: bool,
+    pub is_refused: bool,
+    pub is_at_leader: bool,
+    pub previous: Option<Run>,
+    /// It goes on from where its reader's last Fetch left off.
+    pub continues: bool,
+}
+
+impl Scene<'_> {
+    pub fn on_fetch(&mut self, fetcher: Fetcher<'_>, stated: Option<Stated>, outcome: &FetchOutcome) -> OffsetCounts {
+        let exchange = fetcher.exchange;
+        match *outcome {
+            FetchOutcome::Served(ref served) => return self.on_served(fetcher, stated, served),
+            FetchOutcome::OutOfRange => match stated {
+                Some(stated) => self.on_refused(fetcher, stated),
+                None => self.context.count_unobserved(Unobserved::UnknownSession),
+            },
+            FetchOutcome::Redirected { log_start, high_watermark, .. } => {
+                self.partition.log.shown_redirect = true;
+                self.see_leader(exchange);
+                self.see_watermarks(exchange, log_start, high_watermark);
+                self.review_episodes();
+                let client = &exchange.peer.client;
+                self.partition.runs.values_mut().for_each(|run| run.broken |= run.peer.client == *client);
+            }
+            FetchOutcome::Diverged { epoch, end } => self.on_epoch_end(exchange, epoch, epoch, end),
+            FetchOutcome::UnknownTopic => self.doubt_identity(exchange.answered),
+            FetchOutcome::Failed => {}
+        }
+        if let Some(run) = self.partition.runs.get_mut(&fetcher.reader) {
+            run.broken = true;
+        }
+        OffsetCounts::default()
+    }
+
+    fn on_served(&mut self, fetcher: Fetcher<'_>, stated: Option<Stated>, served: &Served) -> OffsetCounts {
+        let is_at_leader = self.is_leader(fetcher);
+        let spans = self.credible_spans(fetcher, is_at_leader, &served.spans);
+        if is_at_leader {
+            self.see_watermarks(fetcher.exchange, served.log_start, served.high_watermark);
+        } else if let Some(high_watermark) = served.high_watermark {
+            self.partition.log.see_end_at_least(high_watermark);
+        }
+        let certain = stated.filter(|stated| stated.is_certain).map(|stated| stated.offset);
+        // With no stated offset, the batches still show roughly where the consumer is.
+        let Some(offset) = certain.or(served.spans.first().map(|first| first.from)) else {
+            self.review_episodes();
+            return OffsetCounts::default();
+        };
+        let mut step = self.step(fetcher, offset, certain.is_some(), false, is_at_leader);
+        let counts = self.account(&step, &served.spans, spans.len() == served.spans.len());
+        self.partition.log.learn(offset, spans, fetcher.exchange.answered);
+
+        let handed = self.take_handed(&step);
+        let settled = self.take_episode(&mut step);
+        let returned = self.on_return(&step, settled.as_ref());
+        let was_settled = settled.is_some();
+        match settled {
+            Some(episode) => self.settle(episode, &step),
+            None if returned == Return::KeptOffset || step.continues || !step.is_stated => {}
+            None => self.on_new_offset(&step, handed.as_ref(), returned),
+        }
+        self.review_episodes();
+        self.revisit_for_batches(&step, spans);
+
+        let next = served.spans.last().map_or(offset, |last| last.to.max(offset));
+        self.move_position(&step, offset..=next, spans, was_settled);
+        self.move_run(step, offset..=next, served.unread_tail);
+        if served.unread_tail {
+            self.context.count_unobserved(Unobserved::LegacyFormat);
+        }
+        self.partition.bound_history(self.context.settings.limits.history);
+        counts
+    }
+
+    fn on_refused(&mut self, fetcher: Fetcher<'_>, stated: Stated) {
+        let is_at_leader = self.is_leader(fetcher);
+        let mut step = self.step(fetcher, stated.offset, stated.is_certain, true, is_at_leader);
+        let handed = self.take_handed(&step);
+        if !self.repeat_episode(&mut step) {
+            let earlier = self.take_episode(&mut step);
+            if earlier.is_none() && step.is_stated && !step.continues {
+                self.look_for_jump(&step, handed.as_ref());
+            }
+            self.open_episode(&step, earlier, handed.as_ref());
+        }
+        self.review_episodes();
+        self.move_position(&step, stated.offset..=stated.offset, &[], false);
+        self.move_run(step, stated.offset..=stated.offset, true);
+    }
+
+    fn step<'a>(
+        &mut self,
+        fetcher: Fetcher<'a>,
+        offset: Offset,
+        is_stated: bool,
+        is_refused: bool,
+        is_at_leader: bool,
+    ) -> Step<'a> {
+        let previous = self.partition.runs.get(&fetcher.reader).cloned();
+        let continues = previous.as_ref().is_some_and(|run| !run.broken && run.window.contains(&offset));
+        let group = previous.as_ref().and_then(|run| run.group.clone());
+        let who = Who::new(fetcher.peer(), group, fetcher.fetch.isolation);
+        let mut step = Step { fetcher, who, offset, is_stated, is_refused, is_at_leader, previous, continues };
+        if step.who.group.is_none() {
+            self.attribute(&mut step);
+        }
+        step
+    }
+
+    /// The reader starts here, or has moved here, with no error to make it.
+    fn on_new_offset(&mut self, step: &Step<'_>, handed: Option<&Handed>, returned: Return) {
+        match handed.and_then(|handed| self.episode_from_handed(handed, step, returned)) {
+            Some(episode) => self.settle(episode, step),
+            None => self.look_for_jump(step, handed),
+        }
+    }
+
+    fn look_for_jump(&mut self, step: &Step<'_>, handed: Option<&Handed>) {
+        let Some(run) = step.previous.as_ref().filter(|run| !run.broken) else { return };
+        let from = *run.window.end();
+        let to = if step.is_refused { self.partition.log.end().unwrap_or(0).min(step.offset) } else { step.offset };
+        let was_handed = handed.is_some_and(|handed| handed.offset == Some(step.offset)) || self.was_queried(step);
+        if to <= from || was_handed || !self.is_unbroken(run, step) {
+            return;
+        }
+        let evidence = vec![
+            fact(run.at, format_args!("Fetch at {} was served up to {from}", run.window.start())),
+            fact(
+                step.fetcher.exchange.answered,
+                format_args!("the next Fetch was at {}, with no error between", step.offset),
+            ),
+        ];
+        let mut report = Report::new(Kind::Jump, &step.who, from..to, Strength::Suspect(Doubt::Seek), evidence);
+        report.after = self.timestamp_at(&step.who, from);
+        self.report(report);
+    }
+
+    /// Nothing can have carried the consumer on since `run` was last served.
+    fn is_unbroken(&self, run: &Run, step: &Step<'_>) -> bool {
+        let client = &step.who.client;
+        let went_elsewhere =
+            |other: &Run| other.at > run.at && other.peer.client == *client && other.peer.broker != run.peer.broker;
+        let changed_hands = step.who.group.is_some()
+            && self.partition.positions.get(&step.who.consumer()).is_some_and(|position| position.at > run.at);
+        self.context.sight.lapse_since(run.at, client) == Lapse::None
+            && !self.topic.leader_changed_since(self.number, run.at)
+            && !self.partition.runs.values().any(went_elsewhere)
+            && !changed_hands
+            && !client.id.ends_with(STREAMS_RESTORE_CONSUMER)
+    }
+
+    fn revisit_for_batches(&mut self, step: &Step<'_>, spans: &[Span]) {
+        let (Some(first), Some(last)) = (spans.first(), spans.last()) else { return };
+        if self.partition.revisits.is_empty() {
+            return;
+        }
+        let (read, consumer) = (first.from.min(step.offset)..last.to, step.who.consumer());
+        let due = self.take_revisits(|when| match when {
+            Trigger::BatchAt(offset) => read.contains(offset),
+            Trigger::Delivered(whom, offset) => *whom == consumer && (step.offset..last.to).contains(offset),
+            Trigger::LogReplaced(_) | Trigger::Compaction => false,
+        });
+        for revisit in due {
+            if let Trigger::BatchAt(offset) = revisit.when {
+                let span = spans.iter().find(|span| span.to > offset);
+                let millis =
+                    span.and_then(|span| if span.from >= offset { span.first_timestamp } else { span.last_timestamp });
+                let before = millis.and_then(|millis| jiff::Timestamp::from_millisecond(millis).ok());
+                self.context.book.amend(&revisit.finding, |finding| {
+                    if finding.to == Some(offset) {
+                        finding.before = before.or(finding.before);
+                    }
+                });
+            } else {
+                self.context.book.withdraw(
+                    &revisit.finding,
+                    "the leader served that offset after all",
+                    self.context.now,
+                );
+            }
+        }
+    }
+
+    fn move_position(&mut self, step: &Step<'_>, window: RangeInclusive<Offset>, spans: &[Span], was_reset: bool) {
+        let (at, consumer) = (step.fetcher.exchange.answered, step.who.consumer());
+        if !step.continues || self.partition.positions.get(&consumer).is_none() {
+            self.make_room_for_position(step, &consumer);
+        }
+        let epoch_below = || self.partition.log.epochs.of(step.offset.checked_sub(1)?);
+        let standing_epoch = if step.continues || step.is_refused { None } else { epoch_below() };
+        let position =
+            self.partition.positions.get_or_insert_with(consumer, || Position::new(step.who.clone(), step.offset, at));
+        let has_moved = (position.asked, position.next) != (*window.start(), *window.end());
+        if position.who != step.who {
+            position.who = step.who.clone();
+        }
+        if position.next != *window.end() || !spans.is_empty() {
+            position.timestamp = spans.last().and_then(|last| last.last_timestamp);
+        }
+        (position.asked, position.next) = (*window.start(), *window.end());
+        (position.at, position.reader, position.by_id, position.foreign) =
+            (at, Some(step.fetcher.reader), step.fetcher.by_id, false);
+        if !step.is_refused {
+            position.reach(&window);
+        }
+        if let Some(epoch) = standing_epoch {
+            position.serve(epoch, step.offset);
+        }
+        for span in spans {
+            position.served_at = at;
+            if let Some(epoch) = span.epoch {
+                position.serve(epoch, span.to);
+            }
+        }
+        if was_reset {
+            position.reset_at = at;
+        }
+        if has_moved || !step.continues {
+            self.touch();
+        }
+    }
+
+    fn make_room_for_position(&mut self, step: &Step<'_>, consumer: &Consumer) {
+        let positions = &mut self.partition.positions;
+        if positions.get(consumer).is_none() {
+            let max = self.context.settings.limits.consumers_per_partition;
+            self.context.consumers_evicted += u64::from(positions.make_room(max, |position| position.at));
+        }
+        if step.who.group.is_some() {
+            self.adopt_position(&step.who, step.fetcher.reader);
+        }
+    }
+
+    /// What was known of a reader before its group was, is now the group's.
+    pub(super) fn adopt_position(&mut self, who: &Who, reader: ReaderId) {
+        let (positions, unnamed) = (&mut self.partition.positions, Consumer::Client(who.client.clone()));
+        if positions.get(&unnamed).is_some_and(|position| position.reader == Some(reader))
+            && let Some(position) = positions.remove(&unnamed)
+        {
+            positions.insert(who.consumer(), Position { who: who.clone(), ..position });
+            self.touch();
+        }
+    }
+
+    fn move_run(&mut self, step: Step<'_>, window: RangeInclusive<Offset>, broken: bool) {
+        let Fetcher { exchange, reader, .. } = step.fetcher;
+        let attributed_at = step.previous.as_ref().map_or(exchange.answered, |run| run.attributed_at);
+        if step.previous.is_none() {
+            let max = self.context.settings.limits.consumers_per_partition;
+            let connections = &self.context.connections;
+            self.partition
+                .runs
+                .retain(|&reader, run| connections.is_reading(reader) || exchange.answered.since(run.at) < JUST_NOW);
+            self.partition.runs.make_room(max, |run| run.at);
+        }
+        let run = Run {
+            peer: exchange.peer.clone(),
+            group: step.who.group,
+            window,
+            at: exchange.answered,
+            broken,
+            attributed_at,
+        };
+        self.partition.runs.insert(reader, run);
+    }
+
+    /// The timestamp of the batch that ends at `offset`, if that is where the consumer last stood.
+    pub(super) fn timestamp_at(&self, who: &Who, offset: Offset) -> Option<Timestamp> {
+        let position = self.partition.positions.get(&who.consumer()).filter(|position| position.next == offset);
+        position.and_then(|position| position.timestamp).or(self
+            .partition
+            .log
+            .timestamp_below(offset)
+            .map(|(_, millis)| millis))
+    }
+}

@@ -1,0 +1,111 @@
+//! Offsets that were served and then left the log, as after an unclean election.
+
+use std::time::Duration;
+
+use super::{Fetcher, Scene};
+use crate::event::{Epoch, Exchange, Offset, Span};
+use crate::ledger::Kind;
+use crate::ledger::report::{Doubt, Report, Strength, fact};
+use crate::ledger::state::episode::Cause;
+use crate::ledger::state::epochs::Divergence;
+use crate::ledger::state::partition::Trigger;
+
+/// How long a position beyond the end waits for a truncation or a recreation to explain it.
+const EXPLAINED_WITHIN: Duration = Duration::from_secs(10 * 60);
+
+impl Scene<'_> {
+    /// The leader says that the largest epoch up to `asked` is `epoch`, and ends at `end`.
+    pub fn on_epoch_end(&mut self, exchange: &Exchange, asked: Epoch, epoch: Epoch, end: Offset) {
+        if let Some(divergence) = self.partition.log.epochs.refuted_by_end(asked, epoch, end, exchange.asked) {
+            let proof = fact(exchange.answered, format_args!("the leader says that epoch {asked} ends at {end}"));
+            self.truncate(&divergence, Strength::Loss, &proof);
+        }
+    }
+
+    /// Looks for truncation in a response. Returns its spans as far as they are of the log that the leader has now.
+    pub(super) fn credible_spans<'a>(
+        &mut self,
+        fetcher: Fetcher<'_>,
+        is_at_leader: bool,
+        spans: &'a [Span],
+    ) -> &'a [Span] {
+        let mut checked = None;
+        for (at, span) in spans.iter().enumerate() {
+            let Some(epoch) = span.epoch else { continue };
+            let epochs = &self.partition.log.epochs;
+            let (divergence, doubt) = if let Some(newer) = epochs.newer_than(span) {
+                // A deposed leader or a follower can still serve what the election took back.
+                if !is_at_leader || newer.grown_at >= fetcher.exchange.asked || self.was_taken_back(span) {
+                    return &spans[..at];
+                }
+                let divergence = Divergence { at: newer.from, epochs: newer.epoch..=Epoch::MAX };
+                // Epochs start again in a recreated topic, which a Fetch by name does not reveal.
+                (divergence, (!fetcher.by_id).then_some(Doubt::MaybeRecreated))
+            } else if checked.replace(epoch) != Some(epoch)
+                && let Some(divergence) = epochs.refuted_by_newer(span)
+            {
+                (divergence, None)
+            } else {
+                continue;
+            };
+            let what = format_args!("offset {} came back under leader epoch {epoch}", divergence.at);
+            self.truncate(&divergence, Strength::unless(doubt), &fact(fetcher.exchange.answered, what));
+        }
+        spans
+    }
+
+    fn was_taken_back(&self, span: &Span) -> bool {
+        let log = &self.partition.log;
+        log.truncation.as_ref().is_some_and(|truncation| {
+            let kept_epoch = truncation.lost.start.checked_sub(1).and_then(|last| log.epochs.of(last));
+            span.to > truncation.lost.start && span.to <= truncation.lost.end && span.epoch == kept_epoch
+        })
+    }
+
+    fn truncate(&mut self, divergence: &Divergence, strength: Strength, proof: &str) {
+        let at = divergence.at;
+        let mut reports = Vec::new();
+        for position in self.partition.positions.values_mut() {
+            let mut taken = None;
+            for (epoch, to) in position.served.iter_mut().flatten() {
+                if divergence.epochs.contains(epoch) && *to > at {
+                    taken = taken.max(Some((std::mem::replace(to, at), *epoch)));
+                }
+            }
+            let Some((to, epoch)) = taken else { continue };
+            let served = fact(
+                position.served_at.max(position.began),
+                format_args!("it had reached offset {to} under leader epoch {epoch}"),
+            );
+            reports.push(Report::new(Kind::Truncated, &position.who, at..to, strength, vec![served, proof.to_owned()]));
+        }
+        // Counted before the log forgets what those offsets held.
+        for report in reports {
+            if let Some(draft) = self.draft(report, &self.partition.log, self.topic.id) {
+                self.enter(draft);
+            }
+        }
+
+        self.partition.log.truncate(divergence, self.context.now);
+        self.partition.holes.retain(|hole| hole.end <= at);
+        for commit in self.partition.commits.values_mut() {
+            commit.processed = commit.processed.min(at);
+        }
+        for episode in
+            self.partition.episodes.iter_mut().filter(|episode| episode.offset > at && episode.cause.is_refusal())
+        {
+            (episode.cause, episode.claim) = (Cause::RefusedAfterReplacement, at);
+        }
+        self.explain_positions_past_end("the log was truncated");
+        self.touch_urgently();
+    }
+
+    pub(super) fn explain_positions_past_end(&mut self, why: &str) {
+        let now = self.context.now;
+        for revisit in self.take_revisits(|when| matches!(when, Trigger::LogReplaced(_))) {
+            if matches!(revisit.when, Trigger::LogReplaced(found) if now.since(found) < EXPLAINED_WITHIN) {
+                self.context.book.withdraw(&revisit.finding, why, now);
+            }
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! The log's start and end. Only the leader's count: a follower's lag, and so can appear to go backwards.
+
+use super::{Fetcher, JUST_NOW, Scene};
+use crate::event::{Client, Exchange, Isolation, ListedOffset, Offset, OffsetQuery, PartitionLeader, Time};
+use crate::ledger::state::log::{Log, Sighting};
+use crate::ledger::state::partition::Listed;
+use crate::ledger::state::push_bounded;
+
+const LISTED_MAX: usize = 64;
+/// Enough for kafka-go's two pairs of questions.
+const GIVEN_MAX: usize = 4;
+
+impl Scene<'_> {
+    pub fn on_listed(&mut self, exchange: &Exchange, listed: &ListedOffset) {
+        let ListedOffset { query, offset, .. } = *listed;
+        self.see_leader(exchange);
+        match query {
+            OffsetQuery::Earliest => self.see_watermarks(exchange, Some(offset), None),
+            OffsetQuery::Latest(Isolation::ReadUncommitted) => self.see_watermarks(exchange, None, Some(offset)),
+            OffsetQuery::Latest(Isolation::ReadCommitted) => self.partition.log.see_end_at_least(offset),
+            OffsetQuery::Other => {}
+        }
+        let Exchange { peer, asked, answered, .. } = exchange;
+        for episode in &mut self.partition.episodes {
+            if episode.who.client == peer.client && episode.opened <= *answered {
+                episode.given.retain(|(given, _)| *given != offset);
+                push_bounded(&mut episode.given, (offset, *answered), GIVEN_MAX);
+            }
+        }
+        // A client may act on either of its last two answers to one question.
+        let known = &mut self.partition.listed;
+        let is_same_question = |old: &Listed| old.connection() == peer.connection && old.query == query;
+        known.retain(|old| !is_same_question(old) || old.offset != offset);
+        if known.iter().filter(|old| is_same_question(old)).count() > 1
+            && let Some(oldest) = known.iter().position(is_same_question)
+        {
+            known.remove(oldest);
+        }
+        push_bounded(
+            known,
+            Listed { peer: peer.clone(), query, offset, asked: *asked, answered: *answered },
+            LISTED_MAX,
+        );
+        self.review_episodes();
+    }
+
+    /// The broker did what only a leader does.
+    pub fn see_leader(&mut self, exchange: &Exchange) {
+        if let Some(broker) = exchange.peer.broker {
+            let leader = PartitionLeader { partition: self.number, leader: Some(broker), epoch: None };
+            self.topic.see_leader(leader, false, exchange.answered);
+        }
+    }
+
+    pub(super) fn is_leader(&self, fetcher: Fetcher<'_>) -> bool {
+        let leader = self.topic.leaders.get(&self.number).and_then(|leader| leader.node);
+        match leader.zip(fetcher.peer().broker) {
+            _ if fetcher.fetch.leader_only => true,
+            Some((leader, broker)) => leader == broker,
+            None => !self.partition.log.shown_redirect,
+        }
+    }
+
+    pub(super) fn see_watermarks(&mut self, exchange: &Exchange, start: Option<Offset>, end: Option<Offset>) {
+        let Exchange { asked, answered, .. } = *exchange;
+        let sighting = |offset: Offset| Sighting { offset, asked, answered, broker: exchange.peer.broker };
+        let log = &mut self.partition.log;
+        let marks = |log: &Log| (log.start(), log.end.map(|end| end.offset));
+        let before = marks(log);
+        if let Some(start) = start {
+            log.see_start(sighting(start));
+        }
+        if let Some(end) = end {
+            log.see_end(sighting(end));
+        }
+        let after = marks(log);
+        if after != before {
+            self.touch();
+            if after.0 < before.0 || after.1 < before.1 {
+                self.doubt_identity(answered);
+            }
+        }
+    }
+
+    /// What ListOffsets has told `client` since `since`, on a connection that is still open or only just now.
+    pub(super) fn listed_to<'a>(&'a self, client: &'a Client, since: Time) -> impl Iterator<Item = &'a Listed> {
+        self.partition.listed.iter().filter(move |listed| {
+            let is_current = self.context.now.since(listed.answered) < JUST_NOW
+                || self.context.connections.get(listed.connection()).is_some();
+            listed.peer.client == *client && listed.asked >= since && is_current
+        })
+    }
+}

@@ -1,0 +1,91 @@
+//! The time between a consumer's being turned away at an offset and its going on.
+
+use serde::{Deserialize, Serialize};
+
+use super::connections::ReaderId;
+use super::partition::Who;
+use crate::event::{NodeId, Offset, Time, Timestamp};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Episode {
+    pub who: Who,
+    pub cause: Cause,
+    /// F: where it was turned away.
+    pub offset: Offset,
+    /// Where its claim on the log begins: at `offset`, unless it is done with more, or that offset is of another log.
+    pub claim: Offset,
+    /// The timestamp of the nearest batch below `claim`.
+    pub after: Option<Timestamp>,
+    pub opened: Time,
+    /// When it was last turned away.
+    pub repeated: Time,
+    pub broker: Option<NodeId>,
+    #[serde(skip)]
+    pub reader: Option<ReaderId>,
+    /// The leader's end, as it had shown it before the error.
+    pub end_before: Option<Offset>,
+    /// It may only have meant "the oldest" or "the last n".
+    pub wants_oldest: bool,
+    /// The newest offsets that ListOffsets has given its client since.
+    pub given: Vec<(Offset, Time)>,
+    pub reported: Reported,
+    pub evidence: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Cause {
+    LeaderRefused,
+    /// A follower applies the read rule to its own log, so this proves nothing by itself.
+    FollowerRefused,
+    /// The refused offset is one that a fetch session held before gapwatch last lost sight of it.
+    RefusedAtRememberedOffset,
+    /// The refused offset is of a topic or of an epoch that is gone.
+    RefusedAfterReplacement,
+    /// Its commit was below the log start when it was handed out.
+    CommitExpired,
+    /// It has no commit, and had been seen at this offset.
+    CommitVanished,
+    /// The partition was created under its subscription.
+    PartitionAdded,
+}
+
+impl Cause {
+    pub fn is_refusal(self) -> bool {
+        !matches!(self, Self::CommitExpired | Self::CommitVanished | Self::PartitionAdded)
+    }
+}
+
+/// What has been said of an episode while it was open.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reported {
+    #[default]
+    Nothing,
+    ExpiredTo(Offset),
+    Unreachable,
+    PastEnd,
+}
+
+impl Episode {
+    pub fn new(who: Who, cause: Cause, offset: Offset, now: Time) -> Self {
+        Self {
+            who,
+            cause,
+            offset,
+            claim: offset,
+            after: None,
+            opened: now,
+            repeated: now,
+            broker: None,
+            reader: None,
+            end_before: None,
+            wants_oldest: false,
+            given: Vec::new(),
+            reported: Reported::Nothing,
+            evidence: Vec::new(),
+        }
+    }
+
+    pub fn is_stranded(&self) -> bool {
+        self.cause != Cause::FollowerRefused || self.reported != Reported::Nothing
+    }
+}

@@ -1,0 +1,84 @@
+//! Under which leader epoch the offsets of one partition were served.
+
+use serde::{Deserialize, Serialize};
+
+use super::push_bounded;
+use crate::event::{Epoch, Offset, Span, Time};
+
+/// An unclean election takes back the newest epochs, so older ones can go.
+const EPOCHS_MAX: usize = 6;
+
+/// An epoch's records are contiguous in a log, so one range holds all that was seen of it.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct SeenEpoch {
+    pub epoch: Epoch,
+    pub from: Offset,
+    pub to: Offset,
+    pub grown_at: Time,
+}
+
+/// From `at` on, what was served under `epochs` is no longer in the log.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Divergence {
+    pub at: Offset,
+    pub epochs: std::ops::RangeInclusive<Epoch>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Epochs(Vec<SeenEpoch>);
+
+impl Epochs {
+    pub fn learn(&mut self, span: &Span, now: Time) {
+        let Some(epoch) = span.epoch else { return };
+        match self.0.iter_mut().find(|seen| seen.epoch == epoch) {
+            Some(seen) => {
+                seen.from = seen.from.min(span.from);
+                if span.to > seen.to {
+                    (seen.to, seen.grown_at) = (span.to, now);
+                }
+            }
+            None => {
+                push_bounded(&mut self.0, SeenEpoch { epoch, from: span.from, to: span.to, grown_at: now }, EPOCHS_MAX);
+                self.0.sort_unstable_by_key(|seen| seen.epoch);
+            }
+        }
+    }
+
+    pub fn of(&self, offset: Offset) -> Option<Epoch> {
+        self.0.iter().find(|seen| (seen.from..seen.to).contains(&offset)).map(|seen| seen.epoch)
+    }
+
+    /// Epochs only rise along a log, so a batch refutes all that was seen beyond its start under an older one.
+    pub fn refuted_by_newer(&self, span: &Span) -> Option<Divergence> {
+        let older = span.epoch?.checked_sub(1)?;
+        let refuted = self.0.iter().any(|seen| seen.epoch <= older && seen.to > span.from);
+        refuted.then_some(Divergence { at: span.from, epochs: 0..=older })
+    }
+
+    /// The newer epoch, seen at or below a batch of an older one. One of the two is not in the leader's log.
+    pub fn newer_than(&self, span: &Span) -> Option<SeenEpoch> {
+        let epoch = span.epoch?;
+        self.0.iter().find(|seen| seen.epoch > epoch && seen.from < span.to).copied()
+    }
+
+    /// What the leader's word refutes: that the largest epoch up to `asked` is `answered`, and ends at `end`.
+    ///
+    /// The current epoch's end moves, so only what was seen before the question counts.
+    pub fn refuted_by_end(&self, asked: Epoch, answered: Epoch, end: Offset, asked_at: Time) -> Option<Divergence> {
+        let known = || self.0.iter().filter(|seen| seen.epoch <= asked && seen.grown_at <= asked_at);
+        known().any(|seen| seen.to > end).then(|| {
+            // An epoch above the answer was never in this log, not even below `end`.
+            let absent = known().filter(|seen| seen.epoch > answered).map(|seen| seen.from);
+            Divergence { at: absent.fold(end, Offset::min), epochs: 0..=asked }
+        })
+    }
+
+    pub fn cut(&mut self, divergence: &Divergence) {
+        self.0.retain_mut(|seen| {
+            if divergence.epochs.contains(&seen.epoch) {
+                seen.to = seen.to.min(divergence.at);
+            }
+            seen.from < seen.to
+        });
+    }
+}

@@ -1,0 +1,272 @@
+//! Everything known about one partition: its log, and who stands where in it.
+
+use std::ops::{Range, RangeInclusive};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::connections::ReaderId;
+use super::episode::Episode;
+use super::log::Log;
+use super::small_map::SmallMap;
+use crate::event::{Client, ConnectionId, Epoch, Isolation, Name, Offset, OffsetQuery, Peer, Time, Timestamp, TopicId};
+use crate::ledger::Limits;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Partition {
+    pub log: Log,
+    pub positions: SmallMap<Consumer, Position>,
+    /// Positions in an earlier topic of this name, until their consumers show up in this one.
+    pub carried: SmallMap<Consumer, Carried>,
+    pub commits: SmallMap<Name, GroupCommit>,
+    pub episodes: Vec<Episode>,
+    /// The holes already reported, ascending.
+    pub holes: Vec<Range<Offset>>,
+    pub revisits: Vec<Revisit>,
+    pub seen_at: Time,
+    #[serde(skip)]
+    pub runs: SmallMap<ReaderId, Run>,
+    #[serde(skip)]
+    pub listed: Vec<Listed>,
+    /// OffsetFetch answers to a group's own connections, until a Fetch follows them.
+    #[serde(skip)]
+    pub handed: Vec<Handed>,
+    /// OffsetFetch answers to anybody else: lag monitors, and consumers that assign their own partitions.
+    #[serde(skip)]
+    pub queried: Vec<Handed>,
+    #[serde(skip)]
+    pub unsaved: bool,
+}
+
+impl Partition {
+    /// Adds what another replica knows of the same partition. Of two words on one consumer, the newer holds.
+    pub fn merge(&mut self, other: Self, limits: &Limits) {
+        let max = limits.consumers_per_partition;
+        self.log.merge(other.log);
+        self.positions.merge(other.positions, max, |position| position.at);
+        self.commits.merge(other.commits, max, |commit| commit.changed_at);
+        self.carried.merge(other.carried, max, |carried| carried.position.at);
+        // It has come over to the new topic on one of the two.
+        self.carried
+            .retain(|consumer, _| self.positions.get(consumer).is_none_or(|position| position.reached.is_none()));
+        self.episodes.retain(|episode| {
+            let position = self.positions.get(&episode.who.consumer());
+            position.is_none_or(|position| !position.foreign || position.at <= episode.repeated)
+        });
+        if self.holes.is_empty() {
+            self.holes = other.holes;
+        }
+        self.bound_history(limits.history);
+    }
+
+    pub fn bound_history(&mut self, max: usize) {
+        let pins = self.positions.len() + self.commits.len() + self.episodes.len();
+        // Many consumers get more room, so that folding, which visits each of them, stays rare.
+        if self.log.history.is_over(max + 2 * pins.saturating_sub(2)) {
+            let positions = self.positions.values().map(|position| position.next);
+            let commits = self.commits.values().map(|commit| commit.offset);
+            let episodes = self.episodes.iter().map(|episode| episode.offset);
+            self.log.history.fold(max, positions.chain(commits).chain(episodes));
+        }
+    }
+}
+
+/// A consumer is its group where that is known.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Consumer {
+    Group(Name),
+    Client(Client),
+}
+
+/// Whom a finding is about.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Who {
+    pub client: Client,
+    pub principal: Option<Name>,
+    pub group: Option<Name>,
+    pub isolation: Isolation,
+}
+
+impl Who {
+    pub fn new(peer: &Peer, group: Option<Name>, isolation: Isolation) -> Self {
+        Self { client: peer.client.clone(), principal: peer.principal.clone(), group, isolation }
+    }
+
+    pub fn consumer(&self) -> Consumer {
+        self.group.clone().map_or_else(|| Consumer::Client(self.client.clone()), Consumer::Group)
+    }
+
+    /// The two are one group, or share a host and client id and are not known to be different groups.
+    pub fn may_be(&self, other: &Self) -> bool {
+        match (&self.group, &other.group) {
+            (Some(own), Some(other)) => own == other,
+            _ => self.client == other.client,
+        }
+    }
+}
+
+/// One reader's sequence of Fetches.
+#[derive(Clone, Debug)]
+pub struct Run {
+    pub peer: Arc<Peer>,
+    pub group: Option<Name>,
+    /// From its last fetch offset to the end of what it was served there. Clients go on from anywhere in it.
+    pub window: RangeInclusive<Offset>,
+    pub at: Time,
+    /// It met an error or a redirect, so its next offset may come from elsewhere.
+    pub broken: bool,
+    /// When the evidence for its group was last weighed.
+    pub attributed_at: Time,
+}
+
+/// A consumer's last position, which outlives its connections.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Position {
+    pub who: Who,
+    /// Its last fetch offset.
+    pub asked: Offset,
+    pub next: Offset,
+    /// The timestamp of the batch that ends at `next`.
+    pub timestamp: Option<Timestamp>,
+    /// The offsets at which it has stood with the broker's consent.
+    pub reached: Option<RangeInclusive<Offset>>,
+    /// How far it was served under its last two leader epochs, the newer first.
+    pub served: [Option<(Epoch, Offset)>; 2],
+    pub began: Time,
+    pub at: Time,
+    /// When it last got records.
+    pub served_at: Time,
+    /// When it last went on after an out-of-range error.
+    pub reset_at: Time,
+    /// Its Fetches name the topic by id.
+    pub by_id: bool,
+    #[serde(skip)]
+    pub reader: Option<ReaderId>,
+    /// Another replica serves it.
+    pub foreign: bool,
+}
+
+impl Position {
+    pub fn new(who: Who, offset: Offset, now: Time) -> Self {
+        Self {
+            who,
+            asked: offset,
+            next: offset,
+            timestamp: None,
+            reached: None,
+            served: [None; 2],
+            began: now,
+            at: now,
+            served_at: Time::default(),
+            reset_at: Time::default(),
+            by_id: false,
+            reader: None,
+            foreign: false,
+        }
+    }
+
+    pub fn has_reached(&self, offset: Offset) -> bool {
+        self.reached.as_ref().is_some_and(|reached| reached.contains(&offset))
+    }
+
+    pub fn reach(&mut self, window: &RangeInclusive<Offset>) {
+        let old = self.reached.as_ref().unwrap_or(window);
+        self.reached = Some(*old.start().min(window.start())..=*old.end().max(window.end()));
+    }
+
+    pub fn serve(&mut self, epoch: Epoch, to: Offset) {
+        match self.served.iter_mut().flatten().find(|(served, _)| *served == epoch) {
+            Some((_, end)) => *end = to.max(*end),
+            None => {
+                let mut epochs = [Some((epoch, to)), self.served[0], self.served[1]];
+                epochs.sort_unstable_by(|a, b| b.cmp(a));
+                self.served = [epochs[0], epochs[1]];
+            }
+        }
+    }
+}
+
+/// A position in a topic that has been replaced.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Carried {
+    pub position: Position,
+    pub topic_id: TopicId,
+    pub log: Arc<Log>,
+    pub origin: Origin,
+    pub replaced_at: Time,
+}
+
+/// Which topic a carried position really belongs to. A Fetch by name may have crossed over before the new id showed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Origin {
+    OldTopic,
+    Unsure,
+    /// It has already been reset, in what must have been the new topic.
+    NewTopic,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GroupCommit {
+    pub offset: Offset,
+    /// The highest offset that the group itself has committed. It has processed what lies below.
+    pub processed: Offset,
+    pub changed_at: Time,
+    pub seen_at: Time,
+    pub standing: CommitStanding,
+    pub bypassing: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum CommitStanding {
+    Current,
+    /// KafkaJS overwrote it with a negative offset, which OffsetFetch then shows as no commit.
+    ResetRequested,
+    /// OffsetFetch no longer knows it.
+    Vanished,
+}
+
+/// A ListOffsets answer.
+#[derive(Clone, Debug)]
+pub struct Listed {
+    pub peer: Arc<Peer>,
+    pub query: OffsetQuery,
+    pub offset: Offset,
+    pub asked: Time,
+    pub answered: Time,
+}
+
+impl Listed {
+    pub fn connection(&self) -> ConnectionId {
+        self.peer.connection
+    }
+}
+
+/// An OffsetFetch answer.
+#[derive(Clone, Debug)]
+pub struct Handed {
+    pub peer: Arc<Peer>,
+    pub group: Name,
+    pub offset: Option<Offset>,
+    pub at: Time,
+    /// Since then, a Fetch that may be this member's has been served somewhere else.
+    pub maybe_reading: bool,
+}
+
+/// A finding that later traffic may change.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Revisit {
+    pub finding: String,
+    pub when: Trigger,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Trigger {
+    /// The batch at this offset gives the finding its `before`.
+    BatchAt(Offset),
+    /// The consumer is served this offset after all.
+    Delivered(Consumer, Offset),
+    /// A truncation or a recreation explains a position beyond the end, found at this time.
+    LogReplaced(Time),
+    /// The topic shows compaction.
+    Compaction,
+}
