@@ -7,3 +7,4 @@ pub mod event;
 pub mod ledger;
 pub mod store;
 pub mod tls;
+pub mod wire;

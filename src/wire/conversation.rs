@@ -1,0 +1,125 @@
+//! What the two directions of a connection share: who is talking, and which requests await their responses.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::layout::Version;
+use super::sasl::{Attempt, Login};
+use super::versions::Api;
+use super::{FetchRequest, Limits, Origin, names};
+use crate::event::{Body, Client, Commit, Epoch, Name, OffsetQuery, Peer, Time, Unobserved};
+
+/// An idle connection keeps room for this many requests.
+const IDLE_CAPACITY: usize = 4;
+
+pub struct Conversation {
+    pub limits: Limits,
+    pub login: Login,
+    /// Of the latest request.
+    pub client_id: Option<Name>,
+    pub answered: bool,
+    /// Shared by events for as long as the client id and the principal stay the same.
+    peer: Arc<Peer>,
+    /// Brokers answer in order.
+    awaited: VecDeque<Awaited>,
+    awaited_bytes: usize,
+}
+
+/// A request that the broker has yet to answer.
+pub struct Awaited {
+    /// `None` for a raw SASL token, which has no header.
+    pub correlation: Option<i32>,
+    /// `None` outside the version table.
+    pub api: Option<&'static Api>,
+    pub version: Version,
+    pub client_id: Option<Name>,
+    pub asked: Time,
+    pub summary: Summary,
+    /// The size of the frame, if the summary grew with it.
+    pub bytes: usize,
+}
+
+/// What must be kept of a request to make sense of its response.
+pub enum Summary {
+    Nothing,
+    /// Told only once the broker answers, so that a client it has not accepted leaves no trace.
+    Unobserved(Unobserved),
+    Handshake,
+    Login(Attempt),
+    Fetch(Arc<FetchRequest>),
+    ListOffsets(Vec<(Name, u32, OffsetQuery)>),
+    EpochEnds(Vec<(Name, u32, Epoch)>),
+    Metadata,
+    /// Whether each topic that states a cleanup policy compacts.
+    CreateTopics(Vec<(Name, bool)>),
+    DescribeConfigs,
+    /// The group, which the response names only from v8 on.
+    OffsetFetch(Name),
+    Commit(Commit),
+    /// The event, provided that the response has no error.
+    IfAccepted(Box<Body>),
+    FindCoordinator(Vec<Name>),
+}
+
+impl Conversation {
+    pub fn new(origin: Origin, limits: Limits) -> Self {
+        let Origin { connection, broker, client_host, principal } = origin;
+        let client = Client { host: client_host, id: Name::default() };
+        let principal = principal.map(|name| names::bounded(name.as_bytes(), limits.name_bytes));
+        Self {
+            limits,
+            login: Login::default(),
+            client_id: None,
+            answered: false,
+            peer: Arc::new(Peer { connection, broker, client, principal }),
+            awaited: VecDeque::new(),
+            awaited_bytes: 0,
+        }
+    }
+
+    pub fn set_client_id(&mut self, raw: &[u8]) {
+        if self.client_id.as_ref().is_none_or(|known| known.as_bytes() != raw) {
+            self.client_id = Some(names::bounded(raw, self.limits.name_bytes));
+        }
+    }
+
+    pub fn set_principal(&mut self, principal: Name) {
+        Arc::make_mut(&mut self.peer).principal = Some(principal);
+    }
+
+    pub fn peer(&mut self, client_id: Option<&Name>) -> Arc<Peer> {
+        if let Some(id) = client_id.filter(|&id| *id != self.peer.client.id) {
+            Arc::make_mut(&mut self.peer).client.id = Arc::clone(id);
+        }
+        Arc::clone(&self.peer)
+    }
+
+    pub fn push(&mut self, request: Awaited) {
+        self.awaited_bytes += request.bytes;
+        self.awaited.push_back(request);
+    }
+
+    /// The request that a frame from the broker answers, given what would be its correlation id.
+    pub fn pop(&mut self, correlation: Option<i32>) -> Option<Awaited> {
+        // The last raw token of GSSAPI gets no reply, so the request after it may be the one that is answered.
+        let next_request = || self.awaited.get(1).and_then(|request| request.correlation);
+        if self.awaited.front()?.correlation.is_none() && correlation.is_some() && correlation == next_request() {
+            self.awaited.pop_front();
+        }
+        let request = self.awaited.pop_front()?;
+        self.awaited_bytes -= request.bytes;
+        if self.awaited.is_empty() {
+            self.awaited.shrink_to(IDLE_CAPACITY);
+        }
+        Some(request)
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        !self.awaited.is_empty()
+    }
+
+    pub fn is_saturated(&self) -> bool {
+        // Two at least, or an unanswered raw token would keep out the request that clears it.
+        self.awaited.len() >= self.limits.requests_in_flight.max(2) || self.awaited_bytes > self.limits.buffered_bytes
+    }
+}
