@@ -2,9 +2,12 @@
 //!
 //! The binary is the product. This library serves its tests and benchmarks, and promises nothing.
 
+pub mod admin;
 pub mod cli;
 pub mod event;
+pub mod incident;
 pub mod ledger;
 pub mod store;
 pub mod tls;
+pub mod tracker;
 pub mod wire;

@@ -1,0 +1,44 @@
+//! `/api/v1`. `openapi.json` describes it.
+
+mod control;
+mod coverage;
+mod findings;
+mod incidents;
+mod input;
+mod positions;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::{Request, State};
+use axum::http::header;
+use axum::middleware::{self, Next};
+use axum::response::Response;
+use axum::routing::{get, post};
+
+use super::Context;
+use super::refusal::Refusal;
+
+pub(super) fn routes(context: Arc<Context>) -> Router<Arc<Context>> {
+    Router::new()
+        .route("/findings", get(findings::list))
+        .route("/findings/{id}", get(findings::one))
+        .route("/findings/{id}/picture", get(findings::picture))
+        .route("/incidents", get(incidents::list))
+        .route("/incidents/{id}", get(incidents::one))
+        .route("/consumers", get(positions::consumers))
+        .route("/groups", get(positions::groups))
+        .route("/coverage", get(coverage::coverage))
+        // What follows never waits behind the reads above: it is what an operator reaches for under load.
+        .route_layer(middleware::from_fn_with_state(context, take_turn))
+        .route("/incidents/{id}/acknowledge", post(incidents::acknowledge))
+        .route("/incidents/{id}/reopen", post(incidents::reopen))
+        .route("/status", get(control::status))
+        .route("/switches", get(control::switches).post(control::set_switches))
+        .route("/openapi.json", get(([(header::CONTENT_TYPE, "application/json")], include_str!("openapi.json"))))
+}
+
+async fn take_turn(State(context): State<Arc<Context>>, request: Request, next: Next) -> Result<Response, Refusal> {
+    let _turn = context.readers.acquire().await.map_err(Refusal::unavailable)?;
+    Ok(next.run(request).await)
+}

@@ -1,0 +1,105 @@
+//! `/metrics`: the registry's families, then the gauges that are read from the ledger at each scrape.
+
+mod gauges;
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::header;
+use axum::response::{IntoResponse, Response};
+use prometheus::TextEncoder;
+use prometheus::proto::MetricFamily;
+use tokio::sync::Semaphore;
+
+pub use gauges::Gauges;
+
+use super::refusal::Refusal;
+use super::{Context, survey};
+use crate::event::Name;
+use crate::ledger::Verdict;
+use crate::store::{Family, Filter, LOSS_SERIES_IDLE, PAGE_MAX};
+
+/// Scrapes whose answers are being made or sent. Each holds its gauges until then; further ones wait.
+const SCRAPES_MAX: usize = 4;
+/// Half of Prometheus's default scrape timeout. A stuck ledger or disk must not hide the counters that show it.
+const READ_TIMEOUT: Duration = Duration::from_secs(5);
+
+const BUILD: Family = Family::gauge("gapwatch_build_info", "Always 1. The label is gapwatch's version.", &["version"]);
+const CLUSTER: Family =
+    Family::gauge("gapwatch_cluster_info", "Always 1. The label is Kafka's cluster id.", &["cluster_id"]);
+const LEDGER_UP: Family = Family::gauge("gapwatch_ledger_up", "1 if the ledger answered this scrape in time.", &[]);
+const COLLAPSED: Family =
+    Family::gauge("gapwatch_gauges_collapsed", "1 while lag and headroom are per topic, past the series cap.", &[]);
+const LAST_SUSPECT: Family = Family::gauge(
+    "gapwatch_last_suspect_timestamp_seconds",
+    "When the newest suspect happened that is not withdrawn, ignored or acknowledged.",
+    &["client_id", "group", "topic", "kind"],
+);
+
+pub(super) struct Scrapes(Arc<Semaphore>);
+
+impl Default for Scrapes {
+    fn default() -> Self {
+        Self(Arc::new(Semaphore::new(SCRAPES_MAX)))
+    }
+}
+
+pub(super) async fn scrape(State(context): State<Arc<Context>>) -> Result<Response, Refusal> {
+    let permit = context.scrapes.0.clone().acquire_owned().await.map_err(Refusal::unavailable)?;
+    let (surveyed, suspects) = tokio::join!(promptly(read_ledger(&context)), promptly(read_suspects(&context)));
+    let mut families =
+        vec![BUILD.series([([env!("CARGO_PKG_VERSION")], 1.0)]), LEDGER_UP.single(surveyed.is_some().into())];
+    let (cluster, gauges) = surveyed.unwrap_or_else(|| (None, Gauges::new(0)));
+    families.extend([CLUSTER.series(cluster.map(|id| ([id], 1.0))), COLLAPSED.single(gauges.is_collapsed().into())]);
+    families.extend(suspects);
+    // Tens of thousands of series take too long for a thread that also relays.
+    let head = tokio::task::spawn_blocking(move || {
+        families.extend(context.admin.registry.gather());
+        #[cfg(target_os = "linux")]
+        families
+            .extend(prometheus::core::Collector::collect(&prometheus::process_collector::ProcessCollector::for_self()));
+        families.retain(|family| !family.get_metric().is_empty());
+        TextEncoder::new().encode_to_string(&families)
+    });
+    let head = head.await.map_err(Refusal::unavailable)?.map_err(Refusal::unavailable)?;
+    let chunks = std::iter::once(head).chain(gauges.into_chunks());
+    let stream = futures_util::stream::unfold((chunks, permit), |(mut chunks, permit)| async {
+        tokio::task::yield_now().await;
+        chunks.next().map(|chunk| (Ok::<_, Infallible>(chunk), (chunks, permit)))
+    });
+    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], Body::from_stream(stream))
+        .into_response())
+}
+
+async fn promptly<T>(reading: impl Future<Output = Result<T, Refusal>>) -> Option<T> {
+    tokio::time::timeout(READ_TIMEOUT, reading).await.ok()?.ok()
+}
+
+async fn read_ledger(context: &Context) -> Result<(Option<Name>, Gauges), Refusal> {
+    let tracker = &context.admin.tracker;
+    let cluster = tracker.ask(|ledger, _| ledger.cluster().cloned()).await.map_err(Refusal::unavailable)?;
+    let mut gauges = Gauges::new(context.admin.settings.load().series_max);
+    survey::walk(tracker, |slice| gauges.add(&slice)).await?;
+    Ok((cluster, gauges))
+}
+
+/// From the newest page of suspects: they fold per kind, client and topic, so a page holds a great many causes.
+async fn read_suspects(context: &Context) -> Result<MetricFamily, Refusal> {
+    let filter = Filter { verdict: Some(Verdict::Suspect), limit: Some(PAGE_MAX), ..Filter::default() };
+    let page = context.admin.tracker.store().findings(filter).await.map_err(Refusal::unavailable)?;
+    let now = jiff::Timestamp::now();
+    let mut newest: BTreeMap<[&str; 4], f64> = BTreeMap::new();
+    for stored in page.findings.iter().filter(|stored| !stored.ignored && !stored.is_acknowledged()) {
+        let finding = &stored.finding;
+        if now.duration_since(finding.last_time).unsigned_abs() < LOSS_SERIES_IDLE {
+            let time =
+                newest.entry([&finding.client_id, &finding.group, &finding.topic, finding.kind.label()]).or_default();
+            *time = time.max(finding.last_time.as_second() as f64);
+        }
+    }
+    Ok(LAST_SUSPECT.series(newest))
+}

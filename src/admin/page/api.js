@@ -1,0 +1,48 @@
+// Calls to the admin API. Paths are relative, so the page also works under a reverse proxy's prefix.
+
+const TIMEOUT_MS = 30_000;
+
+/** gapwatch answered, and said no. */
+export class Refusal extends Error {
+  /**
+   * @param {number} status
+   * @param {string} reason
+   */
+  constructor(status, reason) {
+    super(reason);
+    this.status = status;
+  }
+}
+
+/** @param {string} token */
+export function keepToken(token) {
+  sessionStorage.setItem("gapwatch-token", token);
+}
+
+/**
+ * @param {string} path
+ * @param {Record<string, string>} parameters
+ */
+export function get(path, parameters = {}) {
+  const query = String(new URLSearchParams(parameters));
+  return call(query ? `${path}?${query}` : path, {});
+}
+
+/**
+ * @param {string} path
+ * @param {object} body
+ */
+export function post(path, body = {}) {
+  return call(path, { method: "POST", body: JSON.stringify(body), headers: { "Content-Type": "application/json" } });
+}
+
+/** @type {(path: string, request: RequestInit) => Promise<any>} */
+async function call(path, request) {
+  const headers = new Headers(request.headers);
+  const token = sessionStorage.getItem("gapwatch-token");
+  if (token) headers.set("Authorization", `Bearer ${token}`);
+  const response = await fetch(`api/v1/${path}`, { ...request, headers, signal: AbortSignal.timeout(TIMEOUT_MS) });
+  if (response.ok) return response.json();
+  const { error } = await response.json().catch(() => ({}));
+  throw new Refusal(response.status, error ?? `the answer was HTTP ${response.status}`);
+}

@@ -1,0 +1,219 @@
+// One incident: who lost what and why, whether it can be had back, and the command that does it.
+
+import { get } from "./api.js";
+import { h } from "./dom.js";
+import { age, badge, moment, name, section, some, table, who } from "./parts.js";
+import { draw } from "./picture.js";
+import { ADVICE, capital, number, plural, records, shell, visible } from "./words.js";
+
+/** @type {(id: string, status: Status) => Promise<View>} */
+export async function incidentView(id, status) {
+  /** @type {[{ incident: Incident, findings: Finding[] }, Picture]} */
+  const [{ incident, findings }, picture] = await Promise.all([
+    get(`incidents/${encodeURIComponent(id)}`),
+    // What is stored must show even when the ledger does not answer.
+    get(`findings/${encodeURIComponent(id)}/picture`).catch(() => NO_PICTURE),
+  ]);
+  findings.sort((a, b) => a.partition - b.partition || consumer(a).localeCompare(consumer(b)) || a.from - b.from);
+  const chosen = findings.find((finding) => finding.id === id || finding.aliases.includes(id)) ?? findings[0];
+  if (!chosen) throw new Error("the incident has no finding");
+  const beside = findings.filter((other) => other.partition === chosen.partition && consumer(other) === consumer(chosen));
+  const drawing = h("section.card", {}, h("h2", {}, `Partition ${chosen.partition}, for `, who(chosen)), draw(beside, picture));
+  const steps = h("div.columns", {}, nextSteps(incident, findings, chosen, status), acknowledgement(incident));
+  return {
+    title: `${visible(incident.topic)}: ${incident.title}`,
+    content: [
+      heading(incident, chosen),
+      answers(incident, findings, beside, picture),
+      drawing,
+      !chosen.withdrawn && steps,
+      findings.length > 1 && findingsTable(incident, findings, chosen),
+      evidence(chosen),
+    ],
+  };
+}
+
+/** @type {Picture} */
+const NO_PICTURE = { stretches: [], log_start: null, log_end: null, position: null };
+
+/** @param {Who} finding */
+const consumer = ({ group, client_id, client_host }) => JSON.stringify(group || [client_id, client_host]);
+
+/** @param {Finding} finding */
+const offsets = ({ from, to }) => (to === null ? `${from} onwards` : to === from + 1 ? `${from}` : `${from} to ${to - 1}`);
+
+/** @type {(incident: Incident, chosen: Finding) => HTMLElement} */
+function heading(incident, chosen) {
+  const { verdict, state, partitions } = incident;
+  const topic = h("a", { href: `#/?${new URLSearchParams({ topic: incident.topic })}` }, name(incident.topic));
+  const permalink = new URL(`#/incidents/${encodeURIComponent(chosen.id)}`, location.href).href;
+  return h(
+    "div.heading",
+    {},
+    h(
+      "div.badges",
+      {},
+      chosen.withdrawn ? badge("settled", "withdrawn") : [badge(verdict, verdict), state !== "open" && badge("settled", state)],
+      h("h1", {}, incident.title),
+      copyButton(permalink, "Copy link"),
+    ),
+    h(
+      "p.quiet",
+      {},
+      ["Topic ", topic, partitions.length === 1 ? ", partition " : ", partitions ", some(partitions.map(String), 12)],
+      [". Found ", age(incident.time), ", at ", moment(incident.time), "."],
+      Date.parse(incident.last_time) - Date.parse(incident.time) > 60_000 && [" Last seen ", age(incident.last_time), "."],
+    ),
+    chosen.withdrawn && h("p", {}, "Later traffic showed this to be harmless. Nothing needs doing."),
+    verdict === "suspect" && h("p", {}, "The traffic cannot settle whether records were lost. The evidence says why."),
+  );
+}
+
+/** @type {(incident: Incident, findings: Finding[], beside: Finding[], picture: Picture) => HTMLElement} */
+function answers(incident, findings, beside, picture) {
+  /** @type {(question: string, answer: Child, detail: Child) => HTMLElement} */
+  const answer = (question, text, detail) =>
+    h("div.card", {}, h("dt", {}, question), h("dd", {}, h("strong", {}, text), h("div.quiet", {}, detail)));
+  const { consumers, verdict } = incident;
+  const [only] = consumers.length === 1 ? consumers : [];
+  const principal = findings.find((finding) => finding.principal)?.principal;
+  const whom = only
+    ? answer("Who", who(only), [only.group && who({ ...only, group: "" }), principal && [" as ", name(principal)]])
+    : answer("Who", plural(consumers.length, "consumer"), some(consumers.map(who), 4));
+  const counted = [
+    consumers.length > 1 && "Summed over the consumers. ",
+    incident.records_min < incident.records_max && "Offsets that gapwatch never saw may have been markers.",
+  ];
+  const what = { loss: "Lost", suspect: "Perhaps lost", notice: "Concerned" }[verdict];
+  return h(
+    "dl.answers",
+    {},
+    whom,
+    answer(what, capital(records(incident)), counted),
+    verdict !== "notice" && answer("Can it be had back?", ...recovery(incident, beside, picture)),
+    answer("When they were written", ...written(incident)),
+  );
+}
+
+/** @type {(incident: Incident, beside: Finding[], picture: Picture) => [Child, Child]} */
+function recovery({ records_recoverable: back, records_max: all, kinds }, beside, { log_start: start }) {
+  if (back === 0) {
+    return kinds.includes("expired") ? ["Not from Kafka", "The log no longer has them."] : ["Not as far as seen", "The log was not seen to hold them."];
+  }
+  const passed = beside.find((finding) => finding.recoverable && start !== null && start > finding.from);
+  if (passed) {
+    return ["Retention has reached them", `Partition ${passed.partition} now starts at ${start}. Recover what is left.`];
+  }
+  const text = back === all ? "Yes" : `Yes, up to ${number(back)}`;
+  return [h("span.recoverable", {}, text), "They were still in the log. Recover them before retention takes them."];
+}
+
+/** @type {(window: Written) => [Child, Child]} */
+function written({ after, before }) {
+  if (!after && !before) return ["Unknown", "gapwatch saw no batch on either side."];
+  const ends = [after && h("div", {}, h("span.quiet", {}, "after "), moment(after)), before && h("div", {}, h("span.quiet", {}, "before "), moment(before))];
+  return [h("div.window", {}, ends), "By the batches on either side."];
+}
+
+/** @type {(incident: Incident, findings: Finding[], chosen: Finding, status: Status) => HTMLElement} */
+function nextSteps(incident, findings, chosen, status) {
+  const admin = `--admin ${shell(adminAddress())}`;
+  const login = status.upstream_tls || findings.some((finding) => finding.principal);
+  const brokers = `--bootstrap ${shell(status.bootstrap)}${login ? " --command-config client.properties" : ""}`;
+  /** @param {string} id */
+  const recover = (id) => `gapwatch recover ${id} ${admin} ${brokers} > recovered-${id}.jsonl`;
+  const ids = findings.filter((finding) => finding.recoverable).map((finding) => shell(finding.id));
+  const recovering = h(
+    "li",
+    {},
+    "Save the records that are still in the log. This moves no group's offsets. ",
+    ["With ", h("code", {}, "--to-topic NAME"), " they go to a topic."],
+    login && [" Put your Kafka login in ", h("code", {}, "client.properties"), "."],
+    command(ids.length > 2 ? `for id in ${ids.join(" ")}; do\n  ${recover("$id")}\ndone` : ids.map(recover).join("\n")),
+    findings.length < incident.findings && [
+      `That covers the ${number(findings.length)} findings shown. To list them all:`,
+      command(`gapwatch findings --topic ${shell(incident.topic)} --since ${incident.time} ${admin}`),
+    ],
+  );
+  return section(
+    "What to do next",
+    h(
+      "ol.steps",
+      {},
+      ids.length > 0 && recovering,
+      incident.kinds.map((kind) => h("li", {}, ADVICE[kind])),
+      h("li", {}, "Give the consumer's owner the whole account.", command(`gapwatch explain ${shell(chosen.id)} ${admin}`)),
+    ),
+    status.reads_need_token && h("p.quiet", {}, "The commands read the admin token from GAPWATCH_ADMIN_TOKEN."),
+  );
+}
+
+/** The admin port as this browser reaches it. */
+function adminAddress() {
+  const plain = location.protocol === "http:" && location.pathname === "/";
+  return plain ? `${location.hostname}:${location.port || 80}` : new URL(".", location.href).href.slice(0, -1);
+}
+
+/** @param {string} text */
+const command = (text) => h("div.command", {}, h("pre", {}, text), copyButton(text, "Copy"));
+
+/** @type {(text: string, label: string) => HTMLElement} */
+const copyButton = (text, label) => h("button", { type: "button", "data-action": "copy", "data-text": text }, label);
+
+/** @param {Incident} incident */
+function acknowledgement({ id, state, verdict, last_time: seen, acknowledgement: given }) {
+  if (state === "ignored") return section("Ignored", h("p", {}, "An ignore rule matches, so this pages nobody."));
+  const note = given && [
+    h("p.quiet", {}, "Acknowledged ", age(given.time), state === "open" ? ", but more has happened since." : "."),
+    given.note && h("blockquote", {}, given.note),
+  ];
+  if (state === "acknowledged") {
+    return section("Acknowledged", note, h("button", { type: "button", "data-action": "reopen", "data-id": id }, "Reopen"));
+  }
+  return section(
+    "Acknowledge",
+    h("div", {}, note),
+    h(
+      "form",
+      { "data-action": "acknowledge", "data-id": id, "data-seen": seen },
+      h("label", {}, "Note", h("textarea", { name: "note", rows: "3", placeholder: "Who is on it, and what was done" })),
+      h("button.primary", { type: "submit" }, "Acknowledge"),
+      h("p.quiet", {}, verdict === "loss" ? "It stops paging, until more is lost." : "It leaves the open list."),
+    ),
+  );
+}
+
+/** @type {(incident: Incident, findings: Finding[], chosen: Finding) => HTMLElement} */
+function findingsTable(incident, findings, chosen) {
+  const rows = findings.map((finding) => ({
+    current: finding === chosen,
+    cells: [
+      h("a.name", { href: `#/incidents/${encodeURIComponent(finding.id)}`, "data-action": "stay" }, finding.id),
+      who(finding),
+      String(finding.partition),
+      [finding.kind, finding.verdict !== incident.verdict && ` (${finding.verdict})`],
+      offsets(finding),
+      [records(finding), finding.recoverable && h("span.recoverable", {}, ", recoverable")],
+    ],
+  }));
+  const part = findings.length < incident.findings ? `${number(findings.length)} of ` : "";
+  return section(
+    `Findings (${part}${number(incident.findings)})`,
+    h("div.scroll", {}, table(["Finding", "Consumer", "Partition", "Kind", "Offsets", "Records"], rows)),
+  );
+}
+
+/** @param {Finding} finding */
+function evidence(finding) {
+  const events = finding.evidence.map((line) => {
+    const [, time, text = line] = /^(\d{4}-\S+Z) (.*)$/s.exec(line) ?? [];
+    return h("li", {}, h("span.quiet", {}, time && moment(time)), h("span", {}, visible(text)));
+  });
+  const facts = [finding.kind, `offsets ${offsets(finding)}`, finding.isolation, `seen ${plural(finding.occurrences, "time")}`];
+  return section(
+    `Evidence for ${finding.id}`,
+    h("p", {}, visible(finding.summary)),
+    h("ol.timeline", {}, events),
+    h("p.quiet", {}, facts.join(" · ")),
+  );
+}

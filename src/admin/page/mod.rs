@@ -1,0 +1,29 @@
+//! The page's files. They hold no data, so they need no token: the page asks the API for everything.
+
+use axum::Router;
+use axum::http::header;
+use axum::routing::get;
+
+const SCRIPT: &str = "text/javascript; charset=utf-8";
+
+const FILES: &[(&str, &str, &str)] = &[
+    ("/", "text/html; charset=utf-8", include_str!("index.html")),
+    ("/page/icon.svg", "image/svg+xml", include_str!("icon.svg")),
+    ("/page/style.css", "text/css; charset=utf-8", include_str!("style.css")),
+    ("/page/api.js", SCRIPT, include_str!("api.js")),
+    ("/page/app.js", SCRIPT, include_str!("app.js")),
+    ("/page/coverage.js", SCRIPT, include_str!("coverage.js")),
+    ("/page/dom.js", SCRIPT, include_str!("dom.js")),
+    ("/page/incident.js", SCRIPT, include_str!("incident.js")),
+    ("/page/incidents.js", SCRIPT, include_str!("incidents.js")),
+    ("/page/parts.js", SCRIPT, include_str!("parts.js")),
+    ("/page/picture.js", SCRIPT, include_str!("picture.js")),
+    ("/page/risk.js", SCRIPT, include_str!("risk.js")),
+    ("/page/words.js", SCRIPT, include_str!("words.js")),
+];
+
+pub(super) fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
+    FILES.iter().fold(Router::new(), |router, &(path, content_type, text)| {
+        router.route(path, get(([(header::CONTENT_TYPE, content_type)], text)))
+    })
+}
