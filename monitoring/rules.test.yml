@@ -1,0 +1,157 @@
+# promtool test rules monitoring/rules.test.yml
+# Most cases read ALERTS whole, so they also show that nothing else fires.
+rule_files: [rules.yml]
+evaluation_interval: 1m
+tests:
+  - name: a first loss pages at once, once across replicas and members, until it is acknowledged
+    interval: 1m
+    input_series:
+      - {series: 'gapwatch_build_info{job="g", instance="a:9469"}', values: 1x30}
+      - {series: 'gapwatch_build_info{job="g", instance="b:9469"}', values: 1x30}
+      - series: gapwatch_last_loss_timestamp_seconds{job="g", instance="a:9469", client_id="one", group="billing", topic="orders", recoverable="false"}
+        values: _x5 300x9 stale
+      - series: gapwatch_last_loss_timestamp_seconds{job="g", instance="b:9469", client_id="two", group="billing", topic="orders", recoverable="true"}
+        values: _x5 300x9 stale
+    alert_rule_test:
+      - {eval_time: 4m, alertname: GapwatchDataLoss, exp_alerts: []}
+      - eval_time: 5m
+        alertname: GapwatchDataLoss
+        exp_alerts:
+          - exp_labels: {job: g, group: billing, topic: orders, severity: critical}
+            exp_annotations:
+              summary: billing lost records of orders
+              page_url: http://a:9469/#/?topic=orders
+              runbook_url: docs/runbook.md#gapwatchdataloss
+      - {eval_time: 15m, alertname: GapwatchDataLoss, exp_alerts: []}
+
+  - name: a loss with no group is its client's, a suspect is a ticket, and both end after a day
+    interval: 1m
+    input_series:
+      - {series: 'gapwatch_build_info{job="g", instance="a"}', values: 1x1445}
+      - {series: 'gapwatch_last_loss_timestamp_seconds{job="g", instance="a", client_id="flink", topic="orders"}', values: 0x1445}
+      - {series: 'gapwatch_last_suspect_timestamp_seconds{job="g", instance="a", client_id="c", group="audit", topic="logs", kind="jump"}', values: 0x1445}
+    promql_expr_test:
+      - expr: &firing count without (alertstate, job) (ALERTS{alertstate="firing"})
+        eval_time: 23h
+        exp_samples:
+          - {labels: '{alertname="GapwatchDataLoss", severity="critical", client_id="flink", topic="orders"}', value: 1}
+          - {labels: '{alertname="GapwatchSuspectedLoss", severity="ticket", group="audit", topic="logs", kind="jump"}', value: 1}
+      - {expr: *firing, eval_time: 24h1m, exp_samples: []}
+
+  - name: a consumer that stays stranded warns, and one that resets does not
+    interval: 1m
+    input_series:
+      - {series: 'gapwatch_build_info{job="g", instance="a"}', values: 1x10}
+      - {series: 'gapwatch_consumer_stranded{job="g", client_id="stuck", topic="orders", partition="0"}', values: 0 1x9}
+      - {series: 'gapwatch_consumer_stranded{job="g", client_id="quick", topic="orders", partition="0"}', values: 0 0 0 1 0x6}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 3m
+        exp_samples:
+          - {labels: '{alertname="GapwatchConsumerStranded", severity="warning", client_id="stuck", topic="orders"}', value: 1}
+
+  - name: low headroom warns for a stopped group, an overrun one and a slow client
+    interval: 1m
+    input_series:
+      - {series: 'gapwatch_build_info{job="g", instance="a"}', values: 1x30}
+      - {series: 'gapwatch_group_lag_records{job="g", group="stopped", topic="t", partition="0"}', values: 9000+60x30}
+      - {series: 'gapwatch_group_headroom_offsets{job="g", group="stopped", topic="t", partition="0"}', values: 4200-60x30}
+      - {series: 'gapwatch_group_headroom_seconds{job="g", group="stopped", topic="t", partition="0"}', values: 4200-60x30}
+      - {series: 'gapwatch_group_lag_records{job="g", group="overrun", topic="t", partition="0"}', values: _x11 500x19}
+      - {series: 'gapwatch_group_headroom_offsets{job="g", group="overrun", topic="t", partition="0"}', values: _x11 -30x19}
+      - {series: 'gapwatch_consumer_lag_records{job="g", client_id="slow", topic="t", partition="0"}', values: _x11 900x19}
+      - {series: 'gapwatch_consumer_headroom_offsets{job="g", client_id="slow", topic="t", partition="0"}', values: _x11 100x19}
+      - {series: 'gapwatch_consumer_headroom_seconds{job="g", client_id="slow", topic="t", partition="0"}', values: _x11 100x19}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 15m, exp_samples: []}
+      - expr: *firing
+        eval_time: 16m
+        exp_samples:
+          - {labels: '{alertname="GapwatchLowHeadroom", severity="warning", group="stopped", topic="t"}', value: 1}
+          - {labels: '{alertname="GapwatchLowHeadroom", severity="warning", group="overrun", topic="t"}', value: 1}
+          - {labels: '{alertname="GapwatchLowHeadroom", severity="warning", client_id="slow", topic="t"}', value: 1}
+
+  - name: quiet on a deleted marker, a short retention, a repartition topic and a member that has moved on
+    interval: 1m
+    input_series:
+      - {series: 'gapwatch_build_info{job="g", instance="a"}', values: 1x30}
+      - {series: 'gapwatch_group_lag_records{job="g", group="idle", topic="t", partition="0"}', values: 0x30}
+      - {series: 'gapwatch_group_headroom_offsets{job="g", group="idle", topic="t", partition="0"}', values: -1x30}
+      - {series: 'gapwatch_group_lag_records{job="g", group="brisk", topic="t", partition="0"}', values: 20x30}
+      - {series: 'gapwatch_group_headroom_offsets{job="g", group="brisk", topic="t", partition="0"}', values: 6000x30}
+      - {series: 'gapwatch_group_headroom_seconds{job="g", group="brisk", topic="t", partition="0"}', values: 600x30}
+      - {series: 'gapwatch_group_lag_records{job="g", group="app", topic="app-by-key-repartition", partition="0"}', values: 400x30}
+      - {series: 'gapwatch_group_headroom_offsets{job="g", group="app", topic="app-by-key-repartition", partition="0"}', values: 0x30}
+      - {series: 'gapwatch_group_headroom_seconds{job="g", group="app", topic="app-by-key-repartition", partition="0"}', values: 0x30}
+      - {series: 'gapwatch_consumer_lag_records{job="g", group="moved", client_id="old", topic="t", partition="0"}', values: 900x30}
+      - {series: 'gapwatch_consumer_headroom_offsets{job="g", group="moved", client_id="old", topic="t", partition="0"}', values: -5x30}
+      - {series: 'gapwatch_consumer_lag_records{job="g", group="moved", client_id="new", topic="t", partition="0"}', values: 3x30}
+      - {series: 'gapwatch_consumer_headroom_offsets{job="g", group="moved", client_id="new", topic="t", partition="0"}', values: 892x30}
+    promql_expr_test:
+      - {expr: ALERTS, eval_time: 30m, exp_samples: []}
+
+  - name: lasting blindness warns, a spell and a bypass are tickets, and a restart is nothing
+    interval: 1m
+    input_series:
+      - {series: 'gapwatch_build_info{job="g", instance="a"}', values: 1x40}
+      - {series: 'gapwatch_ledger_up{job="g", instance="a"}', values: 0x40}
+      - {series: 'gapwatch_unobserved_total{job="g", instance="a", reason="tracking_off"}', values: 0+60x40}
+      - {series: 'gapwatch_unobserved_total{job="g", instance="a", reason="queue_full"}', values: 0x5 7x34}
+      - {series: 'gapwatch_unobserved_total{job="g", instance="a", reason="restart"}', values: 0x30 1x9}
+      - {series: 'gapwatch_unobserved_total{job="g", instance="a", reason="unknown_session"}', values: 0x30 9x9}
+      - {series: 'gapwatch_unobserved_total{job="g", instance="a", reason="bypass"}', values: 0+5x40}
+      - {series: 'gapwatch_group_bypassing{job="g", instance="a", group="direct", topic="t", partition="0"}', values: 1x40}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 33m
+        exp_samples:
+          - {labels: '{alertname="GapwatchBlind", severity="warning", instance="a", reason="tracking_off"}', value: 1}
+          - {labels: '{alertname="GapwatchBlind", severity="warning", instance="a", reason="ledger_stuck"}', value: 1}
+          - {labels: '{alertname="GapwatchWasBlind", severity="ticket", instance="a", reason="queue_full"}', value: 1}
+          - {labels: '{alertname="GapwatchBypassed", severity="ticket", group="direct"}', value: 1}
+
+  - name: one dead replica warns, and the last one pages although another cluster's is alive
+    interval: 1m
+    input_series:
+      - {series: 'gapwatch_build_info{job="g", instance="a"}', values: 1x4 stale}
+      - {series: 'gapwatch_build_info{job="g", instance="b"}', values: 1x19 stale}
+      - {series: 'gapwatch_build_info{job="other", instance="c"}', values: 1x30}
+      - {series: 'up{job="g", instance="a"}', values: 1x4 0x25}
+      - {series: 'up{job="g", instance="b"}', values: 1x19 0x10}
+      - {series: 'up{job="node", instance="unrelated"}', values: 0x30}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 10m
+        exp_samples: [{labels: '{alertname="GapwatchReplicaDown", severity="warning", instance="a"}', value: 1}]
+      - {expr: *firing, eval_time: 21m, exp_samples: []}
+      - expr: *firing
+        eval_time: 22m
+        exp_samples: [{labels: '{alertname="GapwatchDown", severity="critical"}', value: 1}]
+
+  - name: a gapwatch that was never scraped pages
+    interval: 1m
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 2m
+        exp_samples: [{labels: '{alertname="GapwatchDown", severity="critical"}', value: 1}]
+
+  - name: faults of the store, the routes, the certificates and a reload
+    interval: 1m
+    input_series:
+      - {series: 'gapwatch_build_info{job="g", instance="a"}', values: 1x40}
+      - {series: 'gapwatch_store_writable{job="g", instance="a"}', values: 1x19 0x20}
+      - {series: 'gapwatch_shared_store_up{job="g", instance="a"}', values: 1x19 0x20}
+      - {series: 'gapwatch_routes_displaced{job="g", instance="a"}', values: 0x19 1x20}
+      - {series: 'gapwatch_certificate_expiry_timestamp_seconds{job="g", instance="a", role="server"}', values: 605970x40}
+      - {series: 'gapwatch_config_reload_failed{job="g", instance="a"}', values: 0x40}
+      - {series: 'gapwatch_certificate_reload_failed{job="g", instance="a", role="server"}', values: 0x19 1x20}
+    promql_expr_test:
+      - {expr: ALERTS, eval_time: 19m, exp_samples: []}
+      - expr: *firing
+        eval_time: 35m
+        exp_samples:
+          - {labels: '{alertname="GapwatchStoreFailing", severity="warning", instance="a", store="disk"}', value: 1}
+          - {labels: '{alertname="GapwatchStoreFailing", severity="warning", instance="a", store="postgres"}', value: 1}
+          - {labels: '{alertname="GapwatchBrokerDisplaced", severity="warning", instance="a"}', value: 1}
+          - {labels: '{alertname="GapwatchCertificateExpiring", severity="warning", instance="a", role="server"}', value: 1}
+          - {labels: '{alertname="GapwatchReloadFailed", severity="ticket", instance="a"}', value: 1}
