@@ -3,10 +3,13 @@
 //! The binary is the product. This library serves its tests and benchmarks, and promises nothing.
 
 pub mod admin;
+pub mod app;
 pub mod cli;
+pub mod config;
 pub mod event;
 pub mod incident;
 pub mod ledger;
+pub mod proxy;
 pub mod store;
 pub mod tls;
 pub mod tracker;

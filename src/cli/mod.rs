@@ -1,23 +1,33 @@
 //! The command line.
 
+mod check;
+mod run;
+
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+use crate::config::Sources;
+
 /// A Kafka proxy that reports real data loss per consumer, with exact offsets and the cause.
-#[derive(Debug, Parser)]
+#[derive(Parser)]
 #[command(name = "gapwatch", version)]
 pub struct Cli {
     #[command(subcommand)]
     command: Command,
 }
 
-#[derive(Debug, Subcommand)]
-enum Command {}
+#[derive(Subcommand)]
+enum Command {
+    /// Relay clients to Kafka, and account for what they consume
+    Run(Sources),
+    /// Validate the config, the certificates and the ports, without starting
+    Check(check::Arguments),
+}
 
 pub fn main() -> ExitCode {
-    match Cli::try_parse() {
-        Ok(cli) => match cli.command {},
-        Err(error) => error.exit(),
+    match Cli::parse().command {
+        Command::Run(sources) => run::run(sources),
+        Command::Check(arguments) => check::run(arguments),
     }
 }

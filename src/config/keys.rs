@@ -1,0 +1,151 @@
+//! Every setting. One entry here makes the flag, the TOML key, the variable, the help and the field of [`Config`].
+//!
+//! `Live` settings follow SIGHUP; `Fixed` ones need a restart.
+
+use std::num::NonZero;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use globset::Glob;
+
+use super::key::{Key, Reload, Setting, keys};
+use super::values::{Bytes, Directory, LogFormat, LogLevel, Secret};
+use crate::config::address::{Broker, Local};
+use crate::proxy::{self, Advertise, Mapping, Network, SniPattern};
+use crate::store::{self, IgnoreRule, SharedUrl};
+use crate::{ledger, tracker, wire};
+
+keys! {
+    "Addresses" {
+        /// The brokers' own addresses. The others are discovered from the traffic
+        Live bootstrap: Vec<Broker> = Vec::new();
+        /// Where clients bootstrap. Each broker is served on this port + 1 + its node id
+        Fixed listen: Local = Local::loopback(19092);
+        /// The host that clients are told to dial, and the port where it differs from the listen port
+        Fixed advertise: Option<Advertise> = None;
+        /// A fixed port for one broker
+        Fixed map: Vec<Mapping> = Vec::new();
+        /// Serve every broker on the listen port, under a name such as b{id}.kafka.example.com. Needs TLS
+        Fixed sni_host: Option<SniPattern> = None;
+        /// Load balancers whose connections start with a PROXY header, version 1 or 2
+        Live proxy_protocol_from: Vec<Network> = Vec::new();
+    }
+    "TLS towards clients" {
+        /// The certificate chain, in PEM
+        Fixed tls_cert: Option<PathBuf> = None;
+        /// Its private key, in PEM
+        Fixed tls_key: Option<PathBuf> = None;
+        /// Demand a client certificate from one of these authorities
+        Fixed tls_client_ca: Option<PathBuf> = None;
+    }
+    "TLS towards brokers" {
+        /// Speak TLS to the brokers
+        Fixed upstream_tls: bool = false;
+        /// The brokers' authorities, in place of the system's
+        Fixed upstream_ca: Option<PathBuf> = None;
+        /// A client certificate to show the brokers
+        Fixed upstream_cert: Option<PathBuf> = None;
+        /// Its private key
+        Fixed upstream_key: Option<PathBuf> = None;
+        /// Check that a broker's certificate lists the name that was dialled
+        Fixed upstream_verify_hostname: bool = true;
+        /// Lend that client certificate's identity to clients that have shown no certificate of their own
+        Fixed lend_upstream_identity: bool = false;
+    }
+    "Admin port" {
+        /// Where the metrics, the API and the page are served
+        Fixed admin: Local = Local::loopback(9469);
+        /// A certificate chain for it, in PEM
+        Fixed admin_tls_cert: Option<PathBuf> = None;
+        /// Its private key
+        Fixed admin_tls_key: Option<PathBuf> = None;
+        /// The bearer token that changes need. Other users can read a flag: prefer the variable or a file
+        Live admin_token: Option<Secret> = None;
+        /// A file that holds the token
+        Live admin_token_file: Option<PathBuf> = None;
+        /// Reading needs the token too, except for the probes
+        Live admin_private: bool = false;
+        /// Further names under which an admin port on loopback answers
+        Live admin_host: Vec<String> = Vec::new();
+    }
+    "Findings" {
+        /// Topics that are never compacted, on which a hole is a loss
+        Live delete_only: Vec<Glob> = Vec::new();
+        /// Topics that are compacted, on which a hole is no finding
+        Live compacted: Vec<Glob> = Vec::new();
+        /// Findings that page nobody: client-id=GLOB, group=GLOB and topic=GLOB, joined by commas
+        Live ignore: Vec<IgnoreRule> = Vec::new();
+        /// Account for offsets. When false, gapwatch only relays
+        Live tracking: bool = true;
+    }
+    "Storage" {
+        /// Where findings, routes and what is known of offsets are kept
+        Fixed data_dir: Directory = Directory("gapwatch-data".into());
+        /// How long a finding is kept after it last happened
+        Live retention: Duration = store::Settings::new(PathBuf::new()).retention;
+        /// The PostgreSQL database that replicas share
+        Fixed postgres_url: Option<SharedUrl> = None;
+    }
+    "Process" {
+        /// Give clients the brokers' real addresses and close their connections, so that gapwatch can be removed
+        Live hand_back: bool = false;
+        /// The time over which hand-back spreads its closes
+        Live hand_back_period: Duration = Duration::from_secs(60);
+        /// After SIGTERM, how long to keep accepting while /readyz fails, so that a load balancer can notice
+        Live drain_delay: Option<Duration> = None;
+        /// After that, how long requests in flight may take
+        Live drain_timeout: Duration = Duration::from_secs(20);
+        /// Threads that relay. The default is one a core, up to 16
+        Fixed workers: Option<NonZero<u8>> = None;
+        /// text or json
+        Fixed log_format: LogFormat = LogFormat::Text;
+        /// error, warn, info or debug
+        Live log_level: LogLevel = LogLevel(tracing::Level::INFO);
+    }
+    "Limits on connections" {
+        /// Client connections. The limit on open files can lower it
+        Live max_connections: usize = proxy::Limits::default().connections;
+        /// Connections from one client host
+        Live max_connections_per_host: Option<usize> = None;
+        /// Brokers with a route
+        Live max_routes: usize = proxy::Limits::default().routes;
+        /// Time to connect to a broker, with TLS
+        Live connect_timeout: Duration = proxy::Limits::default().connect;
+        /// Time for a client's PROXY header and TLS handshake, and for a pause within its first request
+        Live handshake_timeout: Duration = proxy::Limits::default().handshake;
+        /// Time without traffic, unless a request awaits its answer
+        Live idle_timeout: Duration = proxy::Limits::default().idle;
+        /// Bytes that wait for slow readers, over all connections, before reads become small
+        Live max_backlog_size: Bytes = Bytes(proxy::Limits::default().backlog_bytes);
+        /// One request
+        Live max_request_size: Bytes = Bytes(wire::Limits::default().request_bytes);
+        /// One response
+        Live max_response_size: Bytes = Bytes(wire::Limits::default().response_bytes);
+        /// A frame that is read whole, such as Metadata. Fetch and Produce are streamed
+        Live max_buffered_frame_size: Bytes = Bytes(wire::Limits::default().buffered_bytes);
+        /// Unanswered requests on one connection
+        Live max_requests_in_flight: usize = wire::Limits::default().requests_in_flight;
+        /// Bytes kept of a client id, a group or a principal
+        Live max_name_length: usize = wire::Limits::default().name_bytes;
+    }
+    "Limits on tracking" {
+        /// Events that wait for the ledger
+        Live max_queue_size: Bytes = Bytes(tracker::Settings::default().queue_bytes);
+        /// Partitions with state
+        Live max_partitions: usize = ledger::Limits::default().partitions;
+        /// Consumer groups
+        Live max_groups: usize = ledger::Limits::default().groups;
+        /// Fetch sessions
+        Live max_sessions: usize = ledger::Limits::default().sessions;
+        /// Consumers on one partition
+        Live max_consumers_per_partition: usize = ledger::Limits::default().consumers_per_partition;
+        /// Series of one counter
+        Live max_counter_series: usize = tracker::Settings::default().series_max;
+        /// Series of one gauge
+        Live max_gauge_series: usize = 50_000;
+        /// Time without a Fetch after which a consumer has no gauges
+        Live consumer_idle: Duration = ledger::Limits::default().consumer_idle;
+        /// Time without traffic after which positions, commits and partitions are forgotten
+        Live forget_after: Duration = ledger::Limits::default().memory;
+    }
+}

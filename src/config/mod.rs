@@ -1,0 +1,159 @@
+//! The settings of `gapwatch run`, and each module's share of them. `keys.rs` lists them.
+
+mod address;
+mod file;
+mod key;
+mod keys;
+mod rules;
+mod sources;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use std::num::NonZero;
+use std::path::PathBuf;
+
+use globset::{Glob, GlobSet};
+
+pub use address::parse_addresses;
+pub use key::{Key, Reload, Shape};
+pub use keys::{Config, KEYS};
+pub use sources::Sources;
+pub use values::LogFormat;
+
+use crate::store::IgnoreRules;
+use crate::{admin, ledger, proxy, store, tls, tracker, wire};
+
+/// Past this, the one ledger and the network are the limit.
+const DEFAULT_WORKERS_MAX: usize = 16;
+
+/// Where a wrong setting stands, and how to mend it.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{place}: {problem}")]
+pub struct Error {
+    place: String,
+    problem: String,
+}
+
+impl Config {
+    /// Undoes the changes that need a restart, and names their keys.
+    pub fn keep_fixed(&mut self, running: &Self) -> Vec<String> {
+        KEYS.iter().filter(|key| key.reload == Reload::Fixed && (key.copy)(self, running)).map(Key::name).collect()
+    }
+
+    pub fn changed_keys(&self, earlier: &Self) -> Vec<String> {
+        let mut scratch = earlier.clone();
+        KEYS.iter().filter(|key| (key.copy)(&mut scratch, self)).map(Key::name).collect()
+    }
+
+    pub fn cautions(&self) -> Vec<&'static str> {
+        rules::cautions(self)
+    }
+
+    pub fn worker_count(&self) -> usize {
+        let cores = || std::thread::available_parallelism().map_or(1, NonZero::get).min(DEFAULT_WORKERS_MAX);
+        self.workers.map_or_else(cores, |workers| workers.get().into())
+    }
+
+    pub fn layout(&self) -> proxy::Layout {
+        proxy::Layout {
+            listen: self.listen.0.clone(),
+            advertise: self.advertise.clone(),
+            maps: self.map.clone(),
+            sni: self.sni_host.clone(),
+        }
+    }
+
+    pub fn proxy_settings(&self) -> proxy::Settings {
+        proxy::Settings {
+            bootstrap: self.bootstrap.iter().map(|broker| broker.0.clone()).collect(),
+            proxy_sources: self.proxy_protocol_from.clone(),
+            hand_back_period: self.hand_back_period,
+            limits: proxy::Limits {
+                connections: self.max_connections,
+                connections_per_host: self.max_connections_per_host,
+                routes: self.max_routes,
+                backlog_bytes: self.max_backlog_size.0,
+                connect: self.connect_timeout,
+                handshake: self.handshake_timeout,
+                idle: self.idle_timeout,
+                wire: wire::Limits {
+                    request_bytes: self.max_request_size.0,
+                    response_bytes: self.max_response_size.0,
+                    buffered_bytes: self.max_buffered_frame_size.0,
+                    requests_in_flight: self.max_requests_in_flight,
+                    name_bytes: self.max_name_length,
+                    ..wire::Limits::default()
+                },
+            },
+        }
+    }
+
+    pub fn tracker_settings(&self) -> tracker::Settings {
+        let limits = ledger::Limits {
+            partitions: self.max_partitions,
+            groups: self.max_groups,
+            sessions: self.max_sessions,
+            consumers_per_partition: self.max_consumers_per_partition,
+            consumer_idle: self.consumer_idle,
+            memory: self.forget_after,
+            ..ledger::Limits::default()
+        };
+        tracker::Settings {
+            ledger: ledger::Settings { delete_only: set(&self.delete_only), compacted: set(&self.compacted), limits },
+            queue_bytes: self.max_queue_size.0,
+            series_max: self.max_counter_series,
+            tracking: self.tracking,
+            ..tracker::Settings::default()
+        }
+    }
+
+    pub fn store_settings(&self) -> store::Settings {
+        store::Settings {
+            data_dir: self.data_dir.0.clone(),
+            retention: self.retention,
+            ignore: IgnoreRules::new(&self.ignore).expect("each rule was checked as it was read"),
+            shared: self.postgres_url.clone(),
+        }
+    }
+
+    pub fn admin_settings(&self) -> admin::Settings {
+        admin::Settings {
+            token: self.admin_token.as_ref().map(|token| token.0.clone()),
+            private: self.admin_private,
+            hosts: self.admin_host.clone(),
+            series_max: self.max_gauge_series,
+            bootstrap: self.bootstrap.iter().map(|broker| broker.0.to_string()).collect::<Vec<_>>().join(","),
+            upstream_tls: self.upstream_tls,
+        }
+    }
+
+    pub fn client_side_tls(&self) -> Option<tls::Server> {
+        Some(tls::Server { identity: identity(&self.tls_cert, &self.tls_key)?, client_ca: self.tls_client_ca.clone() })
+    }
+
+    pub fn broker_side_tls(&self) -> Option<tls::Client> {
+        self.upstream_tls.then(|| tls::Client {
+            ca: self.upstream_ca.clone(),
+            identity: identity(&self.upstream_cert, &self.upstream_key),
+            verify_hostname: self.upstream_verify_hostname,
+        })
+    }
+
+    pub fn admin_tls(&self) -> Option<tls::Server> {
+        Some(tls::Server { identity: identity(&self.admin_tls_cert, &self.admin_tls_key)?, client_ca: None })
+    }
+}
+
+fn identity(certificate: &Option<PathBuf>, key: &Option<PathBuf>) -> Option<tls::Identity> {
+    Some(tls::Identity { certificate: certificate.clone()?, key: key.clone()? })
+}
+
+fn set(globs: &[Glob]) -> GlobSet {
+    GlobSet::new(globs).expect("the globs were compiled together when the config was loaded")
+}
+
+fn nearest_key(name: &str) -> Option<&'static Key> {
+    let scored = KEYS.iter().map(|key| (strsim::jaro_winkler(name, &key.name()), key));
+    scored.filter(|(score, _)| *score > 0.85).max_by(|one, other| one.0.total_cmp(&other.0)).map(|(_, key)| key)
+}

@@ -1,0 +1,79 @@
+//! The walker's surroundings on one connection: the routes, the queue to the ledger, and the switches.
+
+use std::net::IpAddr;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Shared;
+use super::close::Close;
+use super::metrics::Traffic;
+use crate::event::{Body, ConnectionId, Event, Exchange, NodeId};
+use crate::wire::{self, Address, Forward, Side};
+
+pub(super) struct Host<'a> {
+    pub(super) shared: &'a Shared,
+    traffic: &'a Traffic,
+    connection: ConnectionId,
+    /// Our own address, as the client knows it.
+    dialled: IpAddr,
+    client_left: bool,
+    known_to_ledger: bool,
+}
+
+impl<'a> Host<'a> {
+    pub(super) fn new(shared: &'a Shared, traffic: &'a Traffic, connection: ConnectionId, dialled: IpAddr) -> Self {
+        Self { shared, traffic, connection, dialled, client_left: false, known_to_ledger: false }
+    }
+
+    pub(super) fn feed<'c>(
+        &mut self,
+        wire: &mut wire::Connection,
+        from: Side,
+        chunk: &'c mut [u8],
+    ) -> Result<Forward<'c>, Close> {
+        self.traffic.count_bytes(from, chunk.len());
+        wire.feed(from, chunk, self.shared.clock.now(), self).map_err(Close::Fault)
+    }
+
+    pub(super) fn note_client_left(&mut self) {
+        self.client_left = true;
+    }
+
+    pub(super) fn client_has_left(&self) -> bool {
+        self.client_left
+    }
+}
+
+impl wire::Host for Host<'_> {
+    fn route(&mut self, node: NodeId, broker: &Address) -> Result<Address, String> {
+        self.shared.routes.advertise(node, broker, self.dialled, self.shared.settings.load().limits.routes)
+    }
+
+    fn emit(&mut self, event: Event) {
+        // The answer to a Fetch that was parked when its consumer closed the connection is delivered to nobody.
+        if self.client_left && matches!(event, Event::Exchange(Exchange { body: Body::Fetch(_), .. })) {
+            return;
+        }
+        self.known_to_ledger = true;
+        self.shared.sink.push(event);
+    }
+
+    fn count_request(&mut self, api_key: i16) {
+        self.traffic.count_request(api_key);
+    }
+
+    fn tracking(&self) -> bool {
+        self.shared.sink.is_tracking()
+    }
+
+    fn hands_back(&self) -> bool {
+        self.shared.hand_back.load(Relaxed)
+    }
+}
+
+impl Drop for Host<'_> {
+    fn drop(&mut self) {
+        if self.known_to_ledger {
+            self.shared.sink.push(Event::Closed(self.connection));
+        }
+    }
+}

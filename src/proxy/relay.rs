@@ -1,0 +1,196 @@
+//! Moves bytes both ways between a client and its broker, through the walker.
+//!
+//! One task polls both directions and waits on neither. A direction reads only once the other side has taken all of its
+//! last chunk, so a slow reader fills its own TCP window and nothing else.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use super::close::Close;
+use super::connections::{Link, Order, Phase};
+use super::host::Host;
+use super::metrics::Limit;
+use super::stream::{CHUNK_BYTES, SLACK_BYTES, Stream};
+use crate::event::Name;
+use crate::wire::{self, Side};
+
+/// The size of a read once too many bytes wait for slow readers.
+const SCARCE_CHUNK_BYTES: usize = 16 << 10;
+/// Chunks each way before the worker's other connections get their turn.
+const ROUNDS_PER_TURN: usize = 4;
+/// How long a client may take to close its end after we have closed ours.
+const LINGER: Duration = Duration::from_secs(2);
+
+thread_local! {
+    /// Lent to a connection for one turn.
+    static CHUNK: RefCell<Vec<u8>> = RefCell::new(vec![0; CHUNK_BYTES + SLACK_BYTES]);
+}
+
+pub(super) struct Relay<'a> {
+    client: Stream,
+    broker: Stream,
+    wire: wire::Connection,
+    host: Host<'a>,
+    link: &'a Link,
+    /// Whether more requests will be read.
+    takes_requests: bool,
+    /// Whether the broker can still be written to.
+    broker_listens: bool,
+    was_saturated: bool,
+}
+
+impl<'a> Relay<'a> {
+    pub(super) fn new(client: Stream, broker: Stream, wire: wire::Connection, host: Host<'a>, link: &'a Link) -> Self {
+        Self { client, broker, wire, host, link, takes_requests: true, broker_listens: true, was_saturated: false }
+    }
+
+    pub(super) async fn run(&mut self) -> Close {
+        poll_fn(|cx| {
+            self.link.wake_with(cx.waker());
+            Poll::Ready(())
+        })
+        .await;
+        poll_fn(|cx| match CHUNK.with_borrow_mut(|chunk| self.take_turn(cx, chunk)) {
+            Ok(()) => Poll::Pending,
+            Err(close) => Poll::Ready(close),
+        })
+        .await
+    }
+
+    pub(super) fn client_id(&self) -> Option<Name> {
+        self.wire.client_id().cloned()
+    }
+
+    /// Closes both sockets. Closing one that has unread requests resets it, which can destroy the last answers on their
+    /// way; so after an orderly end, the client closes first.
+    pub(super) async fn close(self, why: &Close) {
+        let Self { mut client, mut broker, host, .. } = self;
+        drop(host);
+        poll_fn(|cx| {
+            broker.finish(cx);
+            client.finish(cx);
+            Poll::Ready(())
+        })
+        .await;
+        drop(broker);
+        if matches!(why, Close::Ended(Side::Broker) | Close::Drained | Close::HandedBack) {
+            let discard = poll_fn(|cx| CHUNK.with_borrow_mut(|chunk| client.poll_discard(cx, chunk)));
+            let _ = tokio::time::timeout(LINGER, discard).await;
+        }
+    }
+
+    fn take_turn(&mut self, cx: &mut Context<'_>, chunk: &mut [u8]) -> Result<(), Close> {
+        let order = self.link.order();
+        for _ in 0..ROUNDS_PER_TURN {
+            let moved = self.pump_requests(cx, chunk)? | self.pump_responses(cx, chunk)?;
+            if let Some(order) = order {
+                self.obey(order, moved)?;
+            }
+            if !moved {
+                self.link.enter(self.phase());
+                return Ok(());
+            }
+            self.link.touch();
+        }
+        cx.waker().wake_by_ref();
+        Ok(())
+    }
+
+    /// Whether anything moved.
+    fn pump_requests(&mut self, cx: &mut Context<'_>, chunk: &mut [u8]) -> Result<bool, Close> {
+        if !self.broker_listens {
+            return Ok(false);
+        }
+        match self.broker.poll_flush(cx) {
+            Poll::Pending => return Ok(false),
+            Poll::Ready(Err(_)) => return Ok(self.stop_writing_to_broker()),
+            Poll::Ready(Ok(())) if !self.takes_requests || self.is_saturated() => return Ok(false),
+            Poll::Ready(Ok(())) => {}
+        }
+        let Poll::Ready(read) = self.client.poll_read(cx, chunk, self.read_limit()) else { return Ok(false) };
+        let length = read.map_err(|error| Close::from_io(Side::Client, error))?;
+        if length == 0 {
+            return self.pass_on_client_end(cx);
+        }
+        let forward = self.host.feed(&mut self.wire, Side::Client, &mut chunk[..length])?;
+        if !forward.bytes.is_empty() && self.broker.send(cx, &forward.bytes).is_err() {
+            self.stop_writing_to_broker();
+        }
+        Ok(true)
+    }
+
+    fn pump_responses(&mut self, cx: &mut Context<'_>, chunk: &mut [u8]) -> Result<bool, Close> {
+        let Poll::Ready(flushed) = self.client.poll_flush(cx) else { return Ok(false) };
+        flushed.map_err(|error| Close::from_io(Side::Client, error))?;
+        let Poll::Ready(read) = self.broker.poll_read(cx, chunk, self.read_limit()) else { return Ok(false) };
+        let length = read.map_err(|error| Close::from_io(Side::Broker, error))?;
+        if length == 0 {
+            return Err(Close::Ended(if self.host.client_has_left() { Side::Client } else { Side::Broker }));
+        }
+        let forward = self.host.feed(&mut self.wire, Side::Broker, &mut chunk[..length])?;
+        if !forward.bytes.is_empty() {
+            self.client.send(cx, &forward.bytes).map_err(|error| Close::from_io(Side::Client, error))?;
+        }
+        Ok(true)
+    }
+
+    /// A broker that hangs up may have said why first, so reading goes on until that fails too.
+    fn stop_writing_to_broker(&mut self) -> bool {
+        self.broker_listens = false;
+        true
+    }
+
+    /// A broker still answers what it has read, and a client may have closed only its sending half.
+    fn pass_on_client_end(&mut self, cx: &mut Context<'_>) -> Result<bool, Close> {
+        if !self.wire.in_flight() && self.client.is_flushed() {
+            return Err(Close::Ended(Side::Client));
+        }
+        self.host.note_client_left();
+        self.broker.finish(cx);
+        Ok(self.stop_writing_to_broker())
+    }
+
+    fn obey(&mut self, order: Order, moved: bool) -> Result<(), Close> {
+        let close = match order {
+            Order::TimedOut if self.host.client_has_left() => return Err(Close::Ended(Side::Client)),
+            Order::TimedOut if self.phase() == Phase::Hurried => return Err(Close::SlowHandshake),
+            Order::TimedOut => return Err(Close::Idle),
+            Order::Drain => Close::Drained,
+            Order::HandBack => Close::HandedBack,
+        };
+        if self.wire.in_flight() {
+            // A client sends a request again if it gets no answer, so later ones can stay unread. That is not so with
+            // acks=0, which leaves nothing in flight and is therefore read until the socket is empty.
+            self.takes_requests &= self.wire.mid_frame(Side::Client);
+            return Ok(());
+        }
+        if !moved && self.client.is_flushed() && self.broker.is_flushed() { Err(close) } else { Ok(()) }
+    }
+
+    fn phase(&self) -> Phase {
+        let mid_request = self.wire.mid_frame(Side::Client);
+        let mid_first_request = mid_request && !self.wire.answered() && self.broker.is_flushed();
+        if mid_first_request || self.host.client_has_left() {
+            Phase::Hurried
+        } else if self.wire.in_flight() && !mid_request && self.client.is_flushed() {
+            Phase::AwaitingBroker
+        } else {
+            Phase::Ordinary
+        }
+    }
+
+    fn is_saturated(&mut self) -> bool {
+        let saturated = self.wire.saturated();
+        if saturated && !self.was_saturated {
+            self.host.shared.metrics.reached(Limit::RequestsInFlight);
+        }
+        self.was_saturated = saturated;
+        saturated
+    }
+
+    fn read_limit(&self) -> usize {
+        if self.host.shared.backlogs_are_full() { SCARCE_CHUNK_BYTES } else { CHUNK_BYTES }
+    }
+}

@@ -1,0 +1,196 @@
+//! What the operator tells the proxy.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::net::IpAddr;
+use std::str::FromStr;
+use std::time::Duration;
+
+use crate::event::NodeId;
+use crate::wire::{self, Address};
+
+/// Which ports are served, and under which names. Fixed for the life of the process.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Layout {
+    pub listen: Address,
+    pub advertise: Option<Advertise>,
+    pub maps: Vec<Mapping>,
+    pub sni: Option<SniPattern>,
+}
+
+impl Layout {
+    /// The names that a certificate must list. One name stands for all those of the SNI pattern.
+    pub fn advertised_hosts(&self) -> BTreeSet<String> {
+        let mapped = self.maps.iter().filter_map(|mapping| match &mapping.advertised {
+            Some(advertised) => Some(advertised.host.clone()),
+            None => self.host_of(&mapping.listen),
+        });
+        mapped.chain(self.sni.as_ref().map(|sni| sni.host(1)).or_else(|| self.host_of(&self.listen))).collect()
+    }
+
+    /// The host to advertise for a listener. One on every interface has none of its own.
+    pub(super) fn host_of(&self, listen: &Address) -> Option<String> {
+        match &self.advertise {
+            Some(advertise) => Some(advertise.host.clone()),
+            None if listen.host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified()) => None,
+            None => Some(listen.host.clone()),
+        }
+    }
+}
+
+/// How clients reach the listen port, where a load balancer or a port mapping lies between.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Advertise {
+    pub host: String,
+    pub port: Option<u16>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mapping {
+    pub broker: Address,
+    pub listen: Address,
+    pub advertised: Option<Address>,
+}
+
+/// Can change while the proxy runs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Settings {
+    pub bootstrap: Vec<Address>,
+    /// Connections from these start with a PROXY header.
+    pub proxy_sources: Vec<Network>,
+    pub hand_back_period: Duration,
+    pub limits: Limits,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    pub connections: usize,
+    pub connections_per_host: Option<usize>,
+    pub routes: usize,
+    /// Bytes that wait for slow readers, over all connections. Past it, reads are small.
+    pub backlog_bytes: usize,
+    pub connect: Duration,
+    pub handshake: Duration,
+    pub idle: Duration,
+    /// A connection keeps the ones that it started with.
+    pub wire: wire::Limits,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            connections: 50_000,
+            connections_per_host: None,
+            routes: 10_000,
+            backlog_bytes: 128 << 20,
+            connect: Duration::from_secs(10),
+            handshake: Duration::from_secs(10),
+            // Brokers close idle connections after ten minutes, and should be the ones to do it.
+            idle: Duration::from_secs(30 * 60),
+            wire: wire::Limits::default(),
+        }
+    }
+}
+
+/// A host name with `{id}` where the node id goes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SniPattern {
+    before: String,
+    after: String,
+}
+
+impl SniPattern {
+    pub fn host(&self, node: NodeId) -> String {
+        format!("{}{node}{}", self.before, self.after)
+    }
+
+    pub fn node(&self, host: &str) -> Option<NodeId> {
+        let host = host.trim_end_matches('.').to_ascii_lowercase();
+        let node = host.strip_prefix(&self.before)?.strip_suffix(&self.after)?.parse().ok()?;
+        (self.host(node) == host).then_some(node)
+    }
+}
+
+impl FromStr for SniPattern {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        const FORM: &str = "write a host name with {id} where the node id goes, such as b{id}.kafka.example.com";
+        let text = text.trim_end_matches('.').to_ascii_lowercase();
+        let (before, after) = text.split_once("{id}").ok_or(FORM)?;
+        let pattern = Self { before: before.to_owned(), after: after.to_owned() };
+        rustls::pki_types::DnsName::try_from(pattern.host(0)).map_err(|_| FORM)?;
+        Ok(pattern)
+    }
+}
+
+impl fmt::Display for SniPattern {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}{{id}}{}", self.before, self.after)
+    }
+}
+
+/// An IP address, or a range in CIDR form.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Network {
+    address: IpAddr,
+    prefix: u32,
+}
+
+impl Network {
+    pub fn contains(&self, address: IpAddr) -> bool {
+        let shared_bits = match (self.address, address.to_canonical()) {
+            (IpAddr::V4(own), IpAddr::V4(other)) => (own.to_bits() ^ other.to_bits()).leading_zeros(),
+            (IpAddr::V6(own), IpAddr::V6(other)) => (own.to_bits() ^ other.to_bits()).leading_zeros(),
+            _ => return false,
+        };
+        shared_bits >= self.prefix
+    }
+}
+
+impl FromStr for Network {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        const FORM: &str = "write an IP address, or a range such as 10.0.0.0/8";
+        let (address, prefix) = text.split_once('/').map_or((text, None), |(address, prefix)| (address, Some(prefix)));
+        let address: IpAddr = address.trim_matches(['[', ']']).parse().map_err(|_| FORM)?;
+        let bits = if address.is_ipv4() { 32 } else { 128 };
+        let prefix = prefix.map_or(Ok(bits), str::parse).ok().filter(|prefix| *prefix <= bits).ok_or(FORM)?;
+        Ok(Self { address, prefix })
+    }
+}
+
+impl fmt::Display for Network {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}/{}", self.address, self.prefix)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_server_name_gives_its_node_only_in_the_advertised_spelling() {
+        let pattern: SniPattern = "B{id}.Kafka.example".parse().unwrap();
+        assert_eq!(pattern.host(12), "b12.kafka.example");
+        assert_eq!(pattern.node("B12.kafka.example."), Some(12));
+        for other in ["kafka.example", "b.kafka.example", "b012.kafka.example", "b+1.kafka.example", "b1.example"] {
+            assert_eq!(pattern.node(other), None, "{other}");
+        }
+        for bad in ["kafka.example", "b{id}.example:9093", "{id}.{id}.example", "*.example"] {
+            assert!(bad.parse::<SniPattern>().is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn networks_match_by_prefix() {
+        let contains = |network: &str, ip: &str| network.parse::<Network>().unwrap().contains(ip.parse().unwrap());
+        assert!(contains("10.0.0.0/9", "10.127.255.255") && !contains("10.0.0.0/9", "10.128.0.0"));
+        assert!(contains("10.0.0.1", "::ffff:10.0.0.1") && !contains("10.0.0.1", "10.0.0.2"));
+        assert!(contains("0.0.0.0/0", "192.0.2.1") && !contains("0.0.0.0/0", "::1"));
+        assert!(contains("fd00::/8", "fdab::1") && !contains("fd00::/8", "fe00::1"));
+        assert!("10.0.0.0/33".parse::<Network>().is_err());
+    }
+}

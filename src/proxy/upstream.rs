@@ -1,0 +1,112 @@
+//! Connecting to brokers.
+
+use std::io::{self, ErrorKind};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use rustls::pki_types::ServerName;
+use socket2::{SockRef, TcpKeepalive};
+use tokio::net::{TcpStream, lookup_host};
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+use tokio_rustls::TlsConnector;
+
+use super::stream::Stream;
+use super::{Shared, accept};
+use crate::tls;
+use crate::wire::Address;
+
+/// How long one bootstrap broker may keep a client waiting before the next is tried beside it.
+const STAGGER: Duration = Duration::from_millis(500);
+/// Discovered brokers that are tried after the configured ones.
+const FALLBACKS_MAX: usize = 8;
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum DialError {
+    #[error("its name does not resolve ({0}); gapwatch must be able to reach the brokers' advertised listeners")]
+    Dns(io::Error),
+    #[error("{0}")]
+    Connect(io::Error),
+    #[error("it did not answer within --connect-timeout")]
+    Timeout,
+    #[error("TLS failed: {}", tls::explain_broker_error(.0))]
+    Tls(io::Error),
+    #[error("that is gapwatch's own address; --bootstrap and the brokers' advertised.listeners must name the brokers")]
+    Loop,
+}
+
+impl DialError {
+    pub(super) const LABELS: [&str; 6] = ["dns", "refused", "connect", "timeout", "tls", "loop"];
+
+    pub(super) fn is_out_of_descriptors(&self) -> bool {
+        matches!(self, Self::Dns(error) | Self::Connect(error) if accept::is_out_of_descriptors(error))
+    }
+
+    fn label(&self) -> &'static str {
+        match self {
+            Self::Dns(_) => "dns",
+            Self::Connect(error) if error.kind() == ErrorKind::ConnectionRefused => "refused",
+            Self::Connect(_) => "connect",
+            Self::Timeout => "timeout",
+            Self::Tls(_) => "tls",
+            Self::Loop => "loop",
+        }
+    }
+}
+
+/// The first broker to answer, or else the failure of the first configured one that was tried.
+pub(super) async fn dial_bootstrap(shared: &Arc<Shared>) -> (Address, Result<Stream, DialError>) {
+    let mut brokers = shared.settings.load().bootstrap.clone();
+    let first = shared.bootstrap_turn.fetch_add(1, Relaxed) % brokers.len();
+    brokers.rotate_left(first);
+    let mut fallbacks = shared.routes.confirmed_brokers(FALLBACKS_MAX);
+    fallbacks.retain(|broker| !brokers.contains(broker));
+    brokers.append(&mut fallbacks);
+
+    let mut attempts = JoinSet::new();
+    let mut untried = brokers.iter().cloned().enumerate();
+    let mut failure = DialError::Timeout;
+    loop {
+        if let Some((index, broker)) = untried.next() {
+            let shared = Arc::clone(shared);
+            attempts.spawn(async move { (index, dial(&shared, &broker).await) });
+        }
+        match timeout(STAGGER, attempts.join_next()).await {
+            Ok(Some(Ok((index, Ok(stream))))) => return (brokers.swap_remove(index), Ok(stream)),
+            Ok(Some(Ok((0, Err(error))))) => failure = error,
+            Ok(None) => return (brokers.swap_remove(0), Err(failure)),
+            _ => {}
+        }
+    }
+}
+
+pub(super) async fn dial(shared: &Shared, broker: &Address) -> Result<Stream, DialError> {
+    let allowed = shared.settings.load().limits.connect;
+    let outcome = timeout(allowed, connect(shared, broker)).await.unwrap_or(Err(DialError::Timeout));
+    outcome.inspect_err(|error| shared.metrics.upstream_errors.with_label_values(&[error.label()]).inc())
+}
+
+async fn connect(shared: &Shared, broker: &Address) -> Result<Stream, DialError> {
+    let host = broker.host.trim_matches(['[', ']']);
+    let addresses: Vec<_> = lookup_host((host, broker.port)).await.map_err(DialError::Dns)?.collect();
+    let socket = TcpStream::connect(addresses.as_slice()).await.map_err(DialError::Connect)?;
+    let (local, peer) = (socket.local_addr(), socket.peer_addr());
+    if shared.routes.is_own(local.map_err(DialError::Connect)?, peer.map_err(DialError::Connect)?) {
+        return Err(DialError::Loop);
+    }
+    tune(&socket).map_err(DialError::Connect)?;
+    let backlogs = shared.metrics.backlog_bytes.clone();
+    let Some(config) = &shared.tls.brokers else { return Ok(Stream::new(socket, None, backlogs)) };
+    let name = ServerName::try_from(host.to_owned()).map_err(|error| DialError::Tls(io::Error::other(error)))?;
+    let stream = TlsConnector::from(config.current()).connect(name, socket).await.map_err(DialError::Tls)?;
+    let (socket, tls) = stream.into_inner();
+    Ok(Stream::new(socket, Some(tls.into()), backlogs))
+}
+
+/// For both sides. Keepalive finds a peer that vanished while the connection waited on it.
+pub(super) fn tune(socket: &TcpStream) -> io::Result<()> {
+    socket.set_nodelay(true)?;
+    let keepalive = TcpKeepalive::new().with_time(Duration::from_secs(60)).with_interval(Duration::from_secs(10));
+    SockRef::from(socket).set_tcp_keepalive(&keepalive.with_retries(6))
+}
