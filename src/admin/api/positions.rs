@@ -131,7 +131,7 @@ impl Risk {
             !topic.ends_with("-repartition") && standing.seconds_left.is_some_and(|seconds| seconds < SOON_SECONDS);
         match (standing.lag_records, standing.headroom_offsets) {
             // One offset short of the log start is how a consumer rests behind a deleted marker.
-            (Some(0), None | Some(-1..)) => Self::CaughtUp,
+            (Some(0), headroom) if headroom.is_none_or(|headroom| headroom >= -1) => Self::CaughtUp,
             (_, Some(..0)) => Self::Overrun,
             (Some(lag), Some(headroom)) if soon && lag > headroom.unsigned_abs() => Self::Close,
             (Some(_), _) => Self::Behind,
