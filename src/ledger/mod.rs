@@ -13,6 +13,8 @@ mod rules;
 mod settings;
 mod state;
 mod survey;
+#[cfg(test)]
+mod tests;
 mod topic_events;
 mod upkeep;
 mod view;

@@ -69,7 +69,20 @@ impl Book {
     }
 
     pub fn remember(&mut self, finding: Finding, max: usize) {
-        if self.findings.len() >= max && !self.findings.contains_key(&finding.id) {
+        // Another replica may know it under another id. Its own stays, since it has been shown.
+        let own = finding.aliases.iter().chain([&finding.id]).find_map(|key| {
+            self.findings
+                .get_index_of(self.ids.get(key)?)
+                .filter(|&at| self.findings[at].id == *key || self.findings[at].aliases.contains(key))
+        });
+        if let Some(at) = own {
+            let own = &mut self.findings[at];
+            if (finding.last_time, finding.records_max) > (own.last_time, own.records_max) {
+                *own = Finding { id: own.id.clone(), aliases: own.aliases.clone(), ..finding };
+            }
+            return;
+        }
+        if self.findings.len() >= max {
             self.evict_oldest();
         }
         for key in finding.aliases.iter().chain([&finding.id]) {

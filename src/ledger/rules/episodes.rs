@@ -149,7 +149,7 @@ impl Scene<'_> {
         let position = self.partition.positions.get(&step.who.consumer());
         let is_own = position.is_some_and(|position| position.next == step.offset && position.has_reached(step.offset));
         let just_now = Time(step.fetcher.exchange.asked.0.saturating_sub(JUST_NOW.as_micros() as u64));
-        let has_listed = self.listed_to(&step.who.client, just_now).next().is_some();
+        let has_listed = self.listed_to(&step.who.client, just_now).any(|listed| !listed.is_used);
         let is_first = step.previous.as_ref().is_none_or(|run| !run.window.contains(&step.offset));
         is_first && !is_own && !self.was_queried(step) && (step.offset == 0 || has_listed)
     }

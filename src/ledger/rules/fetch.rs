@@ -99,6 +99,9 @@ impl Scene<'_> {
         }
         self.review_episodes();
         self.revisit_for_batches(&step, spans);
+        if !step.continues {
+            self.use_listed(&step.who.client, offset);
+        }
 
         let next = served.spans.last().map_or(offset, |last| last.to.max(offset));
         self.move_position(&step, offset..=next, spans, was_settled);

@@ -38,10 +38,18 @@ impl Scene<'_> {
         }
         push_bounded(
             known,
-            Listed { peer: peer.clone(), query, offset, asked: *asked, answered: *answered },
+            Listed { peer: peer.clone(), query, offset, asked: *asked, answered: *answered, is_used: false },
             LISTED_MAX,
         );
         self.review_episodes();
+    }
+
+    /// The reader has started on an answer, which spends all that its connection was told.
+    pub(super) fn use_listed(&mut self, client: &Client, offset: Offset) {
+        let listed = &mut self.partition.listed;
+        let used = listed.iter().rfind(|listed| listed.peer.client == *client && listed.offset == offset);
+        let Some(connection) = used.map(Listed::connection) else { return };
+        listed.iter_mut().for_each(|listed| listed.is_used |= listed.connection() == connection);
     }
 
     /// The broker did what only a leader does.

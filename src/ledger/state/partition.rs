@@ -233,6 +233,8 @@ pub struct Listed {
     pub offset: Offset,
     pub asked: Time,
     pub answered: Time,
+    /// Its client has since been served at this offset, so the answer has had its use.
+    pub is_used: bool,
 }
 
 impl Listed {

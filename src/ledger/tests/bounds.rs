@@ -1,0 +1,75 @@
+//! What happens at each bound, and with time.
+
+use super::*;
+
+fn limited(edit: impl FnOnce(&mut Limits)) -> World {
+    let mut settings = Settings::default();
+    edit(&mut settings.limits);
+    World::with(settings)
+}
+
+#[test]
+fn past_the_partition_bound_traffic_is_unobserved() {
+    let mut world = limited(|limits| limits.partitions = 0);
+    let app = world.connect("app");
+    world.read(&app, 0, 0..10);
+    assert_eq!((world.unobserved(Unobserved::LedgerFull), world.ledger.usage().partitions), (1, 0));
+}
+
+#[test]
+fn a_fetch_that_the_broker_denies_makes_no_state() {
+    let mut world = World::new();
+    let app = world.connect("app");
+    world.fetch(&app, 0, FetchOutcome::Failed);
+    assert_eq!(world.ledger.usage(), Usage::default());
+}
+
+#[test]
+fn the_longest_idle_consumer_and_the_oldest_finding_make_room() {
+    let mut world = limited(|limits| (limits.consumers_per_partition, limits.findings) = (2, 2));
+    for name in ["a", "b", "c"] {
+        let app = world.connect(name);
+        world.refuse(&app, 10);
+        world.reset_to_earliest(&app, 40..100);
+    }
+    let names: Vec<_> = world.survey().consumers.iter().map(|view| view.client_id.to_string()).collect();
+    assert_eq!(names, ["b", "c"]);
+    let usage = world.ledger.usage();
+    assert_eq!((usage.consumers_evicted, usage.findings, world.findings.len()), (1, 2, 3));
+}
+
+#[test]
+fn idle_state_goes_and_its_rows_are_deleted() {
+    let mut world = World::new();
+    world.create(1);
+    let (member, app) = (world.join("app", "billing"), world.connect("app"));
+    world.fetch_in_session(&app, 0, Some(0), Some(served(0..10, vec![records(0..10)])));
+    world.commit(&member, "billing", Committer::Member, Some(10));
+    world.close(&member);
+    world.close(&app);
+    world.wait(3600);
+    let survey = world.survey();
+    assert_eq!((survey.consumers.len(), survey.groups.len()), (0, 1));
+    world.ledger.checkpoint(usize::MAX);
+    world.wait(36 * 24 * 3600);
+    assert_eq!(world.ledger.usage(), Usage::default());
+    let rows = world.ledger.checkpoint(usize::MAX);
+    assert!(rows.len() == 2 && rows.iter().all(|row| row.value.is_none()), "{rows:?}");
+}
+
+#[test]
+fn a_commit_on_a_marker_is_remembered_under_any_amount_of_later_history() {
+    for (start, wanted) in [(2, vec![]), (3, vec![(Expired, Loss, 1..3)])] {
+        let mut world = World::new();
+        let (member, fast) = (world.join("slow", "billing"), world.connect("fast"));
+        world.commit(&member, "billing", Committer::Member, Some(1));
+        for at in (0..20_000).step_by(2) {
+            world.fetch(&fast, at, served(0..at + 2, vec![records(at..at + 1), marker(at + 1)]));
+        }
+        assert!(world.ledger.picture(TOPIC, 0).len() <= 24);
+        let slow = world.connect("slow");
+        world.refuse(&slow, 1);
+        world.reset_to_earliest(&slow, start..start);
+        world.expect(&wanted);
+    }
+}

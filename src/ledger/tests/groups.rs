@@ -1,0 +1,196 @@
+//! Attribution and commits.
+
+use super::*;
+
+/// The group "billing" has read up to `offset`, and stopped.
+fn stopped_at(offset: Offset) -> World {
+    let mut world = World::new();
+    let (member, app) = (world.join("lib", "billing"), world.connect("lib"));
+    world.hand(&member, "billing", None);
+    world.reset_to_earliest(&app, 0..offset);
+    world.commit(&member, "billing", Committer::Member, Some(offset));
+    world.exchange(&member, Body::Membership(Membership::Left { group: "billing".into() }));
+    world.close(&member);
+    world.close(&app);
+    world
+}
+
+#[test]
+fn two_groups_with_one_client_id_are_told_apart_by_their_commits() {
+    let mut world = World::new();
+    let mut apps = Vec::new();
+    for (group, commit) in [("billing", 10), ("audit", 20)] {
+        let member = world.join("lib", group);
+        world.hand(&member, group, Some(commit));
+        apps.push((world.connect("lib"), commit));
+    }
+    apps.iter().for_each(|(app, commit)| world.refuse(app, *commit));
+    apps.iter().for_each(|(app, _)| world.reset_to_earliest(app, 40..100));
+    let found: BTreeMap<_, _> = world.findings.values().map(|found| (&*found.group, found.from)).collect();
+    assert_eq!(found, [("audit", 20), ("billing", 10)].into());
+}
+
+#[test]
+fn equal_commits_leave_the_group_empty() {
+    let mut world = World::new();
+    for group in ["billing", "audit"] {
+        let member = world.join("lib", group);
+        world.hand(&member, group, Some(10));
+    }
+    let app = world.connect("lib");
+    world.read(&app, 10, 0..100);
+    assert_eq!(&*world.survey().consumers[0].group, "");
+}
+
+#[test]
+fn find_coordinator_counts_only_for_a_member() {
+    for is_member in [false, true] {
+        let mut world = World::new();
+        world.join(if is_member { "lib" } else { "other" }, "billing");
+        let app = world.connect("lib");
+        world.exchange(&app, Body::FoundCoordinator(vec!["billing".into()]));
+        world.read(&app, 0, 0..10);
+        assert_eq!(&*world.survey().consumers[0].group, if is_member { "billing" } else { "" });
+    }
+}
+
+#[test]
+fn a_library_that_never_sends_the_bad_fetch_is_caught() {
+    let mut world = stopped_at(10);
+    let (member, app) = (world.join("lib", "billing"), world.connect_to(2, "lib"));
+    world.hand(&member, "billing", Some(10));
+    world.list(&app, OffsetQuery::Earliest, 40);
+    world.reset_to_latest(&app, 40..100);
+    world.expect(&[(Expired, Loss, 10..40), (ResetSkip, Loss, 40..100)]);
+    assert!(world.findings.values().all(|finding| &*finding.group == "billing"));
+}
+
+#[test]
+fn a_member_that_never_fetches_is_stranded_but_a_lag_monitor_is_not() {
+    for is_member in [false, true] {
+        let mut world = stopped_at(10);
+        let asker = if is_member { world.join("lib", "billing") } else { world.connect("lib") };
+        world.hand(&asker, "billing", Some(10));
+        world.list(&asker, OffsetQuery::Earliest, 40);
+        world.expect(&[]);
+        world.wait(20);
+        world.expect(&[(Expired, Loss, 10..40)][..usize::from(is_member)]);
+        assert_eq!(world.survey().groups[0].standing.headroom_offsets, Some(-30));
+    }
+}
+
+#[test]
+fn a_member_that_asks_for_its_stale_commit_while_reading_loses_nothing() {
+    let mut world = stopped_at(10);
+    let (member, app) = (world.join("lib", "billing"), world.connect("lib"));
+    world.hand(&member, "billing", Some(10));
+    world.read(&app, 10, 0..500);
+    world.hand(&member, "billing", Some(10));
+    world.read(&app, 500, 400..500);
+    world.wait(20);
+    world.expect(&[]);
+}
+
+#[test]
+fn a_negative_commit_erases_nothing() {
+    let mut world = stopped_at(10);
+    let (member, app) = (world.join("lib", "billing"), world.connect("lib"));
+    world.hand(&member, "billing", Some(10));
+    world.refuse(&app, 10);
+    world.commit(&member, "billing", Committer::Member, None);
+    world.hand(&member, "billing", None);
+    world.list(&member, OffsetQuery::Latest(Isolation::ReadUncommitted), 100);
+    world.read(&app, 100, 40..100);
+    world.expect(&[(Expired, Loss, 10..40), (ResetSkip, Loss, 40..100)]);
+    assert_eq!(world.survey().groups[0].commit, 10);
+}
+
+#[test]
+fn a_vanished_commit_is_suspect_and_a_new_group_is_nothing() {
+    for (group, findings) in [("billing", 1), ("new", 0)] {
+        let mut world = stopped_at(10);
+        let (member, app) = (world.join("lib", group), world.connect("lib"));
+        world.hand(&member, group, None);
+        world.reset_to_latest(&app, 0..100);
+        world.expect(&[(ResetSkip, Suspect, 10..100)][..findings]);
+    }
+}
+
+#[test]
+fn a_partition_created_under_a_subscription_starts_at_zero() {
+    for subscribes_first in [false, true] {
+        let mut world = World::new();
+        world.metadata(None, 0, 1);
+        let early = subscribes_first.then(|| world.join("lib", "billing"));
+        world.metadata(None, 1, 1);
+        let (member, app) = (early.unwrap_or_else(|| world.join("lib", "billing")), world.connect("lib"));
+        world.hand(&member, "billing", None);
+        world.reset_to_latest(&app, 0..20);
+        world.expect(&[(ResetSkip, Loss, 0..20)][..usize::from(subscribes_first)]);
+    }
+}
+
+#[test]
+fn after_a_rewind_ranges_start_at_the_old_commit() {
+    let mut world = stopped_at(60);
+    let tool = world.connect("mirror");
+    world.commit(&tool, "billing", Committer::NonMember, Some(20));
+    let (member, app) = (world.join("lib", "billing"), world.connect("lib"));
+    world.hand(&member, "billing", Some(20));
+    world.refuse(&app, 20);
+    world.reset_to_latest(&app, 40..100);
+    world.expect(&[(ResetSkip, Loss, 60..100), (Rewind, Notice, 20..60)]);
+    assert_eq!(&*world.finding(Rewind).client_id, "mirror");
+}
+
+#[test]
+fn a_non_member_that_fetches_is_not_outside() {
+    for fetches in [false, true] {
+        let mut world = stopped_at(10);
+        let app = world.connect("own-offsets");
+        if fetches {
+            world.read(&app, 10, 0..100);
+        }
+        world.commit(&app, "billing", Committer::NonMember, Some(100));
+        world.expect(&[(Jump, Notice, 10..100)][..usize::from(!fetches)]);
+    }
+}
+
+#[test]
+fn a_transactional_commit_takes_effect_with_its_transaction() {
+    for (producer_epoch, committed, wanted) in [(3, true, 20), (3, false, 10), (4, true, 10)] {
+        let mut world = stopped_at(10);
+        let producer = world.connect("producer");
+        world.commit(&producer, "billing", Committer::Transaction { producer: 1, producer_epoch: 3 }, Some(20));
+        assert_eq!(world.survey().groups[0].commit, 10);
+        world.exchange(&producer, Body::TransactionEnd(TransactionEnd { producer: 1, producer_epoch, committed }));
+        assert_eq!(world.survey().groups[0].commit, wanted);
+        world.expect(&[]);
+    }
+}
+
+#[test]
+fn commits_that_advance_with_no_fetch_are_a_bypass() {
+    let mut world = stopped_at(10);
+    assert_eq!(world.unobserved(Unobserved::Bypass), 0);
+    let member = world.join("lib", "billing");
+    world.commit(&member, "billing", Committer::Member, Some(50));
+    assert_eq!(world.unobserved(Unobserved::Bypass), 1);
+    assert!(world.survey().groups[0].bypassing);
+}
+
+#[test]
+fn a_group_learned_later_keeps_the_id() {
+    let mut world = World::new();
+    let app = world.connect("lib");
+    world.refuse(&app, 10);
+    world.reset_to_earliest(&app, 40..100);
+    world.close(&app);
+    let id = world.finding(Expired).id.clone();
+    let (member, app) = (world.join("lib", "billing"), world.connect("lib"));
+    world.hand(&member, "billing", Some(10));
+    world.refuse(&app, 10);
+    world.expect(&[(Expired, Loss, 10..40)]);
+    let finding = world.finding(Expired);
+    assert_eq!((&finding.id, &*finding.group, finding.aliases.len(), world.lost), (&id, "billing", 1, 30));
+}

@@ -1,0 +1,59 @@
+//! The bounded history against a plain list of every offset.
+
+use super::*;
+use crate::ledger::state::history::{History, Stretch};
+
+#[test]
+fn counts_bound_the_truth_in_whatever_order_a_log_is_read() {
+    for seed in 0..500 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut batches = Vec::new();
+        let mut end = 0;
+        while end < 300 {
+            let range = end..end + random.u64(1..5);
+            let batch = [records(range.clone()), marker(end), aborted(range)][random.usize(..3)];
+            end = batch.to;
+            batches.push(batch);
+        }
+        let truth = |range: &Range<Offset>, isolation| -> u64 {
+            let counts = |batch: &&Span| {
+                batch.content.records > 0 || (batch.content.aborted > 0 && isolation == Isolation::ReadUncommitted)
+            };
+            batches
+                .iter()
+                .filter(counts)
+                .map(|batch| batch.to.min(range.end).saturating_sub(batch.from.max(range.start)))
+                .sum()
+        };
+
+        let (mut history, max) = (History::default(), [6, 24, 1000][random.usize(..3)]);
+        for _ in 0..30 {
+            let is_undecided = random.bool();
+            let read = batches.iter().skip(random.usize(..batches.len())).take(random.usize(1..20)).map(|batch| {
+                if is_undecided && batch.content.markers == 0 { undecided(batch.from..batch.to, 1) } else { *batch }
+            });
+            history.learn(read.map(|span| Stretch::of(&span)));
+            if history.is_over(max) {
+                history.fold(max, [].into_iter());
+            }
+            assert!(history.stretches().len() <= max, "seed {seed}");
+            assert!(history.stretches().windows(2).all(|pair| pair[0].to() <= pair[1].from), "seed {seed}");
+            let from = random.u64(..end);
+            let range = from..random.u64(from..=end);
+            for isolation in [Isolation::ReadCommitted, Isolation::ReadUncommitted] {
+                let count = history.count(range.clone(), isolation);
+                assert!(
+                    (count.min..=count.max).contains(&truth(&range, isolation)),
+                    "seed {seed}: {range:?} {count:?}"
+                );
+            }
+        }
+
+        if max == 1000 {
+            history.learn(batches.iter().map(Stretch::of));
+            let count = history.count(7..end - 7, Isolation::ReadCommitted);
+            let exact = truth(&(7..end - 7), Isolation::ReadCommitted);
+            assert_eq!((count.min, count.max), (exact, exact), "seed {seed}");
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! Restarts, blindness and other replicas.
+
+use super::*;
+
+#[test]
+fn a_restart_keeps_markers_ids_and_findings_and_makes_none() {
+    let mut world = World::new();
+    world.create(1);
+    let app = world.connect("app");
+    world.fetch(&app, 0, served(0..6, vec![records(0..5), marker(5)]));
+    world.refuse(&app, 3);
+    world.reset_to_earliest(&app, 6..6);
+    world.restart(Unobserved::Crash);
+    for offset in [5, 3] {
+        let app = world.connect("app");
+        world.refuse(&app, offset);
+        world.reset_to_earliest(&app, 6..10);
+    }
+    world.expect(&[(Expired, Loss, 3..6)]);
+    assert_eq!(world.lost, 2);
+}
+
+#[test]
+fn a_recreation_across_a_stop_is_a_loss_and_across_blindness_suspect() {
+    for (reason, verdict) in [(Unobserved::Restart, Loss), (Unobserved::Crash, Loss), (Unobserved::QueueFull, Suspect)]
+    {
+        let mut world = World::new();
+        world.create(1);
+        let app = world.connect("app");
+        world.read(&app, 0, 0..50);
+        world.restart(reason);
+        world.create(2);
+        assert!(world.ledger.take_checkpoint_wish());
+        let app = world.connect("app");
+        world.read(&app, 50, 0..80);
+        world.expect(&[(Recreated, verdict, 0..50)]);
+    }
+}
+
+#[test]
+fn an_episode_outlives_a_stop_but_blindness_may_hide_its_end() {
+    for (reason, verdict) in [(Unobserved::Restart, Loss), (Unobserved::Crash, Loss), (Unobserved::QueueFull, Suspect)]
+    {
+        let mut world = World::new();
+        let app = world.connect("app");
+        world.refuse(&app, 10);
+        world.restart(reason);
+        let other = world.connect("other");
+        world.read(&other, 40, 40..100);
+        world.expect(&[(Expired, verdict, 10..40)]);
+    }
+}
+
+#[test]
+fn another_replicas_rows_add_history_but_no_gauges() {
+    let mut theirs = World::new();
+    let app = theirs.connect("app");
+    theirs.fetch(&app, 0, served(0..6, vec![records(0..5), marker(5)]));
+
+    let mut world = World::new();
+    let other = world.connect("other");
+    world.read(&other, 6, 6..10);
+    world.ledger.checkpoint(usize::MAX);
+    for row in theirs.ledger.checkpoint(usize::MAX) {
+        world.ledger.restore(&row.key, &row.value.unwrap(), world.now).unwrap();
+    }
+    assert_eq!((world.ledger.unsaved(), world.survey().consumers.len()), (0, 1));
+    let app = world.connect("app");
+    world.refuse(&app, 5);
+    world.reset_to_earliest(&app, 6..10);
+    world.expect(&[]);
+}
+
+#[test]
+fn an_idle_poll_changes_no_row_and_a_bad_row_is_named() {
+    let mut world = World::new();
+    let app = world.connect("app");
+    world.read(&app, 10, 0..10);
+    assert_eq!(world.ledger.checkpoint(usize::MAX).len(), 1);
+    world.read(&app, 10, 0..10);
+    assert_eq!(world.ledger.unsaved(), 0);
+    let error = world.ledger.restore("partition/0/orders", b"\xc1", world.now).unwrap_err();
+    assert!(error.to_string().contains("partition/0/orders"));
+}

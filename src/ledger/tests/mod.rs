@@ -1,0 +1,298 @@
+//! The rules, one short story each. The simulator tries their combinations.
+
+mod bounds;
+mod groups;
+mod history;
+mod log_changes;
+mod memory;
+mod retention;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use globset::{Glob, GlobSet};
+
+use super::*;
+use crate::event::*;
+use Kind::*;
+use Verdict::*;
+
+const TOPIC: &str = "orders";
+
+/// A ledger with one partition's traffic, and a clock that moves a millisecond an exchange.
+struct World {
+    ledger: Ledger,
+    settings: Settings,
+    now: Time,
+    connections: u64,
+    topic_id: Option<TopicId>,
+    isolation: Isolation,
+    findings: BTreeMap<String, Finding>,
+    lost: u64,
+}
+
+impl World {
+    fn new() -> Self {
+        Self::with(Settings::default())
+    }
+
+    fn with(settings: Settings) -> Self {
+        Self {
+            ledger: Ledger::new(settings.clone()),
+            settings,
+            now: Time(1_800_000_000_000_000),
+            connections: 0,
+            topic_id: None,
+            isolation: Isolation::ReadUncommitted,
+            findings: BTreeMap::new(),
+            lost: 0,
+        }
+    }
+
+    fn connect(&mut self, client_id: &str) -> Arc<Peer> {
+        self.connect_to(1, client_id)
+    }
+
+    fn connect_to(&mut self, broker: NodeId, client_id: &str) -> Arc<Peer> {
+        self.connections += 1;
+        let client = Client { host: "10.0.0.7".into(), id: client_id.into() };
+        Arc::new(Peer { connection: ConnectionId(self.connections), broker: Some(broker), client, principal: None })
+    }
+
+    fn handle(&mut self, event: Event) {
+        self.now = self.now + Duration::from_millis(1);
+        self.ledger.handle(&event, self.now);
+        self.collect();
+    }
+
+    fn collect(&mut self) {
+        while let Some(update) = self.ledger.poll_update() {
+            self.lost += update.newly_lost;
+            self.findings.insert(update.finding.id.clone(), update.finding);
+        }
+    }
+
+    fn wait(&mut self, seconds: u64) {
+        self.now = self.now + Duration::from_secs(seconds);
+        self.ledger.tick(self.now);
+        self.ledger.tick(self.now);
+        self.collect();
+    }
+
+    fn exchange(&mut self, peer: &Arc<Peer>, body: Body) {
+        let (asked, answered) = (self.now + Duration::from_micros(300), self.now + Duration::from_micros(600));
+        self.handle(Event::Exchange(Exchange { peer: peer.clone(), asked, answered, body }));
+    }
+
+    fn close(&mut self, peer: &Arc<Peer>) {
+        self.handle(Event::Closed(peer.connection));
+    }
+
+    fn blind(&mut self, reason: Unobserved) {
+        self.handle(Event::Blind(Blindness { reason, client: None }));
+    }
+
+    /// Saves everything, and starts again from it.
+    fn restart(&mut self, reason: Unobserved) {
+        self.ledger.mark_all_unsaved();
+        let rows = self.ledger.checkpoint(usize::MAX);
+        self.ledger = Ledger::new(self.settings.clone());
+        for row in rows.iter().rev() {
+            if let Some(value) = &row.value {
+                self.ledger.restore(&row.key, value, self.now).unwrap();
+            }
+        }
+        self.findings.values().for_each(|finding| self.ledger.remember(finding.clone()));
+        self.blind(reason);
+    }
+
+    fn topic(&self) -> TopicRef {
+        self.topic_id.map_or(TopicRef::Name(TOPIC.into()), TopicRef::Id)
+    }
+
+    fn metadata(&mut self, id: Option<u8>, partitions: u32, leader: NodeId) {
+        let peer = self.connect("any");
+        let partitions =
+            (0..partitions).map(|partition| PartitionLeader { partition, leader: Some(leader), epoch: None }).collect();
+        let topics = vec![TopicMetadata { name: TOPIC.into(), id: id.map(|id| TopicId([id; 16])), partitions }];
+        self.exchange(&peer, Body::Metadata(Metadata { cluster: Some("cluster".into()), topics }));
+    }
+
+    /// The topic has this id from now on, and Fetches use it.
+    fn create(&mut self, id: u8) {
+        self.metadata(Some(id), 1, 1);
+        self.topic_id = Some(TopicId([id; 16]));
+    }
+
+    fn fetch_body(&self, session: Session, offset: Option<Offset>, outcome: Option<FetchOutcome>) -> Fetch {
+        let asked = offset.map(|offset| TopicFetch { topic: self.topic(), partitions: vec![(0, offset)] });
+        let topics = outcome.map(|outcome| TopicFetch {
+            topic: self.topic(),
+            partitions: vec![FetchedPartition { partition: 0, outcome }],
+        });
+        Fetch {
+            isolation: self.isolation,
+            session,
+            leader_only: false,
+            asked: asked.into_iter().collect(),
+            forgotten: Vec::new(),
+            answer: FetchAnswer::Answered { session: None, throttled: false, topics: topics.into_iter().collect() },
+        }
+    }
+
+    fn fetch(&mut self, peer: &Arc<Peer>, offset: Offset, outcome: FetchOutcome) {
+        self.exchange(peer, Body::Fetch(self.fetch_body(Session::Full { closes: None }, Some(offset), Some(outcome))));
+    }
+
+    /// Epoch 0 opens session 7.
+    fn fetch_in_session(
+        &mut self,
+        peer: &Arc<Peer>,
+        epoch: u32,
+        offset: Option<Offset>,
+        outcome: Option<FetchOutcome>,
+    ) {
+        let request = if epoch == 0 { Session::Full { closes: None } } else { Session::Incremental { id: 7, epoch } };
+        let mut fetch = self.fetch_body(request, offset, outcome);
+        if let FetchAnswer::Answered { session, .. } = &mut fetch.answer {
+            *session = Some(7);
+        }
+        self.exchange(peer, Body::Fetch(fetch));
+    }
+
+    /// A Fetch at `offset` that is served plain records up to the end of `log`.
+    fn read(&mut self, peer: &Arc<Peer>, offset: Offset, log: Range<Offset>) {
+        let spans = if offset < log.end { vec![records(offset..log.end)] } else { Vec::new() };
+        self.fetch(peer, offset, served(log, spans));
+    }
+
+    fn refuse(&mut self, peer: &Arc<Peer>, offset: Offset) {
+        self.fetch(peer, offset, FetchOutcome::OutOfRange);
+    }
+
+    fn list(&mut self, peer: &Arc<Peer>, query: OffsetQuery, offset: Offset) {
+        self.exchange(peer, Body::ListOffsets(vec![ListedOffset { topic: TOPIC.into(), partition: 0, query, offset }]));
+    }
+
+    fn reset_to_earliest(&mut self, peer: &Arc<Peer>, log: Range<Offset>) {
+        self.list(peer, OffsetQuery::Earliest, log.start);
+        self.read(peer, log.start, log);
+    }
+
+    fn reset_to_latest(&mut self, peer: &Arc<Peer>, log: Range<Offset>) {
+        self.list(peer, OffsetQuery::Latest(self.isolation), log.end);
+        self.read(peer, log.end, log);
+    }
+
+    /// A new connection that is a member of `group`.
+    fn join(&mut self, client_id: &str, group: &str) -> Arc<Peer> {
+        let peer = self.connect(client_id);
+        let membership = Membership::Member { group: group.into(), subscription: Some(vec![TOPIC.into()]) };
+        self.exchange(&peer, Body::Membership(membership));
+        peer
+    }
+
+    fn offsets(offset: Option<Offset>) -> Vec<CommittedOffset> {
+        vec![CommittedOffset { topic: TopicRef::Name(TOPIC.into()), partition: 0, offset }]
+    }
+
+    fn hand(&mut self, peer: &Arc<Peer>, group: &str, offset: Option<Offset>) {
+        self.exchange(peer, Body::Committed(vec![Committed { group: group.into(), offsets: Self::offsets(offset) }]));
+    }
+
+    fn commit(&mut self, peer: &Arc<Peer>, group: &str, by: Committer, offset: Option<Offset>) {
+        self.exchange(peer, Body::Commit(Commit { group: group.into(), by, offsets: Self::offsets(offset) }));
+    }
+
+    fn survey(&self) -> Survey {
+        let (mut survey, mut cursor) = (Survey::default(), Some(Cursor::default()));
+        while let Some(from) = cursor {
+            cursor = self.ledger.survey(from, 1, self.now, &mut survey);
+        }
+        survey
+    }
+
+    fn counted(&mut self) -> OffsetCounts {
+        let mut sum = OffsetCounts::default();
+        self.ledger.take_tally().offsets.iter().for_each(|tally| sum += tally.counts);
+        sum
+    }
+
+    fn unobserved(&mut self, reason: Unobserved) -> u64 {
+        self.ledger.take_tally().unobserved.iter().filter(|(why, _)| *why == reason).map(|(_, count)| count).sum()
+    }
+
+    /// An open end shows as `Offset::MAX`.
+    #[track_caller]
+    fn expect(&self, wanted: &[(Kind, Verdict, Range<Offset>)]) {
+        let standing = self.findings.values().filter(|finding| !finding.withdrawn);
+        let mut found: Vec<_> = standing.map(|f| (f.kind, f.verdict, f.from..f.to.unwrap_or(Offset::MAX))).collect();
+        found.sort_by_key(|(kind, verdict, range)| (*kind, *verdict, range.start));
+        assert_eq!(found, wanted, "{:#?}", self.findings.values());
+    }
+
+    #[track_caller]
+    fn finding(&self, kind: Kind) -> &Finding {
+        self.findings.values().find(|finding| finding.kind == kind).unwrap()
+    }
+}
+
+fn globs(pattern: &str) -> GlobSet {
+    GlobSet::new([Glob::new(pattern).unwrap()]).unwrap()
+}
+
+fn served(log: Range<Offset>, spans: Vec<Span>) -> FetchOutcome {
+    let shows_compaction =
+        spans.iter().any(|span| span.content.records > 0 && u64::from(span.content.records) < span.to - span.from);
+    FetchOutcome::Served(Served {
+        log_start: Some(log.start),
+        high_watermark: Some(log.end),
+        spans,
+        shows_compaction,
+        unread_tail: false,
+    })
+}
+
+/// Each batch's timestamp is a thousand times an offset in it.
+fn span(range: Range<Offset>, content: Content, producer: Option<u64>) -> Span {
+    let (first, last) = (range.start as i64 * 1000, (range.end as i64 - 1) * 1000);
+    Span {
+        from: range.start,
+        to: range.end,
+        content,
+        epoch: Some(0),
+        producer,
+        first_timestamp: Some(first),
+        last_timestamp: Some(last),
+    }
+}
+
+fn len(range: &Range<Offset>) -> u32 {
+    (range.end - range.start) as u32
+}
+
+fn records(range: Range<Offset>) -> Span {
+    span(range.clone(), Content { records: len(&range), ..Content::default() }, None)
+}
+
+fn undecided(range: Range<Offset>, producer: u64) -> Span {
+    span(range.clone(), Content { undecided: len(&range), ..Content::default() }, Some(producer))
+}
+
+fn aborted(range: Range<Offset>) -> Span {
+    span(range.clone(), Content { aborted: len(&range), ..Content::default() }, Some(1))
+}
+
+fn marker(offset: Offset) -> Span {
+    span(offset..offset + 1, Content { markers: 1, ..Content::default() }, Some(1))
+}
+
+fn thinned(range: Range<Offset>, records: u32) -> Span {
+    span(range, Content { records, ..Content::default() }, None)
+}
+
+fn in_epoch(epoch: Epoch, span: Span) -> Span {
+    Span { epoch: Some(epoch), ..span }
+}
