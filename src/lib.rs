@@ -5,10 +5,14 @@
 pub mod admin;
 pub mod app;
 pub mod cli;
+#[cfg(feature = "client")]
+pub mod client;
 pub mod config;
 pub mod event;
+mod http;
 pub mod incident;
 pub mod ledger;
+pub mod properties;
 pub mod proxy;
 pub mod store;
 pub mod tls;

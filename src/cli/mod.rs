@@ -1,11 +1,12 @@
 //! The command line.
 
 mod check;
+mod operator;
 mod run;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::config::Sources;
 
@@ -23,11 +24,14 @@ enum Command {
     Run(Sources),
     /// Validate the config, the certificates and the ports, without starting
     Check(check::Arguments),
+    #[command(flatten)]
+    Operator(operator::Command),
 }
 
 pub fn main() -> ExitCode {
     match Cli::parse().command {
         Command::Run(sources) => run::run(sources),
         Command::Check(arguments) => check::run(arguments),
+        Command::Operator(command) => operator::run(command, Cli::command()),
     }
 }

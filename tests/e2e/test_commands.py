@@ -1,0 +1,131 @@
+"""The commands that read a running gapwatch."""
+
+import csv
+import io
+import json
+import subprocess
+import urllib.parse
+
+import pytest
+
+from lab.commands import FINDING, gapwatch, json_server
+from lab.proxy import BINARY, finding
+from lab.system import free_ports, spawn
+from lab.topic import Reader, Topic
+from lab.wait import until
+
+pytestmark = pytest.mark.operator
+
+AWKWARD = "=1+1|<b>\x1b[2J"
+
+
+@pytest.fixture
+def incident(cluster, proxy):
+    """A consumer with an awkward name loses [10, 40) and skips [40, 100). Gives the topic and the skip's id."""
+    topic = Topic(cluster)
+    topic.write(100)
+    topic.delete_below(40)
+    with Reader(proxy.bootstrap, topic, 10, reset="latest", client_id=AWKWARD) as reader:
+        assert reader.offsets() == []
+    proxy.expect(topic, finding("expired", "loss", 10, 40), finding("reset_skip", "loss", 40, 100))
+    return topic, next(found["id"] for found in proxy.findings(topic) if found["recoverable"])
+
+
+def test_from_the_list_to_the_records(proxy, incident, tmp_path):
+    topic, skip = incident
+    admin = ["--admin", proxy.admin]
+    listed = gapwatch("findings", *admin)
+    assert listed.returncode == 0 and len(listed.stdout.splitlines()) == 3
+    assert "[40, 100)" in listed.stdout and "\x1b" not in listed.stdout
+    listed = json.loads(gapwatch("findings", *admin, "--json", "--kind", "reset_skip", "--client-id", AWKWARD).stdout)
+    assert [found["id"] for found in listed["findings"]] == [skip] and not listed["truncated"]
+    assert json.loads(gapwatch("findings", *admin, "--json", "--limit", 1).stdout)["truncated"]
+    assert gapwatch("findings", *admin, "--until", "1h").stdout == ""
+
+    explained = gapwatch("explain", f"http://{proxy.admin}/#/incidents/{skip}", *admin).stdout
+    assert f"{topic.name}-0" in explained and "\x1b" not in explained
+    command = explained.splitlines()[-1].replace("gapwatch", BINARY, 1)
+    subprocess.run(command, shell=True, check=True, cwd=tmp_path)
+    lines = (tmp_path / f"{skip}.jsonl").read_text().splitlines()
+    assert [json.loads(line)["offset"] for line in lines] == list(range(40, 100))
+    assert json.loads(gapwatch("explain", skip, *admin, "--json").stdout)["command"] in explained
+    assert gapwatch("explain", "000000000000", *admin).returncode == 4
+
+    assert gapwatch("findings", *admin, "--fail-on", "loss").returncode == 1
+    proxy.post(f"/api/v1/incidents/{skip}/acknowledge", {"note": "replayed"})
+    assert gapwatch("findings", *admin, "--fail-on", "notice").returncode == 0
+
+
+def test_a_report_tells_of_losses_and_blind_times(proxy, incident):
+    topic, skip = incident
+    proxy.post(f"/api/v1/incidents/{skip}/acknowledge", {"note": "@once, then\nreplayed"})
+    proxy.stop()
+    proxy.start()
+
+    def report(*flags):
+        done = gapwatch("report", "--admin", proxy.admin, *flags)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    until(lambda: "| restart |" in report())
+    assert f"## {topic.name}: " in report() and "| loss | 2 | up to 90 | up to 60 |" in report()
+    assert r"=1+1\|\<b\>" in report() and "<b>" not in report()
+    assert "There was no finding" in report("--until", "1h") and "restart" not in report("--until", "1h")
+
+    rows = list(csv.DictReader(io.StringIO(report("--format", "csv"))))
+    assert sorted((row["kind"], row["from"], row["to"]) for row in rows) == [
+        ("expired", "10", "40"), ("reset_skip", "40", "100")]
+    assert all(row["client_id"].startswith("'=1+1") and row["note"].startswith("'@once") for row in rows)
+    assert [len(json.loads(report("--json"))[part]) for part in ("incidents", "findings")] == [1, 2]
+
+
+def test_a_long_list_is_read_page_by_page():
+    def page(request):
+        query = dict(urllib.parse.parse_qsl(urllib.parse.urlsplit(request.path).query))
+        first = int(query.get("cursor", 0))
+        last = min(first + int(query["limit"]), 2500)
+        findings = [FINDING | {"id": f"f{n}", "ignored": n < 2499} for n in range(first, last)]
+        return {"findings": findings, "next": str(last) if last < 2500 else None}
+
+    with json_server(page) as admin:
+        listed = json.loads(gapwatch("findings", "--admin", admin, "--limit", 1500, "--json").stdout)
+        assert [found["id"] for found in listed["findings"]] == [f"f{n}" for n in range(1500)]
+        assert len(gapwatch("report", "--admin", admin, "--format", "csv").stdout.splitlines()) == 2501
+        assert gapwatch("findings", "--admin", admin, "--fail-on", "loss").returncode == 1
+
+
+def test_tls_and_the_token_and_no_http_proxy(cluster, tmp_path):
+    certificate, key = cluster.certificate("admin")
+    (tmp_path / "token").write_text("a-long-enough-admin-token\n")
+    port = free_ports(8)
+    admin = f"127.0.0.1:{port}"
+    token, ca = ["--admin-token-file", tmp_path / "token"], ["--admin-ca", cluster.ca]
+    command = [BINARY, "run", "--bootstrap", cluster.bootstrap, "--listen", f"127.0.0.1:{port + 1}", "--admin", admin,
+               "--data-dir", tmp_path / "data", "--admin-tls-cert", certificate, "--admin-tls-key", key,
+               "--admin-private", *token]
+    environment = {name: f"http://127.0.0.1:{port + 7}" for name in ("ALL_PROXY", "HTTPS_PROXY", "HTTP_PROXY")}
+    environment |= {"NO_PROXY": "", "no_proxy": ""}
+    with spawn([str(word) for word in command]) as process:
+        try:
+            until(lambda: gapwatch("findings", "--admin", admin, *ca, *token, env=environment).returncode == 0)
+            for flags, hint in [(["--admin", admin, *ca, "--admin-token", "hunter2"], "needs its token"),
+                                (["--admin", f"https://{admin}", *token], "--admin-ca"),
+                                (["--admin", admin, *token], "https://")]:
+                done = gapwatch("findings", *flags)
+                assert done.returncode == 3 and hint in done.stderr and "hunter2" not in done.stderr, done.stderr
+        finally:
+            process.kill()
+    assert "Is it running?" in gapwatch("findings", "--admin", admin).stderr
+
+
+def test_completions_and_man_pages_cover_the_commands(tmp_path):
+    script = gapwatch("completions", "bash").stdout
+    complete = 'COMP_WORDS=(gapwatch recover --to-); COMP_CWORD=2; _gapwatch gapwatch --to- recover; echo "$COMPREPLY"'
+    assert subprocess.check_output(["bash"], input=f"{script}\n{complete}", text=True) == "--to-topic\n"
+    assert all("command-config" in gapwatch("completions", shell).stdout for shell in ("zsh", "fish"))
+
+    assert gapwatch("man", "--dir", tmp_path, env={"GAPWATCH_ADMIN_TOKEN": "hunter2"}).returncode == 0
+    pages = {page.stem: page.read_text() for page in tmp_path.iterdir()}
+    assert {"gapwatch", "gapwatch-run", "gapwatch-recover", "gapwatch-audit"} <= set(pages)
+    assert "Exit codes" in pages["gapwatch-recover"] and not any("hunter2" in page for page in pages.values())
+    assert gapwatch("man", "audit").stdout == pages["gapwatch-audit"]
