@@ -108,11 +108,11 @@ def test_tls_and_the_token_and_no_http_proxy(cluster, tmp_path):
     with spawn([str(word) for word in command]) as process:
         try:
             until(lambda: gapwatch("findings", "--admin", admin, *ca, *token, env=environment).returncode == 0)
-            for flags, hint in [(["--admin", admin, *ca, "--admin-token", "hunter2"], "needs its token"),
-                                (["--admin", f"https://{admin}", *token], "--admin-ca"),
-                                (["--admin", admin, *token], "https://")]:
+            for flags, code, hint in [(["--admin", admin, *ca, "--admin-token", "hunter2"], 3, "needs its token"),
+                                      (["--admin", f"https://{admin}", *token], 3, "--admin-ca"),
+                                      (["--admin", admin, *token], 2, "https://")]:
                 done = gapwatch("findings", *flags)
-                assert done.returncode == 3 and hint in done.stderr and "hunter2" not in done.stderr, done.stderr
+                assert done.returncode == code and hint in done.stderr and "hunter2" not in done.stderr, done.stderr
         finally:
             process.kill()
     assert "Is it running?" in gapwatch("findings", "--admin", admin).stderr
