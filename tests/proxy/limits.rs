@@ -1,0 +1,110 @@
+//! Each limit refuses quickly, is counted, and lets go again.
+
+use std::io::Write;
+use std::sync::atomic::Ordering::SeqCst;
+
+use crate::broker::{Broker, ECHO, METADATA, PARK};
+use crate::client::{Client, request};
+use crate::process::Gapwatch;
+use crate::until;
+
+#[test]
+fn a_connection_past_a_limit_is_refused_until_there_is_room() {
+    for (key, limit) in [("max-connections", "connections"), ("max-connections-per-host", "connections_per_host")] {
+        let gapwatch = Gapwatch::start(&Broker::start().address(), &format!("{key} = 2"));
+        let mut open = vec![gapwatch.client(), gapwatch.client()];
+        assert!(open.iter_mut().all(Client::is_served));
+        assert!(!gapwatch.client().is_served());
+        gapwatch.await_limit(limit);
+        gapwatch.await_log(&format!("raise --{key} "));
+        open.pop();
+        until(|| gapwatch.client().is_served());
+        assert!(open[0].is_served());
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn running_out_of_descriptors_refuses_clients_and_recovers() {
+    use rustix::process::{Resource, Rlimit, prlimit};
+
+    let gapwatch = Gapwatch::start(&Broker::start().address(), "");
+    let limit =
+        |files| prlimit(Some(gapwatch.pid()), Resource::Nofile, Rlimit { current: Some(files), maximum: Some(128) });
+    limit(128).unwrap();
+    let mut served: Vec<Client> = (0..80).map(|_| gapwatch.client()).collect();
+    served.retain_mut(Client::is_served);
+    gapwatch.await_metric("gapwatch_connections_limit", served.len() as f64);
+    gapwatch.await_limit("file_descriptors");
+
+    // Below what is open already, so that accept itself fails.
+    let in_use = std::fs::read_dir(format!("/proc/{}/fd", gapwatch.pid().as_raw_nonzero())).unwrap().count();
+    limit((in_use - 2 * served.len()) as u64 + 2).unwrap();
+    assert!((0..5).all(|_| !gapwatch.client().is_served()));
+    assert!(served.iter_mut().all(Client::is_served));
+
+    limit(128).unwrap();
+    drop(served);
+    until(|| gapwatch.client().is_served());
+}
+
+#[test]
+fn a_half_sent_first_request_times_out_but_a_silent_client_may_wait() {
+    let gapwatch = Gapwatch::start(&Broker::start().address(), "handshake-timeout = '300ms'");
+    let (mut silent, mut stalled) = (gapwatch.client(), gapwatch.client());
+    stalled.0.write_all(&request(ECHO, b"ping")[..6]).unwrap();
+    stalled.await_close();
+    gapwatch.await_limit("handshake_time");
+    assert!(silent.is_served());
+}
+
+#[test]
+fn an_idle_connection_is_closed_unless_it_waits_for_the_broker() {
+    let broker = Broker::start();
+    let gapwatch = Gapwatch::start(&broker.address(), "idle-timeout = '2s'");
+    let mut waiting = gapwatch.client();
+    waiting.send(PARK, b"joined");
+    until(|| broker.requests.load(SeqCst) == 1);
+    gapwatch.client().await_close();
+    gapwatch.await_limit("idle_time");
+    broker.released.store(true, SeqCst);
+    assert_eq!(waiting.receive(), b"joined");
+}
+
+#[test]
+fn an_oversized_request_never_reaches_the_broker() {
+    let broker = Broker::start();
+    let gapwatch = Gapwatch::start(&broker.address(), "max-request-size = '1KiB'");
+    let mut client = gapwatch.client();
+    assert_eq!(client.call(ECHO, &[0; 1000]).len(), 1000);
+    client.send(ECHO, &[0; 1100]);
+    client.await_close();
+    gapwatch.await_limit("frame_size");
+    gapwatch.await_log("raise --max-request-size");
+    assert_eq!(broker.requests.load(SeqCst), 1);
+}
+
+#[test]
+fn a_client_with_too_many_requests_in_flight_waits_and_loses_none() {
+    let broker = Broker::start();
+    let gapwatch = Gapwatch::start(&broker.address(), "max-requests-in-flight = 4");
+    let mut client = gapwatch.client();
+    (0..4).for_each(|serial| client.send(PARK, &[serial]));
+    gapwatch.await_limit("requests_in_flight");
+    (4..100).for_each(|serial| client.send(PARK, &[serial]));
+    assert_eq!(gapwatch.metric("gapwatch_requests_total{api=\"Unknown\"}"), Some(4.0));
+    broker.released.store(true, SeqCst);
+    assert!((0..100).all(|serial| client.receive() == [serial]));
+}
+
+#[test]
+fn past_the_limit_on_routes_no_real_address_gets_out() {
+    let broker = Broker::start();
+    broker.name_brokers(&[(1, &broker), (2, &broker)]);
+    let gapwatch = Gapwatch::start(&broker.address(), "max-routes = 1");
+    let mut client = gapwatch.client();
+    client.send(METADATA, &[0; 4]);
+    client.await_close();
+    gapwatch.await_limit("routes");
+    gapwatch.await_log("raise --max-routes");
+}
