@@ -10,7 +10,7 @@ use super::{FetchRequest, Limits, Origin, names};
 use crate::event::{Body, Client, Commit, Epoch, Name, OffsetQuery, Peer, Time, Unobserved};
 
 /// An idle connection keeps room for this many requests.
-const IDLE_CAPACITY: usize = 4;
+const IDLE_CAPACITY: usize = 2;
 
 pub struct Conversation {
     pub limits: Limits,

@@ -62,7 +62,7 @@ pub struct Walker {
 #[derive(Clone, Copy)]
 struct Level {
     fields: Layout,
-    next: usize,
+    next: u8,
     /// The elements of its array that follow it.
     siblings: u32,
     role: Role,
@@ -132,7 +132,7 @@ impl Walker {
                 Some(Token::Done)
             } else {
                 let level = &mut self.levels[self.depth - 1];
-                match level.fields.get(level.next) {
+                match level.fields.get(usize::from(level.next)) {
                     Some(field) if field.is_in(self.version.number) => self.read_field(field, input, at)?,
                     Some(_) => {
                         level.next += 1;

@@ -1,0 +1,15 @@
+//! The wire, through its public interface, with kafka-protocol as the oracle.
+
+mod addresses;
+mod batches;
+mod bounds;
+mod every_version;
+mod fetch;
+mod framing;
+mod guard;
+mod hostile;
+mod rig;
+mod samples;
+mod sasl;
+mod summaries;
+mod support;
