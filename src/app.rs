@@ -22,6 +22,7 @@ pub use certificates::Certificates;
 use self::logging::Logging;
 use crate::admin::{self, Admin, Controls, Switches};
 use crate::config::{Config, Sources};
+use crate::guard::Guard;
 use crate::proxy::{self, BindError, Ports, Proxy};
 use crate::store::{OpenError, Store};
 use crate::tls;
@@ -72,6 +73,7 @@ async fn serve(sources: &Sources, config: Config, logging: &Logging) -> Result<(
     let app = Arc::new(App::start(config.clone(), ports, &certificates, &registry)?);
     let admin = Admin {
         tracker: app.tracker.clone(),
+        guard: app.guard.clone(),
         controls: Arc::clone(&app) as Arc<dyn Controls>,
         registry,
         tls: certificates.admin.as_ref().map(|watched| watched.following()),
@@ -109,6 +111,7 @@ async fn serve(sources: &Sources, config: Config, logging: &Logging) -> Result<(
 struct App {
     proxy: Proxy,
     tracker: Tracker,
+    guard: Guard,
     admin_settings: Arc<ArcSwap<admin::Settings>>,
     state: Mutex<State>,
     draining: AtomicBool,
@@ -127,14 +130,17 @@ impl App {
         let store = Store::open(config.store_settings())?;
         let tracker = Tracker::start(config.tracker_settings(), store.clone())?;
         let reload_failed = IntGauge::new("gapwatch_config_reload_failed", "1 if the last SIGHUP met a bad config.")?;
-        let collectors: [Box<dyn Collector>; 3] =
-            [Box::new(store), Box::new(tracker.clone()), Box::new(reload_failed.clone())];
+        let guard = Guard::new(tracker.clone(), config.guard_settings());
+        tokio::spawn(guard.clone().follow());
+        let collectors: [Box<dyn Collector>; 4] =
+            [Box::new(store), Box::new(tracker.clone()), Box::new(guard.clone()), Box::new(reload_failed.clone())];
         collectors.into_iter().try_for_each(|collector| registry.register(collector))?;
         let (settings, workers) = (config.proxy_settings(), config.worker_count());
-        let proxy = Proxy::start(ports, settings, tls.proxy.clone(), workers, &tracker, registry, config.hand_back)?;
+        let proxy = Proxy::start(ports, settings, tls.proxy.clone(), workers, &guard, registry, config.hand_back)?;
         Ok(Self {
             proxy,
             tracker,
+            guard,
             admin_settings: Arc::new(ArcSwap::from_pointee(config.admin_settings())),
             state: Mutex::new(State { switches: switches_of(&config), config }),
             draining: AtomicBool::new(false),
@@ -175,6 +181,7 @@ impl App {
         let mut settings = state.config.tracker_settings();
         settings.tracking = state.switches.tracking;
         self.tracker.reconfigure(settings);
+        self.guard.reconfigure(state.config.guard_settings());
         self.proxy.set_hand_back(state.switches.hand_back);
     }
 

@@ -9,6 +9,7 @@ pub mod cli;
 pub mod client;
 pub mod config;
 pub mod event;
+pub mod guard;
 mod http;
 pub mod incident;
 pub mod ledger;

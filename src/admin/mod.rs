@@ -27,6 +27,7 @@ use tokio_util::sync::CancellationToken;
 pub use metrics::Gauges;
 use refusal::Refusal;
 
+use crate::guard::Guard;
 use crate::tracker::Tracker;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(25);
@@ -37,6 +38,7 @@ const READERS_MAX: usize = 4;
 
 pub struct Admin {
     pub tracker: Tracker,
+    pub guard: Guard,
     pub controls: Arc<dyn Controls>,
     /// Everybody else's collectors. The gauges, and the build, cluster and process metrics are added here.
     pub registry: prometheus::Registry,

@@ -78,6 +78,16 @@ keys! {
         /// Account for offsets. When false, gapwatch only relays
         Live tracking: bool = true;
     }
+    "Guard" {
+        /// Topics on which a consumer that is about to skip lost records gets an error instead, until it is released
+        Live hold: Vec<Glob> = Vec::new();
+        /// Client ids that are held with an error that Java treats as fatal
+        Live hold_fatal: Vec<Glob> = Vec::new();
+        /// Topics on which a reset to latest, or an offset kept from a recreated topic, lands on the log start
+        Live rescue: Vec<Glob> = Vec::new();
+        /// Record what the guard would do, and edit nothing
+        Live guard_dry_run: bool = false;
+    }
     "Storage" {
         /// Where findings, routes and what is known of offsets are kept
         Fixed data_dir: Directory = Directory("gapwatch-data".into());

@@ -100,11 +100,25 @@ impl Config {
             ..ledger::Limits::default()
         };
         tracker::Settings {
-            ledger: ledger::Settings { delete_only: set(&self.delete_only), compacted: set(&self.compacted), limits },
+            ledger: ledger::Settings {
+                delete_only: set(&self.delete_only),
+                compacted: set(&self.compacted),
+                guard: self.guard_settings(),
+                limits,
+            },
             queue_bytes: self.max_queue_size.0,
             series_max: self.max_counter_series,
             tracking: self.tracking,
             ..tracker::Settings::default()
+        }
+    }
+
+    pub fn guard_settings(&self) -> ledger::GuardSettings {
+        ledger::GuardSettings {
+            hold: set(&self.hold),
+            rescue: set(&self.rescue),
+            fatal: set(&self.hold_fatal),
+            dry_run: self.guard_dry_run,
         }
     }
 

@@ -6,6 +6,7 @@
 mod fetch;
 mod group;
 mod primitives;
+mod question;
 mod topic;
 
 use std::sync::Arc;
@@ -17,6 +18,7 @@ pub use fetch::{
 };
 pub use group::{Commit, Committed, CommittedOffset, Committer, Membership, TransactionEnd};
 pub use primitives::{ConnectionId, Epoch, Name, NodeId, Offset, Time, Timestamp, TopicId};
+pub use question::{Answer, FetchRequest, Question, Subject};
 pub use topic::{
     CleanupPolicy, EpochEnd, ListedOffset, Metadata, OffsetQuery, PartitionLeader, TopicMetadata, TopicRef,
 };

@@ -46,6 +46,8 @@ pub enum OffsetQuery {
     Earliest,
     /// Under `read_committed` the answer is the last stable offset, not the end.
     Latest(Isolation),
+    /// The client asked for the latest offset, and the guard made the broker answer with the earliest.
+    Rescued,
     /// A time, or one of the rarer sentinels.
     Other,
 }

@@ -127,6 +127,9 @@ impl Ledger {
         } else {
             *scene.partition = *saved;
         }
+        if !scene.partition.holds.is_empty() {
+            scene.context.guard.note_holds(name, number);
+        }
         if let Some((old_id, _)) = id.filter(|_| !is_current) {
             scene.on_recreated(old_id, scene.topic.identified_at);
         }

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use super::guard::GuardBook;
 use super::report::book::Book;
 use super::state::Map;
 use super::state::connections::Connections;
@@ -28,6 +29,7 @@ pub struct Context {
     pub connections: Connections,
     pub groups: Groups,
     pub book: Book,
+    pub guard: GuardBook,
     /// Partitions with a handed-out commit to look at again, and when, in that order.
     pub waiting: VecDeque<(Time, Name, u32)>,
     /// Each row at most once while it exists, by its own flag.
@@ -50,6 +52,7 @@ impl Context {
             connections: Connections::default(),
             groups: Groups::default(),
             book: Book::default(),
+            guard: GuardBook::default(),
             waiting: VecDeque::new(),
             unsaved: VecDeque::new(),
             is_ledger_unsaved: false,

@@ -48,6 +48,9 @@ pub struct Finding {
     pub withdrawn: bool,
     /// Digests of further keys, learned after the first. Two findings that share an id or an alias are one.
     pub aliases: Vec<String>,
+    /// What the guard's rescue kept the consumer from skipping as well.
+    #[serde(default)]
+    pub records_saved: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

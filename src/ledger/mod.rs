@@ -8,6 +8,7 @@ mod context;
 mod fetches;
 mod finding;
 mod group_events;
+mod guard;
 mod report;
 mod rules;
 mod settings;
@@ -20,7 +21,8 @@ mod upkeep;
 mod view;
 
 pub use finding::{Change, EVIDENCE_MAX, Finding, Kind, Update, Verdict};
-pub use settings::{Limits, Settings};
+pub use guard::{GuardAction, GuardRecord, GuardTally, Hold};
+pub use settings::{GuardSettings, Limits, Settings};
 pub use view::{
     ConsumerView, Cursor, GroupView, OffsetCounts, OffsetTally, Saved, Standing, StretchView, Survey, Tally,
     UnreadableRow, Usage,

@@ -10,7 +10,35 @@ pub struct Settings {
     pub delete_only: GlobSet,
     /// Topics on which a hole is no finding.
     pub compacted: GlobSet,
+    pub guard: GuardSettings,
     pub limits: Limits,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct GuardSettings {
+    /// Topics on which a consumer that is about to skip is stopped.
+    pub hold: GlobSet,
+    /// Topics on which such a consumer is sent to the log start.
+    pub rescue: GlobSet,
+    /// Client ids that are held with a code that Java treats as fatal.
+    pub fatal: GlobSet,
+    /// Record what would be done, and edit nothing.
+    pub dry_run: bool,
+}
+
+impl GuardSettings {
+    /// The only error that every client family hands to its application.
+    const TOPIC_AUTHORIZATION_FAILED: i16 = 29;
+    /// No consumer expects it in a Fetch, so Java's `poll` throws an `IllegalStateException`.
+    const POLICY_VIOLATION: i16 = 44;
+
+    pub fn guards(&self, topic: &str) -> bool {
+        self.hold.is_match(topic) || self.rescue.is_match(topic)
+    }
+
+    pub(super) fn error_code(&self, client_id: &str) -> i16 {
+        if self.fatal.is_match(client_id) { Self::POLICY_VIOLATION } else { Self::TOPIC_AUTHORIZATION_FAILED }
+    }
 }
 
 /// At a bound on partitions, groups or sessions, the newcomer passes unobserved with the reason `ledger_full`.

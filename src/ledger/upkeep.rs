@@ -3,6 +3,7 @@
 use super::context::Row;
 use super::rules::{HANDED_TTL, JUST_NOW, QUERIED_TTL, Scene};
 use super::state::episode::Cause;
+use super::state::hold::HoldStatus;
 use super::state::partition::Partition;
 use super::{Cursor, Ledger};
 use crate::event::Time;
@@ -106,10 +107,14 @@ fn sweep(scene: &mut Scene<'_>) -> bool {
 
     let is_fresh = |at: Time| now.since(at) < limits.memory;
     let is_reading = |reader: Option<_>| reader.is_some_and(|reader| connections.is_reading(reader));
-    let size = |of: &Partition| of.positions.len() + of.carried.len() + of.commits.len() + of.episodes.len();
+    let size =
+        |of: &Partition| of.positions.len() + of.carried.len() + of.commits.len() + of.episodes.len() + of.holds.len();
     let before = size(partition);
     partition.positions.retain(|_, position| is_fresh(position.at) || is_reading(position.reader));
     partition.carried.retain(|_, carried| is_fresh(carried.position.at));
+    partition
+        .holds
+        .retain(|hold| hold.status == HoldStatus::Standing || is_fresh(hold.changed_at) || is_reading(hold.reader));
     partition.commits.retain(|_, commit| is_fresh(commit.seen_at));
     // One that is gone for good must not go on losing whatever retention takes, but is owed the log start's first word.
     let start_seen_at = partition.log.start.map(|start| start.answered);
@@ -120,6 +125,9 @@ fn sweep(scene: &mut Scene<'_>) -> bool {
     });
     let after = size(partition);
     let is_kept = after > 0 || is_fresh(partition.seen_at);
+    if after < before && partition.holds.is_empty() {
+        scene.context.guard.forget_holds(&scene.topic.name, scene.number);
+    }
     if after < before || !is_kept {
         scene.touch();
     }

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::Shared;
 use super::close::Close;
 use super::metrics::Traffic;
-use crate::event::{Body, ConnectionId, Event, Exchange, NodeId};
+use crate::event::{Answer, Body, ConnectionId, Event, Exchange, NodeId, TopicRef};
 use crate::wire::{self, Address, Forward, Side};
 
 pub(super) struct Host<'a> {
@@ -32,6 +32,15 @@ impl<'a> Host<'a> {
     ) -> Result<Forward<'c>, Close> {
         self.traffic.count_bytes(from, chunk.len());
         wire.feed(from, chunk, self.shared.clock.now(), self).map_err(Close::Fault)
+    }
+
+    pub(super) fn resume(
+        &mut self,
+        wire: &mut wire::Connection,
+        from: Side,
+        answer: &Answer,
+    ) -> Result<Forward<'static>, Close> {
+        wire.resume(from, answer, self.shared.clock.now(), self).map_err(Close::Fault)
     }
 
     pub(super) fn note_client_left(&mut self) {
@@ -63,6 +72,14 @@ impl wire::Host for Host<'_> {
 
     fn tracking(&self) -> bool {
         self.shared.sink.is_tracking()
+    }
+
+    fn guarding(&self) -> bool {
+        self.shared.guard.is_on()
+    }
+
+    fn guards(&self, topic: &TopicRef) -> bool {
+        self.shared.guard.guards(topic)
     }
 
     fn hands_back(&self) -> bool {

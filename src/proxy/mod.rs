@@ -9,6 +9,7 @@ mod host;
 mod metrics;
 mod ports;
 mod proxy_header;
+mod question;
 mod relay;
 mod routes;
 mod session;
@@ -39,9 +40,10 @@ use self::metrics::{Limit, Metrics};
 use self::routes::Routes;
 use self::workers::Workers;
 use crate::event::NodeId;
+use crate::guard::Guard;
 use crate::store;
 use crate::tls::{self, Watched};
-use crate::tracker::{Clock, Sink, Tracker};
+use crate::tracker::{Clock, Sink};
 
 const SWEEP_INTERVAL: Duration = Duration::from_millis(250);
 const DRAIN_LOOK_INTERVAL: Duration = Duration::from_millis(20);
@@ -69,6 +71,7 @@ struct Shared {
     workers: Workers,
     worker_count: usize,
     sink: Sink,
+    guard: Guard,
     clock: Clock,
     metrics: Metrics,
     reporter: Reporter,
@@ -81,11 +84,12 @@ impl Proxy {
         settings: Settings,
         tls: Tls,
         worker_count: usize,
-        tracker: &Tracker,
+        guard: &Guard,
         registry: &Registry,
         hand_back: bool,
     ) -> io::Result<Self> {
         accept::raise_descriptor_limit();
+        let tracker = guard.tracker();
         let workers = Workers::start(worker_count)?;
         let metrics = Metrics::register(registry, workers.traffic()).map_err(io::Error::other)?;
         let (listeners, arriving) = mpsc::unbounded_channel();
@@ -101,6 +105,7 @@ impl Proxy {
             workers,
             worker_count,
             sink: tracker.sink(),
+            guard: guard.clone(),
             clock: tracker.clock(),
             reporter: Reporter::new(metrics.clone()),
             metrics,

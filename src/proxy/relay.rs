@@ -12,9 +12,10 @@ use super::close::Close;
 use super::connections::{Link, Order, Phase};
 use super::host::Host;
 use super::metrics::Limit;
+use super::question::Waiting;
 use super::stream::{CHUNK_BYTES, SLACK_BYTES, Stream};
 use crate::event::Name;
-use crate::wire::{self, Side};
+use crate::wire::{self, Forward, Side};
 
 /// The size of a read once too many bytes wait for slow readers.
 const SCARCE_CHUNK_BYTES: usize = 16 << 10;
@@ -34,6 +35,8 @@ pub(super) struct Relay<'a> {
     wire: wire::Connection,
     host: Host<'a>,
     link: &'a Link,
+    /// By [`Side`].
+    waiting: [Waiting; 2],
     /// Whether more requests will be read.
     takes_requests: bool,
     /// Whether the broker can still be written to.
@@ -43,7 +46,17 @@ pub(super) struct Relay<'a> {
 
 impl<'a> Relay<'a> {
     pub(super) fn new(client: Stream, broker: Stream, wire: wire::Connection, host: Host<'a>, link: &'a Link) -> Self {
-        Self { client, broker, wire, host, link, takes_requests: true, broker_listens: true, was_saturated: false }
+        Self {
+            client,
+            broker,
+            wire,
+            host,
+            link,
+            waiting: Default::default(),
+            takes_requests: true,
+            broker_listens: true,
+            was_saturated: false,
+        }
     }
 
     pub(super) async fn run(&mut self) -> Close {
@@ -106,8 +119,13 @@ impl<'a> Relay<'a> {
         match self.broker.poll_flush(cx) {
             Poll::Pending => return Ok(false),
             Poll::Ready(Err(_)) => return Ok(self.stop_writing_to_broker()),
-            Poll::Ready(Ok(())) if !self.takes_requests || self.is_saturated() => return Ok(false),
             Poll::Ready(Ok(())) => {}
+        }
+        if let Some(moved) = self.follow_guard(cx, Side::Client)? {
+            return Ok(moved);
+        }
+        if !self.takes_requests || self.is_saturated() {
+            return Ok(false);
         }
         let Poll::Ready(read) = self.client.poll_read(cx, chunk, self.read_limit()) else { return Ok(false) };
         let length = read.map_err(|error| Close::from_io(Side::Client, error))?;
@@ -115,23 +133,40 @@ impl<'a> Relay<'a> {
             return self.pass_on_client_end(cx);
         }
         let forward = self.host.feed(&mut self.wire, Side::Client, &mut chunk[..length])?;
-        if !forward.bytes.is_empty() && self.broker.send(cx, &forward.bytes).is_err() {
-            self.stop_writing_to_broker();
-        }
-        Ok(true)
+        self.forward(cx, Side::Client, forward)
     }
 
     fn pump_responses(&mut self, cx: &mut Context<'_>, chunk: &mut [u8]) -> Result<bool, Close> {
         let Poll::Ready(flushed) = self.client.poll_flush(cx) else { return Ok(false) };
         flushed.map_err(|error| Close::from_io(Side::Client, error))?;
+        if let Some(moved) = self.follow_guard(cx, Side::Broker)? {
+            return Ok(moved);
+        }
         let Poll::Ready(read) = self.broker.poll_read(cx, chunk, self.read_limit()) else { return Ok(false) };
         let length = read.map_err(|error| Close::from_io(Side::Broker, error))?;
         if length == 0 {
             return Err(Close::Ended(if self.host.client_has_left() { Side::Client } else { Side::Broker }));
         }
         let forward = self.host.feed(&mut self.wire, Side::Broker, &mut chunk[..length])?;
-        if !forward.bytes.is_empty() {
-            self.client.send(cx, &forward.bytes).map_err(|error| Close::from_io(Side::Client, error))?;
+        self.forward(cx, Side::Broker, forward)
+    }
+
+    /// If this direction waits for the guard, whether it has moved.
+    fn follow_guard(&mut self, cx: &mut Context<'_>, from: Side) -> Result<Option<bool>, Close> {
+        let Poll::Ready(answer) = self.waiting[from as usize].poll(cx) else { return Ok(Some(false)) };
+        let Some(answer) = answer else { return Ok(None) };
+        let forward = self.host.resume(&mut self.wire, from, &answer)?;
+        self.forward(cx, from, forward).map(Some)
+    }
+
+    fn forward(&mut self, cx: &mut Context<'_>, from: Side, forward: Forward<'_>) -> Result<bool, Close> {
+        self.waiting[from as usize].ask(&self.host.shared.guard, forward.pending);
+        match from {
+            _ if forward.bytes.is_empty() => {}
+            Side::Client => self.broker_listens &= self.broker.send(cx, &forward.bytes).is_ok(),
+            Side::Broker => {
+                self.client.send(cx, &forward.bytes).map_err(|error| Close::from_io(Side::Client, error))?
+            }
         }
         Ok(true)
     }

@@ -86,6 +86,9 @@ impl Connection {
         let Some(Paused { withheld, mut unread, at }) = paused.take().map(|paused| *paused) else {
             return Ok(Forward { bytes: Cow::Borrowed(&[]), pending: None });
         };
+        if let (Withheld::ListOffsets(..), Answer::Earliest(partitions)) = (&withheld, answer) {
+            self.frames.conversation.note_rescued(partitions);
+        }
         let mut stream = Stream::new(&mut unread[at..], flow);
         stream.insert(withheld.edited(answer));
         let pending = self.frames.read(from, &mut stream, now, host)?;

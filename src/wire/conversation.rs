@@ -114,6 +114,26 @@ impl Conversation {
         Some(request)
     }
 
+    /// The guard has edited the request that was pushed last.
+    pub fn note_rescued(&mut self, partitions: &[(Name, u32)]) {
+        let Some(Summary::ListOffsets(queries)) = self.awaited.back_mut().map(|request| &mut request.summary) else {
+            return;
+        };
+        for (topic, partition, query) in queries {
+            if matches!(query, OffsetQuery::Latest(_)) && partitions.contains(&(Arc::clone(topic), *partition)) {
+                *query = OffsetQuery::Rescued;
+            }
+        }
+    }
+
+    /// A client that asks for both ends at once wants the watermarks, not a reset.
+    pub fn awaits_earliest(&self) -> bool {
+        self.awaited.iter().any(|request| match &request.summary {
+            Summary::ListOffsets(queries) => queries.iter().any(|(.., query)| *query == OffsetQuery::Earliest),
+            _ => false,
+        })
+    }
+
     pub fn is_waiting(&self) -> bool {
         !self.awaited.is_empty()
     }

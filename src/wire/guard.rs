@@ -1,8 +1,7 @@
-//! The guard's seam: what a connection asks about withheld bytes, and the fixed-width edits that an answer can make.
+//! The guard's seam: withheld bytes, and the edits to them.
 //!
-//! Events report what the client sent and what the broker answered, before any edit.
-
-use std::sync::Arc;
+//! Events report what the client sent and what the broker answered, before any edit. A question for the end that was
+//! turned into one for the start says so.
 
 use foldhash::HashSet;
 
@@ -11,7 +10,7 @@ use super::messages::{FETCH_REQUEST, LIST_OFFSETS_REQUEST, REQUEST_HEADER};
 use super::names;
 use super::stream::PREFIX;
 use super::walker::{Token, Walker};
-use crate::event::{Isolation, Name, Offset, OffsetQuery, Peer, Session, Time, TopicFetch, TopicRef};
+use crate::event::{Answer, TopicRef};
 
 pub const LATEST: i64 = -1;
 pub const EARLIEST: i64 = -2;
@@ -19,46 +18,6 @@ pub const EARLIEST: i64 = -2;
 const BEYOND_END: i64 = 1 << 62;
 /// Where a request's header goes on after the prefix, the API key, the version and the correlation id.
 const REQUEST_HEAD: usize = PREFIX + 8;
-
-/// The request's half of [`crate::event::Fetch`].
-#[derive(Clone, Debug, PartialEq)]
-pub struct FetchRequest {
-    pub isolation: Isolation,
-    pub session: Session,
-    pub leader_only: bool,
-    pub asked: Vec<TopicFetch<(u32, Offset)>>,
-    pub forgotten: Vec<TopicFetch<u32>>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Question {
-    pub peer: Arc<Peer>,
-    /// When the request's first byte was read.
-    pub asked: Time,
-    pub about: Subject,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Subject {
-    /// A consumer's Fetch that states an offset of a guarded topic. The broker has not seen it.
-    Fetch(Arc<FetchRequest>),
-    /// All the queries of a consumer's ListOffsets that asks for the end of a guarded topic. The broker has not seen it.
-    ListOffsets(Vec<(Name, u32, OffsetQuery)>),
-    /// The broker answers OFFSET_OUT_OF_RANGE for a guarded topic. The exchange's event is still to come.
-    OutOfRange { request: Arc<FetchRequest>, topic: TopicRef, partition: u32 },
-}
-
-/// An answer that does not fit its question changes nothing.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Answer {
-    Pass,
-    /// To [`Subject::Fetch`]: these partitions' fetch offsets move beyond any log end.
-    BeyondEnd(Vec<(TopicRef, u32)>),
-    /// To [`Subject::ListOffsets`]: where these partitions ask for the latest offset, they ask for the earliest.
-    Earliest(Vec<(Name, u32)>),
-    /// To [`Subject::OutOfRange`]: the client gets this code instead.
-    ErrorCode(i16),
-}
 
 /// Bytes that wait for an answer.
 pub enum Withheld {

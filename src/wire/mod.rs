@@ -30,9 +30,9 @@ mod walker;
 use std::borrow::Cow;
 use std::fmt;
 
+pub use crate::event::{Answer, FetchRequest, Question, Subject};
 pub use connection::Connection;
 pub use fault::{Cause, Fault};
-pub use guard::{Answer, FetchRequest, Question, Subject};
 pub use versions::{API_KEYS, api_name};
 
 use crate::event::{ConnectionId, Event, Name, NodeId, TopicRef};

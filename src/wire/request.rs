@@ -185,7 +185,7 @@ impl Request {
             }
         }
         awaited.client_id.clone_from(&conversation.client_id);
-        let pending = guarded.then(|| guard_subject(&awaited.summary, host)).flatten().map(|about| {
+        let pending = guarded.then(|| guard_subject(&awaited.summary, conversation, host)).flatten().map(|about| {
             let withheld = match about {
                 Subject::Fetch(_) => Withheld::Fetch(stream.take(), awaited.version),
                 _ => Withheld::ListOffsets(stream.take(), awaited.version),
@@ -226,12 +226,12 @@ fn summarise(key: ApiKey, frame: &Whole<'_>, login: &mut Login) -> Result<Summar
     })
 }
 
-fn guard_subject(summary: &Summary, host: &impl Host) -> Option<Subject> {
+fn guard_subject(summary: &Summary, conversation: &Conversation, host: &impl Host) -> Option<Subject> {
     match summary {
         Summary::Fetch(request) => {
             request.asked.iter().any(|asked| host.guards(&asked.topic)).then(|| Subject::Fetch(Arc::clone(request)))
         }
-        Summary::ListOffsets(queries) => {
+        Summary::ListOffsets(queries) if !conversation.awaits_earliest() => {
             let mut latest = queries.iter().filter(|(_, _, query)| matches!(query, OffsetQuery::Latest(_)));
             let guarded = latest.any(|(topic, ..)| host.guards(&TopicRef::Name(Arc::clone(topic))));
             guarded.then(|| Subject::ListOffsets(queries.clone()))

@@ -3,6 +3,7 @@
 mod control;
 mod coverage;
 mod findings;
+mod holds;
 mod incidents;
 mod input;
 mod positions;
@@ -33,6 +34,8 @@ pub(super) fn routes(context: Arc<Context>) -> Router<Arc<Context>> {
         .route_layer(middleware::from_fn_with_state(context, take_turn))
         .route("/incidents/{id}/acknowledge", post(incidents::acknowledge))
         .route("/incidents/{id}/reopen", post(incidents::reopen))
+        .route("/holds", get(holds::list))
+        .route("/holds/{id}/release", post(holds::release))
         .route("/status", get(control::status))
         .route("/switches", get(control::switches).post(control::set_switches))
         .route("/openapi.json", get(([(header::CONTENT_TYPE, "application/json")], include_str!("openapi.json"))))

@@ -143,6 +143,7 @@ fn fold(known: &mut Finding, new: Finding, is_new_occurrence: bool) {
         known.group = new.group.clone();
     }
     known.topic_id = new.topic_id.clone().or(known.topic_id.take());
+    known.records_saved = known.records_saved.max(new.records_saved);
     known.occurrences += u64::from(is_new_occurrence);
     if known.kind == Kind::Hole {
         widen_hole(known, &new);

@@ -18,12 +18,12 @@ pub(super) fn of(finding: &Finding, may_lack_topic_id: bool) -> Vec<String> {
         groups.push("");
     }
     let mut keys: Vec<String> =
-        topic_ids.iter().flat_map(|id| groups.iter().map(|group| digest(finding, *id, group))).collect();
+        topic_ids.iter().flat_map(|id| groups.iter().map(|group| key(finding, *id, group))).collect();
     keys.dedup();
     keys
 }
 
-fn digest(finding: &Finding, topic_id: Option<&str>, group: &str) -> String {
+fn key(finding: &Finding, topic_id: Option<&str>, group: &str) -> String {
     let (partition, from) = (finding.partition.to_string(), finding.from.to_string());
     let mut parts = vec![finding.cluster.as_deref().unwrap_or(""), &finding.topic, finding.kind.label()];
     match (finding.kind, finding.verdict) {
@@ -40,6 +40,11 @@ fn digest(finding: &Finding, topic_id: Option<&str>, group: &str) -> String {
             parts.extend([verdict.label(), side, &finding.client_id, group]);
         }
     }
+    digest(&parts)
+}
+
+/// Twelve hex digits.
+pub(in crate::ledger) fn digest(parts: &[&str]) -> String {
     let mut hash = Context::new(&SHA256);
     for part in parts {
         hash.update(&(part.len() as u64).to_be_bytes());

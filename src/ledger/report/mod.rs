@@ -7,6 +7,8 @@ mod summary;
 use std::fmt;
 use std::ops::Range;
 
+pub(super) use keys::digest;
+
 use super::Kind;
 use super::state::history::Count;
 use super::state::log::Log;
@@ -27,6 +29,7 @@ pub(super) struct Report {
     pub evidence: Vec<String>,
     /// False when an occurrence already reported has only grown.
     pub is_new_occurrence: bool,
+    pub records_saved: u64,
 }
 
 impl Report {
@@ -41,6 +44,7 @@ impl Report {
             after: None,
             evidence,
             is_new_occurrence: true,
+            records_saved: 0,
         }
     }
 }

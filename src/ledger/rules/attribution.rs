@@ -28,8 +28,8 @@ impl Scene<'_> {
             .or_else(|| self.group_in_client_id(&peer.client))
             .or_else(|| connection?.group.clone());
         let proven = proven.or_else(|| self.group_handed_this_offset(step).filter(|_| !step.continues));
-        if proven.is_some() {
-            self.context.connections.of(peer).group.clone_from(&proven);
+        if let Some(connection) = self.context.connections.get_mut(peer.connection).filter(|_| proven.is_some()) {
+            connection.group.clone_from(&proven);
         }
         step.who.group = proven.or_else(|| self.group_by_circumstance(step));
         if step.who.group.is_some() {
@@ -99,7 +99,7 @@ impl Scene<'_> {
         let listed = || self.listed_to(&step.who.client, handed.at);
         let is_unusable = |commit: Offset| {
             listed().any(|listed| match listed.query {
-                OffsetQuery::Earliest => commit < listed.offset,
+                OffsetQuery::Earliest | OffsetQuery::Rescued => commit < listed.offset,
                 OffsetQuery::Latest(_) => commit > listed.offset && commit > self.partition.log.end().unwrap_or(0),
                 OffsetQuery::Other => false,
             })

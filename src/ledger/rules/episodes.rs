@@ -145,7 +145,7 @@ impl Scene<'_> {
     }
 
     /// A first Fetch with no commit, at 0 or just after a ListOffsets, means "the oldest" or "the last n".
-    fn may_want_oldest(&self, step: &Step<'_>) -> bool {
+    pub(super) fn may_want_oldest(&self, step: &Step<'_>) -> bool {
         let position = self.partition.positions.get(&step.who.consumer());
         let is_own = position.is_some_and(|position| position.next == step.offset && position.has_reached(step.offset));
         let just_now = Time(step.fetcher.exchange.asked.0.saturating_sub(JUST_NOW.as_micros() as u64));
@@ -206,7 +206,7 @@ impl Scene<'_> {
             let kind = if is_reset { Kind::ResetSkip } else { Kind::Jump };
             let reported_to = if let Reported::ExpiredTo(to) = episode.reported { to } else { 0 };
             let from = episode.claim.max(start.unwrap_or(0)).max(reported_to);
-            self.report(episode_report(&episode, kind, from..resumed, doubt));
+            self.report(self.episode_report(&episode, kind, from..resumed, doubt));
         }
     }
 
@@ -239,7 +239,7 @@ impl Scene<'_> {
         if to <= episode.claim || !(has_grown || adds_evidence) {
             return;
         }
-        let mut report = episode_report(episode, Kind::Expired, episode.claim..to, doubt);
+        let mut report = self.episode_report(episode, Kind::Expired, episode.claim..to, doubt);
         if has_grown {
             report.evidence.push(fact(start.answered, format_args!("the leader's log starts at {}", start.offset)));
             report.evidence.sort();
@@ -260,7 +260,7 @@ impl Scene<'_> {
         }
         if let Some(end) = end.filter(|end| is_first && end.offset < episode.offset) {
             let mut report =
-                episode_report(episode, Kind::PastEnd, end.offset..episode.offset, Some(Doubt::MaybeRecreated));
+                self.episode_report(episode, Kind::PastEnd, end.offset..episode.offset, Some(Doubt::MaybeRecreated));
             report.evidence.push(fact(end.answered, format_args!("the leader's log ends at {}", end.offset)));
             episode.reported = Reported::PastEnd;
             self.report_past_end(report);
@@ -274,7 +274,7 @@ impl Scene<'_> {
         }
         let skipped_to = resumed.filter(|&resumed| resumed > episode.offset);
         let to = skipped_to.or(log.end().max(episode.end_before)).unwrap_or(episode.offset);
-        let mut report = episode_report(
+        let mut report = self.episode_report(
             episode,
             Kind::Unreachable,
             episode.claim..to,
@@ -289,6 +289,17 @@ impl Scene<'_> {
             self.revisit(&id, Trigger::Delivered(episode.who.consumer(), episode.offset));
         }
         true
+    }
+
+    fn episode_report(&self, episode: &Episode, kind: Kind, range: Range<Offset>, doubt: Option<Doubt>) -> Report {
+        let after = episode.after.filter(|_| range.start == episode.claim);
+        let mut evidence = [episode.evidence.clone(), self.hold_evidence(&episode.who, episode.offset)].concat();
+        evidence.sort();
+        Report {
+            after,
+            records_saved: episode.records_saved,
+            ..Report::new(kind, &episode.who, range, Strength::unless(doubt), evidence)
+        }
     }
 
     /// Offsets beyond the end hold nothing yet, whatever an earlier log held there.
@@ -306,9 +317,4 @@ fn cause_of(step: &Step<'_>) -> Cause {
         (true, true) => Cause::LeaderRefused,
         (true, false) => Cause::FollowerRefused,
     }
-}
-
-fn episode_report(episode: &Episode, kind: Kind, range: Range<Offset>, doubt: Option<Doubt>) -> Report {
-    let after = episode.after.filter(|_| range.start == episode.claim);
-    Report { after, ..Report::new(kind, &episode.who, range, Strength::unless(doubt), episode.evidence.clone()) }
 }

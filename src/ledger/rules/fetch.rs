@@ -49,6 +49,7 @@ impl Scene<'_> {
         match *outcome {
             FetchOutcome::Served(ref served) => return self.on_served(fetcher, stated, served),
             FetchOutcome::OutOfRange => match stated {
+                Some(stated) if self.was_diverted(fetcher, stated.offset) => {}
                 Some(stated) => self.on_refused(fetcher, stated),
                 None => self.context.count_unobserved(Unobserved::UnknownSession),
             },
@@ -89,7 +90,10 @@ impl Scene<'_> {
         self.partition.log.learn(offset, spans, fetcher.exchange.answered);
 
         let handed = self.take_handed(&step);
-        let settled = self.take_episode(&mut step);
+        let mut settled = self.take_episode(&mut step);
+        if let Some(episode) = &mut settled {
+            self.credit_rescue(episode, &step);
+        }
         let returned = self.on_return(&step, settled.as_ref());
         let was_settled = settled.is_some();
         match settled {
@@ -101,6 +105,7 @@ impl Scene<'_> {
         self.revisit_for_batches(&step, spans);
         if !step.continues {
             self.use_listed(&step.who.client, offset);
+            self.outgrow_holds(&step);
         }
 
         let next = served.spans.last().map_or(offset, |last| last.to.max(offset));
@@ -129,7 +134,7 @@ impl Scene<'_> {
         self.move_run(step, stated.offset..=stated.offset, true);
     }
 
-    fn step<'a>(
+    pub(super) fn step<'a>(
         &mut self,
         fetcher: Fetcher<'a>,
         offset: Offset,

@@ -4,8 +4,10 @@ mod attribution;
 mod commits;
 mod episodes;
 mod fetch;
+mod holds;
 mod holes;
 mod recreation;
+mod rescue;
 mod truncation;
 mod watermarks;
 
@@ -110,6 +112,7 @@ impl Scene<'_> {
             evidence: report.evidence,
             withdrawn: false,
             aliases: Vec::new(),
+            records_saved: report.records_saved,
         };
         let may_lack_topic_id = self.topic.former_ids.is_empty();
         Some(Draft { finding, doubt, is_new_occurrence: report.is_new_occurrence, may_lack_topic_id })

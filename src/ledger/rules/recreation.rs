@@ -29,7 +29,7 @@ impl Scene<'_> {
         for (consumer, position) in std::mem::take(&mut self.partition.positions) {
             if position.reached.is_some() {
                 let origin = self.origin_of(&position, &log);
-                let carried = Carried { position, topic_id, log: log.clone(), origin, replaced_at: at };
+                let carried = Carried { position, topic_id, log: log.clone(), origin, replaced_at: at, diverted: None };
                 self.partition
                     .carried
                     .make_room(self.context.settings.limits.consumers_per_partition, |old| old.position.at);
@@ -50,7 +50,8 @@ impl Scene<'_> {
         partition.runs.values_mut().for_each(|run| run.broken = true);
         (partition.handed, partition.queried, partition.holes) = Default::default();
         self.explain_positions_past_end("the topic was recreated");
-        self.partition.revisits = Vec::new();
+        (self.partition.revisits, self.partition.holds) = Default::default();
+        self.context.guard.forget_holds(&self.topic.name, self.number);
         self.touch();
     }
 
@@ -82,7 +83,7 @@ impl Scene<'_> {
     }
 
     /// Whose old position this Fetch may go on from.
-    fn carried_for(&self, step: &Step<'_>, offset: Offset) -> Option<Consumer> {
+    pub(super) fn carried_for(&self, step: &Step<'_>, offset: Offset) -> Option<Consumer> {
         let (carried, consumer) = (&self.partition.carried, step.who.consumer());
         if carried.get(&consumer).is_some() {
             return Some(consumer);
@@ -120,7 +121,7 @@ impl Scene<'_> {
         let kept = is_own_offset && step.offset > start;
         let doubt = self.doubt_about(&old, step);
         let new_id = self.topic.id.map(|id| id.to_string()).unwrap_or_default();
-        let evidence = vec![
+        let mut evidence = vec![
             fact(
                 old.position.at,
                 format_args!("it had reached offset {} under topic id {}", old.position.next, old.topic_id),
@@ -131,6 +132,10 @@ impl Scene<'_> {
                 format_args!("its first successful Fetch under the new id is at {}", step.offset),
             ),
         ];
+        if let Some(at) = old.diverted {
+            let did = if self.context.settings.guard.dry_run { "would have turned" } else { "turned" };
+            evidence.insert(2, fact(at, format_args!("the guard {did} its old offset away")));
+        }
 
         if old.origin == Origin::OldTopic {
             let restated = refused.or(kept.then_some(step.offset));
@@ -148,7 +153,9 @@ impl Scene<'_> {
         } else {
             (Strength::Notice, old.position.next.max(start))
         };
+        let records_saved = episode.map_or(0, |episode| episode.records_saved);
         self.report(Report {
+            records_saved,
             recoverable: kept,
             ..Report::new(Kind::Recreated, &step.who, start..to, strength, evidence)
         });
@@ -156,7 +163,7 @@ impl Scene<'_> {
     }
 
     /// Whether it may have read the new topic up to here, unseen.
-    fn doubt_about(&self, old: &Carried, step: &Step<'_>) -> Option<Doubt> {
+    pub(super) fn doubt_about(&self, old: &Carried, step: &Step<'_>) -> Option<Doubt> {
         let sight = &self.context.sight;
         let was_blind = match sight.lapse_since(old.position.at, &step.who.client) {
             Lapse::None | Lapse::Restart => false,

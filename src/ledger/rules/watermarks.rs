@@ -15,7 +15,7 @@ impl Scene<'_> {
         let ListedOffset { query, offset, .. } = *listed;
         self.see_leader(exchange);
         match query {
-            OffsetQuery::Earliest => self.see_watermarks(exchange, Some(offset), None),
+            OffsetQuery::Earliest | OffsetQuery::Rescued => self.see_watermarks(exchange, Some(offset), None),
             OffsetQuery::Latest(Isolation::ReadUncommitted) => self.see_watermarks(exchange, None, Some(offset)),
             OffsetQuery::Latest(Isolation::ReadCommitted) => self.partition.log.see_end_at_least(offset),
             OffsetQuery::Other => {}
@@ -23,6 +23,7 @@ impl Scene<'_> {
         let Exchange { peer, asked, answered, .. } = exchange;
         for episode in &mut self.partition.episodes {
             if episode.who.client == peer.client && episode.opened <= *answered {
+                episode.rescued_to = (query == OffsetQuery::Rescued).then_some(offset).or(episode.rescued_to);
                 episode.given.retain(|(given, _)| *given != offset);
                 push_bounded(&mut episode.given, (offset, *answered), GIVEN_MAX);
             }

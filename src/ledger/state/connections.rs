@@ -58,6 +58,10 @@ impl Connections {
         self.open.get(&id)
     }
 
+    pub fn get_mut(&mut self, id: ConnectionId) -> Option<&mut Connection> {
+        self.open.get_mut(&id)
+    }
+
     pub fn of(&mut self, peer: &Peer) -> &mut Connection {
         self.open.entry(peer.connection).or_insert_with(|| {
             let reader = ReaderId(peer.connection);
@@ -73,6 +77,10 @@ impl Connections {
             self.readers.swap_remove(&own);
         }
         self.readers.insert(reader, peer.connection);
+    }
+
+    pub fn reader_of(&self, id: ConnectionId) -> ReaderId {
+        self.get(id).map_or(ReaderId(id), |connection| connection.reader)
     }
 
     pub fn of_reader(&self, reader: ReaderId) -> Option<&Connection> {

@@ -30,6 +30,11 @@ pub struct Episode {
     pub given: Vec<(Offset, Time)>,
     pub reported: Reported,
     pub evidence: Vec<String>,
+    /// The log start that the guard gave it in place of the end, and the records that this kept it from skipping.
+    #[serde(default)]
+    pub rescued_to: Option<Offset>,
+    #[serde(skip)]
+    pub records_saved: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -82,6 +87,8 @@ impl Episode {
             given: Vec::new(),
             reported: Reported::Nothing,
             evidence: Vec::new(),
+            rescued_to: None,
+            records_saved: 0,
         }
     }
 

@@ -5,6 +5,7 @@ pub(super) mod episode;
 pub(super) mod epochs;
 pub(super) mod groups;
 pub(super) mod history;
+pub(super) mod hold;
 pub(super) mod log;
 pub(super) mod partition;
 pub(super) mod sessions;

@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::connections::ReaderId;
 use super::episode::Episode;
+use super::hold::{HoldState, HoldStatus};
 use super::log::Log;
+use super::push_bounded;
 use super::small_map::SmallMap;
 use crate::event::{Client, ConnectionId, Epoch, Isolation, Name, Offset, OffsetQuery, Peer, Time, Timestamp, TopicId};
 use crate::ledger::Limits;
@@ -24,6 +26,8 @@ pub struct Partition {
     pub holes: Vec<Range<Offset>>,
     pub revisits: Vec<Revisit>,
     pub seen_at: Time,
+    #[serde(default)]
+    pub holds: Vec<HoldState>,
     #[serde(skip)]
     pub runs: SmallMap<ReaderId, Run>,
     #[serde(skip)]
@@ -53,6 +57,17 @@ impl Partition {
             let position = self.positions.get(&episode.who.consumer());
             position.is_none_or(|position| !position.foreign || position.at <= episode.repeated)
         });
+        for theirs in other.holds {
+            match self.holds.iter_mut().find(|own| own.id == theirs.id) {
+                // A release is for good, whatever another replica saw of the consumer afterwards.
+                Some(own) if own.status == HoldStatus::Released => {}
+                Some(own) if theirs.status == HoldStatus::Released || theirs.changed_at > own.changed_at => {
+                    *own = theirs
+                }
+                Some(_) => {}
+                None => push_bounded(&mut self.holds, theirs, max),
+            }
+        }
         if self.holes.is_empty() {
             self.holes = other.holes;
         }
@@ -194,6 +209,9 @@ pub struct Carried {
     pub log: Arc<Log>,
     pub origin: Origin,
     pub replaced_at: Time,
+    /// When the guard began to turn this offset away.
+    #[serde(default)]
+    pub diverted: Option<Time>,
 }
 
 /// Which topic a carried position really belongs to. A Fetch by name may have crossed over before the new id showed.

@@ -46,9 +46,13 @@ impl FetchSession {
         Self { client, group: None, next_epoch: 1, offsets: SmallMap::default(), at, reader: None, unsaved: false }
     }
 
+    pub fn expects(&self, epoch: u32) -> bool {
+        epoch == self.next_epoch
+    }
+
     /// Says whether a request was missed.
     pub fn advance(&mut self, epoch: u32) -> bool {
-        let missed = epoch != self.next_epoch;
+        let missed = !self.expects(epoch);
         if missed {
             self.offsets.values_mut().flat_map(SmallMap::values_mut).for_each(|stated| stated.is_certain = false);
         }

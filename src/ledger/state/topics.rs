@@ -101,6 +101,10 @@ pub struct TopicFacts {
     #[serde(skip)]
     pub declared_delete_only: bool,
     #[serde(skip)]
+    pub is_held: bool,
+    #[serde(skip)]
+    pub is_rescued: bool,
+    #[serde(skip)]
     pub unsaved: bool,
 }
 
@@ -123,6 +127,8 @@ impl TopicFacts {
     pub fn configure(&mut self, settings: &Settings) {
         self.declared_compacted = settings.compacted.is_match(&*self.name);
         self.declared_delete_only = settings.delete_only.is_match(&*self.name);
+        self.is_held = settings.guard.hold.is_match(&*self.name);
+        self.is_rescued = settings.guard.rescue.is_match(&*self.name);
     }
 
     pub fn is_compacted(&self) -> bool {

@@ -2,6 +2,7 @@
 
 mod bounds;
 mod groups;
+mod guard;
 mod history;
 mod log_changes;
 mod memory;

@@ -1,0 +1,58 @@
+//! What a connection asks the guard about withheld bytes, and the fixed-width edits that an answer can make.
+
+use std::sync::Arc;
+
+use super::{Isolation, Name, Offset, OffsetQuery, Peer, Session, Time, TopicFetch, TopicRef};
+
+/// The request's half of [`super::Fetch`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct FetchRequest {
+    pub isolation: Isolation,
+    pub session: Session,
+    pub leader_only: bool,
+    pub asked: Vec<TopicFetch<(u32, Offset)>>,
+    pub forgotten: Vec<TopicFetch<u32>>,
+}
+
+impl FetchRequest {
+    /// The topic, partition and fetch offset of all that it states.
+    pub fn offsets(&self) -> impl Iterator<Item = (&TopicRef, u32, Offset)> {
+        self.asked
+            .iter()
+            .flat_map(|asked| asked.partitions.iter().map(|&(partition, offset)| (&asked.topic, partition, offset)))
+    }
+
+    pub fn offset_of(&self, topic: &TopicRef, partition: u32) -> Option<Offset> {
+        self.offsets().find(|stated| (stated.1, stated.0) == (partition, topic)).map(|(.., offset)| offset)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Question {
+    pub peer: Arc<Peer>,
+    /// When the request's first byte was read.
+    pub asked: Time,
+    pub about: Subject,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Subject {
+    /// A consumer's Fetch that states an offset of a guarded topic. The broker has not seen it.
+    Fetch(Arc<FetchRequest>),
+    /// All the queries of a consumer's ListOffsets that asks for the end of a guarded topic. The broker has not seen it.
+    ListOffsets(Vec<(Name, u32, OffsetQuery)>),
+    /// The broker answers OFFSET_OUT_OF_RANGE for a guarded topic. The exchange's event is still to come.
+    OutOfRange { request: Arc<FetchRequest>, topic: TopicRef, partition: u32 },
+}
+
+/// An answer that does not fit its question changes nothing.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Answer {
+    Pass,
+    /// To [`Subject::Fetch`]: these partitions' fetch offsets move beyond any log end.
+    BeyondEnd(Vec<(TopicRef, u32)>),
+    /// To [`Subject::ListOffsets`]: where these partitions ask for the latest offset, they ask for the earliest.
+    Earliest(Vec<(Name, u32)>),
+    /// To [`Subject::OutOfRange`]: the client gets this code instead.
+    ErrorCode(i16),
+}
