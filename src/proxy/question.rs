@@ -6,9 +6,12 @@ use std::task::{Context, Poll, ready};
 use crate::event::{Answer, Question, Time};
 use crate::guard::{Guard, HELD_PACE};
 
+/// An answer, with the time of the request that it is about.
+type Coming = Pin<Box<dyn Future<Output = (Answer, Time)> + Send>>;
+
 #[derive(Default)]
 pub(super) struct Waiting {
-    answer: Option<Pin<Box<dyn Future<Output = (Answer, Time)> + Send>>>,
+    answer: Option<Coming>,
     /// When the request was asked whose response was last delayed. One delay serves all its held partitions.
     paced: Option<Time>,
 }
