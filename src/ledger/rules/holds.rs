@@ -6,7 +6,7 @@ use super::{JUST_NOW, Scene};
 use crate::event::{Offset, OffsetQuery, Session, Time};
 use crate::ledger::guard::GuardAction;
 use crate::ledger::report::{digest, fact};
-use crate::ledger::state::episode::Cause;
+use crate::ledger::state::episode::{Cause, Episode};
 use crate::ledger::state::hold::{HoldState, HoldStatus};
 use crate::ledger::state::partition::Who;
 use crate::ledger::state::sessions::Stated;
@@ -149,11 +149,11 @@ impl Scene<'_> {
             .handed
             .iter()
             .any(|handed| handed.peer.client == step.who.client && handed.offset == Some(step.offset));
-        let wants_oldest =
-            match self.partition.episodes.iter().find(|episode| episode.reader == Some(step.fetcher.reader)) {
-                Some(episode) => episode.wants_oldest && episode.cause != Cause::RefusedAfterReplacement,
-                None => !has_commit && self.may_want_oldest(step),
-            };
+        let is_its = |episode: &&Episode| episode.reader == Some(step.fetcher.reader) && episode.offset == step.offset;
+        let wants_oldest = match self.partition.episodes.iter().find(is_its) {
+            Some(episode) => episode.wants_oldest && episode.cause != Cause::RefusedAfterReplacement,
+            None => !has_commit && self.may_want_oldest(step),
+        };
         let is_expired = self.partition.log.start().is_some_and(|start| step.offset < start);
         wants_oldest
             || (is_expired && self.lost_nothing(&step.who, self.claim_of(step.who.group.as_ref(), step.offset)))
