@@ -16,6 +16,8 @@ mod metrics;
 mod query;
 mod record;
 mod shared;
+#[cfg(test)]
+pub(crate) mod tests;
 mod writer;
 
 use std::path::PathBuf;

@@ -1,0 +1,110 @@
+mod faults;
+mod findings;
+mod schema;
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use prometheus::core::Collector;
+use tempfile::TempDir;
+
+use super::*;
+use crate::event::Time;
+use crate::ledger::{Change, Finding, Saved};
+
+const PATIENCE: Duration = Duration::from_secs(60);
+const LAST_LOSS: &str = "gapwatch_last_loss_timestamp_seconds";
+
+/// A store in a directory of its own.
+struct Scratch {
+    store: Store,
+    dir: TempDir,
+}
+
+impl Scratch {
+    fn new() -> Self {
+        let dir = TempDir::new().unwrap();
+        Self { store: open(dir.path()).unwrap(), dir }
+    }
+
+    fn restart(&mut self) {
+        self.store.close();
+        self.store = open(self.dir.path()).unwrap();
+    }
+
+    fn save(&self, finding: &Finding, change: Change) {
+        self.store.save_finding(finding.clone(), change, Vec::new());
+        assert!(self.store.flush(PATIENCE));
+    }
+
+    async fn get(&self, id: &str) -> StoredFinding {
+        self.store.finding(id).await.unwrap().unwrap()
+    }
+
+    async fn ids(&self, filter: Filter) -> Vec<String> {
+        self.store.findings(filter).await.unwrap().findings.into_iter().map(|stored| stored.finding.id).collect()
+    }
+
+    fn gauge(&self, name: &str) -> Vec<f64> {
+        let family = self.store.collect().into_iter().find(|family| family.name() == name).unwrap();
+        family.get_metric().iter().map(|metric| metric.get_gauge().get_value()).collect()
+    }
+
+    fn errors(&self, cause: &str) -> u64 {
+        self.store.core.database.errors().find(|(label, _)| *label == cause).unwrap().1
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        self.store.close();
+    }
+}
+
+/// It keeps findings for ever, since the fixtures grow old.
+fn open(dir: &Path) -> Result<Store, OpenError> {
+    Store::open(Settings { retention: Duration::MAX, ..Settings::new(dir.to_owned()) })
+}
+
+/// Every field is set, and none to its default.
+fn sample() -> Finding {
+    serde_json::from_str(include_str!("../../../tests/fixtures/store/finding.json")).unwrap()
+}
+
+/// A loss of 40 records, found `age` seconds ago.
+pub(crate) fn loss(id: &str, age: u64) -> Finding {
+    let time = Timestamp::from_second(record::ago(Duration::from_secs(age)).as_second()).unwrap();
+    Finding { id: id.to_owned(), time, last_time: time, aliases: Vec::new(), ..sample() }
+}
+
+fn again(finding: &Finding) -> Finding {
+    let last_time = finding.last_time + Duration::from_secs(1);
+    Finding { last_time, occurrences: finding.occurrences + 1, ..finding.clone() }
+}
+
+fn row(key: &str, value: Option<&[u8]>) -> Saved {
+    Saved { key: key.to_owned(), value: value.map(<[u8]>::to_vec) }
+}
+
+fn rows(store: &Store) -> Vec<Saved> {
+    let mut rows = Vec::new();
+    store.each_row(|key, value| rows.push(row(key, Some(value)))).unwrap();
+    rows
+}
+
+fn route() -> Route {
+    Route { node: 2, broker_host: "kafka-2.example".to_owned(), broker_port: 9092, listen_port: 19095 }
+}
+
+fn running() -> LastRun {
+    LastRun { saved_at: Time(1_000_000), stopped: false }
+}
+
+fn wait_until(mut reached: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !reached() {
+        assert!(began.elapsed() < PATIENCE, "timed out");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}

@@ -1,0 +1,112 @@
+use std::collections::BTreeMap;
+use std::fs;
+
+use super::*;
+use crate::event::Unobserved;
+
+fn files(dir: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+    let paths = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
+    paths.map(|path| (path.clone(), fs::read(path).unwrap())).collect()
+}
+
+fn counter() -> SavedCounter {
+    // Far ahead, so that it never expires.
+    let updated = Time(5_000_000_000_000_000);
+    SavedCounter { metric: "lost".into(), labels: ["a\"b".into(), "".into()].into(), value: 40, updated }
+}
+
+fn blind_period() -> BlindPeriod {
+    BlindPeriod { reason: Unobserved::QueueFull, from: sample().time, to: sample().last_time, count: 7 }
+}
+
+async fn fill(scratch: &Scratch) {
+    scratch.store.save_route(route());
+    scratch.store.save_finding(sample(), Change::Found, vec![counter()]);
+    scratch.store.save_blind_period(BlindPeriod { count: 1, ..blind_period() });
+    scratch.store.save_blind_period(blind_period());
+    scratch.store.save_rows(vec![row("kept", Some(b"old")), row("gone", Some(b"1"))], running());
+    scratch
+        .store
+        .save_rows(vec![row("kept", Some(b"\0new")), row("gone", None)], LastRun { stopped: true, ..running() });
+    assert!(scratch.store.flush(PATIENCE));
+    scratch.store.acknowledge(vec![sample().id], "replayed".to_owned()).await.unwrap();
+}
+
+async fn check(scratch: &Scratch) {
+    let stored = scratch.get(&sample().aliases[0]).await;
+    assert_eq!((stored.finding, &*stored.acknowledgement.unwrap().note), (sample(), "replayed"));
+    assert_eq!(*scratch.store.routes().borrow(), [route()]);
+    assert_eq!(scratch.store.blind_periods(9).await.unwrap(), [blind_period()]);
+    assert_eq!(rows(&scratch.store), [row("kept", Some(b"\0new"))]);
+    let memory = scratch.store.recall(9).unwrap();
+    assert_eq!((memory.findings, memory.counters), (vec![sample()], vec![counter()]));
+    assert_eq!(memory.last_run, Some(LastRun { stopped: true, ..running() }));
+    assert_eq!(scratch.errors("corrupt") + scratch.errors("other"), 0);
+}
+
+#[tokio::test]
+async fn everything_comes_back_after_a_restart() {
+    let mut scratch = Scratch::new();
+    fill(&scratch).await;
+    scratch.restart();
+    check(&scratch).await;
+}
+
+#[tokio::test]
+async fn the_file_of_every_schema_version_opens() {
+    for version in 1..=file::VERSION {
+        let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/store/schema-{version}.db"));
+        let mut scratch = Scratch::new();
+        let path = scratch.dir.path().join(FILE_NAME);
+        if version == file::VERSION && !fixture.exists() {
+            fill(&scratch).await;
+            scratch.store.close();
+            let shrink = "PRAGMA journal_mode = DELETE; PRAGMA page_size = 512; VACUUM; PRAGMA journal_mode = WAL";
+            rusqlite::Connection::open(&path).unwrap().execute_batch(shrink).unwrap();
+            fs::copy(&path, &fixture).unwrap();
+            panic!("the new schema version had no fixture: commit {}", fixture.display());
+        }
+        scratch.store.close();
+        fs::copy(fixture, path).unwrap();
+        scratch.restart();
+        check(&scratch).await;
+        scratch.save(&loss("new", 0), Change::Found);
+    }
+}
+
+#[test]
+fn a_file_from_a_newer_version_is_refused_and_untouched() {
+    // The version is still only in the write-ahead log if the newer gapwatch was killed while it migrated.
+    for only_in_the_log in [false, true] {
+        let scratch = Scratch::new();
+        scratch.store.close();
+        let newer = rusqlite::Connection::open(scratch.dir.path().join(FILE_NAME)).unwrap();
+        newer.set_db_config(rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, only_in_the_log).unwrap();
+        newer.pragma_update(None, "user_version", file::VERSION + 1).unwrap();
+        drop(newer);
+        let contents = || {
+            let mut files = files(scratch.dir.path());
+            files.retain(|path, _| !(only_in_the_log && path.to_string_lossy().ends_with("-shm")));
+            files
+        };
+        let before = contents();
+        let refusal = open(scratch.dir.path()).err().unwrap().to_string();
+        assert!(refusal.contains("newer gapwatch") && refusal.contains(FILE_NAME), "{refusal}");
+        assert!(contents() == before);
+    }
+}
+
+#[tokio::test]
+async fn a_directory_in_use_is_refused_and_its_owner_goes_on() {
+    let scratch = Scratch::new();
+    let refusal = open(scratch.dir.path()).err().unwrap().to_string();
+    assert!(refusal.contains("another gapwatch") && refusal.contains("--data-dir"), "{refusal}");
+    fill(&scratch).await;
+    check(&scratch).await;
+}
+
+#[test]
+fn a_data_directory_that_is_a_file_is_named() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    assert!(matches!(open(file.path()), Err(OpenError::Unusable { path, .. }) if path == file.path()));
+}
