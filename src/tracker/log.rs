@@ -122,3 +122,44 @@ impl Line {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::tests::loss;
+
+    fn second(second: u64) -> Time {
+        Time(second * 1_000_000)
+    }
+
+    fn found(finding: Finding) -> Update {
+        Update { finding, change: Change::Found, newly_lost: 0 }
+    }
+
+    #[test]
+    fn a_storm_gets_one_line_a_minute_which_shows_its_gravest_and_counts_the_rest() {
+        let mut log = FindingLog::default();
+        assert_eq!(log.admit(&found(loss("first", 0)), false, second(0)).unwrap().held_back, 0);
+        let notice = || Finding { verdict: Verdict::Notice, ..loss("notice", 0) };
+        for held in [notice(), loss("older", 0), loss("newer", 0), notice()] {
+            assert_eq!(log.admit(&found(held), false, second(1)), None);
+        }
+        assert_eq!(log.due(second(59)), []);
+        let due = log.due(second(60));
+        assert_eq!(due.iter().map(|line| (&*line.finding.id, line.held_back)).collect::<Vec<_>>(), [("newer", 3)]);
+
+        assert_eq!(log.admit(&found(loss("late", 0)), false, second(61)), None);
+        assert_eq!(log.due(second(120)).len(), 1);
+        assert_eq!(log.due(second(180)), []);
+        assert!(log.admit(&found(loss("after a calm", 0)), false, second(181)).is_some());
+    }
+
+    #[test]
+    fn each_consumer_and_partition_has_its_own_line_up_to_a_bound_and_a_detail_has_none() {
+        let (mut log, finding) = (FindingLog::default(), loss("a", 0));
+        assert_eq!(log.admit(&Update { change: Change::Amended, ..found(finding.clone()) }, false, second(0)), None);
+        assert!(log.admit(&found(Finding { group: "".into(), ..finding.clone() }), false, second(0)).is_some());
+        let partitions = (0..SUBJECTS_MAX as u32 + 9).map(|partition| Finding { partition, ..finding.clone() });
+        assert_eq!(partitions.filter_map(|finding| log.admit(&found(finding), false, second(0))).count(), SUBJECTS_MAX);
+    }
+}

@@ -27,11 +27,8 @@ use self::metrics::Metrics;
 use self::queue::{Queue, Request};
 use self::worker::Worker;
 use crate::event::{Event, Name, Time};
-use crate::ledger::{self, Cursor, Ledger, StretchView, Survey};
+use crate::ledger::{self, Ledger, StretchView};
 use crate::store::Store;
-
-/// The views that a survey takes from the ledger before it lets events through again.
-const SURVEY_SLICE: usize = 2000;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -123,24 +120,6 @@ impl Tracker {
             let _ = reply.send(question(ledger, now));
         })));
         async { answer.await.map_err(|_| Unanswered) }
-    }
-
-    /// Every consumer and group. Events are handled between its slices.
-    pub async fn survey(&self) -> Result<Survey, Unanswered> {
-        let mut survey = Survey::default();
-        let mut next = Some(Cursor::default());
-        while let Some(from) = next {
-            let mut slice;
-            (next, slice) = self
-                .ask(move |ledger, now| {
-                    let mut slice = Survey::default();
-                    (ledger.survey(from, SURVEY_SLICE, now, &mut slice), slice)
-                })
-                .await?;
-            survey.consumers.append(&mut slice.consumers);
-            survey.groups.append(&mut slice.groups);
-        }
-        Ok(survey)
     }
 
     pub async fn picture(&self, topic: Name, partition: u32) -> Result<Vec<StretchView>, Unanswered> {

@@ -1,0 +1,92 @@
+//! A page of findings, with a million stored. `FINDINGS` in the environment gives another count.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use gapwatch::ledger::{Change, Finding, Kind, Verdict};
+use gapwatch::store::{Filter, Settings, Store};
+use jiff::Timestamp;
+
+const PERIOD: Duration = Duration::from_secs(89 * 24 * 60 * 60);
+const RUNS: usize = 7;
+
+fn main() {
+    let count = std::env::var("FINDINGS").map_or(1_000_000, |count| count.parse().expect("FINDINGS is a number"));
+    let dir = tempfile::tempdir().expect("a directory");
+    let open = || Store::open(Settings::new(dir.path().to_owned())).expect("a store");
+    let (store, began) = (open(), Instant::now());
+    fill(&store, count);
+    store.close();
+    let size = std::fs::metadata(dir.path().join(gapwatch::store::FILE_NAME)).expect("the file").len();
+    println!("{count} findings: written in {:.0?}, {} MiB", began.elapsed(), size >> 20);
+    let (began, store) = (Instant::now(), open());
+    println!("opened in {:.0?}", began.elapsed());
+
+    let runtime = tokio::runtime::Builder::new_current_thread().build().expect("a runtime");
+    println!("{:<52} {:>8} {:>10} {:>10}", "filter", "findings", "median ms", "worst ms");
+    for (name, filter) in filters() {
+        let mut found = 0;
+        let mut times = [0.0; RUNS].map(|_| {
+            let began = Instant::now();
+            found = runtime.block_on(store.findings(filter.clone())).expect("a page").findings.len();
+            began.elapsed().as_secs_f64() * 1e3
+        });
+        times.sort_by(f64::total_cmp);
+        println!("{name:<52} {found:>8} {:>10.1} {:>10.1}", times[RUNS / 2], times[RUNS - 1]);
+    }
+    store.close();
+}
+
+/// Half are losses of one client on one topic, and the rest are suspects, spread over many.
+fn fill(store: &Store, count: u32) {
+    let sample: Finding =
+        serde_json::from_str(include_str!("../tests/fixtures/store/finding.json")).expect("a finding");
+    let mut chance = fastrand::Rng::with_seed(1);
+    let first = Timestamp::now() - PERIOD;
+    for number in 0..count {
+        let busy = number % 2 == 0;
+        let mut name =
+            |kind: &str| if busy { format!("busy-{kind}") } else { format!("{kind}-{}", chance.u32(..1000)) };
+        let time = first + PERIOD / count * number;
+        let finding = Finding {
+            topic: name("topic").into(),
+            client_id: name("client").into(),
+            group: name("group").into(),
+            id: format!("{:012x}", chance.u64(..1 << 48)),
+            aliases: Vec::new(),
+            time,
+            last_time: time,
+            kind: if busy { Kind::Expired } else { Kind::Jump },
+            verdict: if busy { Verdict::Loss } else { Verdict::Suspect },
+            ..sample.clone()
+        };
+        store.save_finding(finding, Change::Found, Vec::new());
+        while number % 1000 == 0 && store.health().pending_findings > 10_000 {
+            thread::sleep(Duration::from_millis(5));
+        }
+    }
+}
+
+fn filters() -> Vec<(&'static str, Filter)> {
+    let (any, name) = (Filter::default, |name: &str| Some(name.to_owned()));
+    let ago = |part: u32| Some(Timestamp::now() - PERIOD / part);
+    vec![
+        ("none", any()),
+        ("none, 1,000 a page", Filter { limit: Some(1000), ..any() }),
+        ("a topic", Filter { topic: name("topic-7"), ..any() }),
+        ("a group and a verdict", Filter { group: name("group-7"), verdict: Some(Verdict::Suspect), ..any() }),
+        (
+            "a client, in a period long ago",
+            Filter { client_id: name("busy-client"), since: ago(1), until: ago(2), ..any() },
+        ),
+        ("a verdict that none has", Filter { verdict: Some(Verdict::Notice), ..any() }),
+        (
+            "a topic with half of all, and a group not on it",
+            Filter { topic: name("busy-topic"), group: name("group-7"), ..any() },
+        ),
+        (
+            "a kind with half of all, and a verdict it never has",
+            Filter { kind: Some(Kind::Jump), verdict: Some(Verdict::Loss), ..any() },
+        ),
+    ]
+}
