@@ -129,15 +129,7 @@ fn serve(runtime: &Runtime, tracker: &Tracker) -> String {
     let registry = prometheus::Registry::new();
     registry.register(Box::new(tracker.clone())).expect("new names");
     registry.register(Box::new(tracker.store().clone())).expect("new names");
-    let settings = admin::Settings {
-        token: None,
-        private: false,
-        hosts: Vec::new(),
-        series_max: tracker::Settings::default().series_max,
-        bootstrap: String::new(),
-        upstream_tls: false,
-    };
-    let settings = Arc::new(ArcSwap::from_pointee(settings));
+    let settings = Arc::new(ArcSwap::from_pointee(admin::Settings::default()));
     let admin = Admin { tracker: tracker.clone(), controls: Arc::new(AlwaysReady), registry, tls: None, settings };
     runtime.spawn(admin::serve(listener, admin, CancellationToken::new()));
     url

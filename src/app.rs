@@ -62,6 +62,8 @@ pub fn run(sources: &Sources, config: Config) -> Result<(), StartError> {
 async fn serve(sources: &Sources, config: Config, logging: &Logging) -> Result<(), StartError> {
     // First, so that a signal during the start is not fatal.
     let (mut stops, mut hangups) = (Stops::listen()?, signal(SignalKind::hangup())?);
+    // A file at its size limit would end the process. Heard, it is only a write that fails, as on a full disk.
+    let _file_too_large = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
     let certificates = Certificates::load(&config)?;
     // Before any broker's port, which could take one of these.
     let admin_listener = tokio::net::TcpListener::from_std(proxy::listen("admin", &config.admin.0)?)?;

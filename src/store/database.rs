@@ -143,6 +143,10 @@ impl Database {
         self.replaced.swap(false, Relaxed)
     }
 
+    pub(super) fn has_met_corruption(&self) -> bool {
+        self.errors().any(|(cause, count)| cause == "corrupt" && count > 0)
+    }
+
     pub(super) fn errors(&self) -> impl Iterator<Item = (&'static str, u64)> {
         StoreError::CAUSES.into_iter().zip(self.errors.iter().map(|count| count.load(Relaxed)))
     }

@@ -29,6 +29,8 @@ pub struct Memory {
     /// Oldest first.
     pub findings: Vec<Finding>,
     pub counters: Vec<SavedCounter>,
+    /// There was more, which is corrupt or could not be read.
+    pub damaged: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,12 +74,14 @@ impl Inbox {
 
 /// Only `recall`, `each_row` and `flush` wait for the disk.
 impl Store {
-    pub fn recall(&self, findings_max: usize) -> std::result::Result<Memory, StoreError> {
-        self.core.database.read(|connection| {
+    pub fn recall(&self, findings_max: usize) -> Memory {
+        let read = self.core.database.read(|connection| {
             let findings =
                 findings::newest(connection, findings_max)?.into_iter().map(|stored| stored.finding).collect();
-            Ok(Memory { last_run: last_run(connection)?, findings, counters: counters(connection)? })
-        })
+            let damaged = self.core.database.has_met_corruption();
+            Ok(Memory { last_run: last_run(connection)?, findings, counters: counters(connection)?, damaged })
+        });
+        read.unwrap_or(Memory { damaged: true, ..Memory::default() })
     }
 
     /// Visits the checkpoint rows one at a time, so that they are never all in memory.

@@ -1,6 +1,6 @@
 //! The process's clock.
 
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use crate::event::Time;
 
@@ -15,6 +15,10 @@ impl Clock {
     /// `floor` is the last time that was saved. The wall clock may have been set back since.
     pub fn not_before(floor: Time) -> Self {
         let wall = Time(0) + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        if floor.since(wall) > Duration::from_secs(60) {
+            let saved = floor.to_timestamp();
+            tracing::warn!(%saved, "the system's clock is behind the store's last time, so findings are dated ahead of it");
+        }
         Self { start: wall.max(floor), started: Instant::now() }
     }
 

@@ -60,9 +60,8 @@ struct Unpublished {
 
 impl Worker {
     pub(super) fn new(settings: Settings, store: Store, metrics: Arc<Metrics>) -> Self {
-        let memory = store.recall(settings.ledger.limits.findings).unwrap_or_default();
-        let times = memory.findings.last().map(|newest| newest.last_time.as_microsecond().try_into().map(Time));
-        let saved_at = memory.last_run.map(|run| run.saved_at).max(times.and_then(Result::ok));
+        let memory = store.recall(settings.ledger.limits.findings);
+        let saved_at = memory.last_run.map(|run| run.saved_at);
         let clock = Clock::not_before(saved_at.unwrap_or_default());
         let now = clock.now();
         metrics.figures.lock().restore(&memory.counters);
@@ -80,10 +79,9 @@ impl Worker {
             unpublished: Unpublished::default(),
             rebuilt_at: None,
         };
-        let whole = worker.restore(memory.findings);
+        let whole = worker.restore(memory.findings) && !memory.damaged;
         let clean = whole && memory.last_run.is_some_and(|run| run.stopped);
-        let lost_its_file = worker.store.take_inbox(0).save_everything;
-        if saved_at.is_some() || lost_its_file {
+        if saved_at.is_some() || !whole {
             let reason = if clean { Unobserved::Restart } else { Unobserved::Crash };
             let (from, to) = (saved_at.unwrap_or(now).to_timestamp(), clock.now().to_timestamp());
             worker.store.save_blind_period(BlindPeriod { reason, from, to, count: 1 });
@@ -293,7 +291,7 @@ impl Worker {
         // A panic that keeps coming back must not take a core from the traffic.
         thread::sleep(self.rebuilt_at.map_or(Duration::ZERO, |at| SECOND.saturating_sub(at.elapsed())));
         self.store.flush(FLUSH_TIMEOUT);
-        self.restore(self.store.recall(self.settings.ledger.limits.findings).unwrap_or_default().findings);
+        self.restore(self.store.recall(self.settings.ledger.limits.findings).findings);
         self.rebuilt_at = Some(Instant::now());
         if catch_unwind(AssertUnwindSafe(|| self.go_blind(Unobserved::LedgerPanic, 1))).is_err() {
             self.ledger = Ledger::new(self.settings.ledger.clone());

@@ -194,7 +194,7 @@ async fn a_finding_is_deleted_when_it_has_not_happened_for_the_retention() {
     scratch.save(&Finding { last_time: loss("", 89 * day).time, ..loss("lasting", 200 * day) }, Change::Found);
     scratch.store.close();
     scratch.store = Store::open(Settings::new(scratch.dir.path().to_owned())).unwrap();
-    wait_until(|| scratch.store.recall(9).unwrap().findings.len() < 2);
+    wait_until(|| scratch.store.recall(9).findings.len() < 2);
     assert_eq!(scratch.ids(Filter::default()).await, ["lasting"]);
 }
 

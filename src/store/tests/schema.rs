@@ -38,7 +38,7 @@ async fn check(scratch: &Scratch) {
     assert_eq!(*scratch.store.routes().borrow(), [route()]);
     assert_eq!(scratch.store.blind_periods(9).await.unwrap(), [blind_period()]);
     assert_eq!(rows(&scratch.store), [row("kept", Some(b"\0new"))]);
-    let memory = scratch.store.recall(9).unwrap();
+    let memory = scratch.store.recall(9);
     assert_eq!((memory.findings, memory.counters), (vec![sample()], vec![counter()]));
     assert_eq!(memory.last_run, Some(LastRun { stopped: true, ..running() }));
     assert_eq!(scratch.errors("corrupt") + scratch.errors("other"), 0);

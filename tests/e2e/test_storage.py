@@ -1,0 +1,75 @@
+"""The data directory under a real process: a disk that takes nothing, a damaged file, a second gapwatch."""
+
+import json
+import resource
+
+import pytest
+
+from lab.proxy import finding, watch
+from lab.topic import Reader, Topic
+from lab.wait import until
+
+pytestmark = pytest.mark.groups
+
+
+def lose(cluster, proxy, client_id="reader"):
+    topic = Topic(cluster)
+    topic.write(100)
+    topic.delete_below(40)
+    with Reader(proxy.bootstrap, topic, 10, client_id=client_id) as reader:
+        assert reader.offsets(60) == list(range(40, 100))
+    return topic
+
+
+def test_a_loss_pages_while_the_disk_takes_nothing_and_is_stored_once_it_does(cluster, proxy):
+    # The log is smaller than this, and the store's files are larger.
+    _, hard = resource.prlimit(proxy.process.pid, resource.RLIMIT_FSIZE)
+    resource.prlimit(proxy.process.pid, resource.RLIMIT_FSIZE, (16_384, hard))
+    topic = lose(cluster, proxy)
+    proxy.expect_metric("gapwatch_lost_records_total", 30)
+    proxy.expect_metric("gapwatch_store_writable", 0)
+    assert proxy.metric("gapwatch_last_loss_timestamp_seconds", topic=topic.name)
+    assert proxy.metric("gapwatch_store_pending_findings") and proxy.findings(topic) == []
+    assert "findings wait in memory" in proxy.log()
+
+    resource.prlimit(proxy.process.pid, resource.RLIMIT_FSIZE, (hard, hard))
+    proxy.expect(topic, finding("expired", "loss", 10, 40))
+    proxy.expect_metric("gapwatch_store_writable", 1)
+    proxy.stop(kill=True)
+    proxy.start()
+    proxy.expect(topic, finding("expired", "loss", 10, 40))
+    assert proxy.metric("gapwatch_lost_records_total") == 30
+
+
+def test_a_corrupt_file_is_set_aside_and_the_work_goes_on(cluster, proxy):
+    proxy.stop()
+    (proxy.dir / "data" / "gapwatch.db").write_bytes(b"rubbish" * 9000)
+    proxy.start()
+    proxy.expect(lose(cluster, proxy), finding("expired", "loss", 10, 40))
+    assert proxy.metric("gapwatch_store_errors_total", cause="corrupt") == 1
+    assert proxy.metric("gapwatch_unobserved_total", reason="crash") == 1
+    (aside,) = (proxy.dir / "data").glob("gapwatch.db.corrupt-*Z")
+    assert aside.read_bytes() == b"rubbish" * 9000 and aside.name in proxy.log()
+
+
+def test_a_second_gapwatch_on_the_same_directory_is_refused(cluster, proxy):
+    with watch(cluster) as second:
+        second.stop()
+        (second.dir / "data").rename(second.dir / "unused")
+        (second.dir / "data").symlink_to(proxy.dir / "data")
+        second.launch()
+        assert second.process.wait(60) == 1
+        assert "another gapwatch is using" in second.log()
+    proxy.expect(lose(cluster, proxy), finding("expired", "loss", 10, 40))
+
+
+@pytest.mark.parametrize("log_format", ["text", "json"])
+def test_a_finding_is_one_log_line_whatever_the_client_calls_itself(cluster, log_format):
+    name = 'a"\nERROR forged\x1b[31m'
+    with watch(cluster, "--log-format", log_format) as proxy:
+        topic = lose(cluster, proxy, name)
+        (line,) = until(lambda: [line for line in proxy.log().splitlines() if "held_back" in line])
+        assert topic.name in line and "\x1b" not in proxy.log() and "\nERROR forged" not in proxy.log()
+        if log_format == "json":
+            logged = json.loads(line)
+            assert finding("expired", "loss", 10, 40, client_id=name, held_back=0).items() <= logged.items()
