@@ -39,7 +39,7 @@ chaos: lab release ## A million records through broker kills, proxy kills, cut c
 	$(LAB) -s tests/e2e/trials/chaos.py
 
 limits: lab release ## Each limit under a cap on memory and time, and ten times the load
-	$(LAB) -s tests/e2e/trials/limits.py
+	$(LAB) -s -vv tests/e2e/trials/limits.py
 
 bench: ## Micro-benchmarks, the cost beside HAProxy, and Kafka's own perf tools
 	@scripts/need rust python java servers

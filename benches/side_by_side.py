@@ -10,7 +10,6 @@ from __future__ import annotations
 import argparse
 import contextlib
 import json
-import resource
 import statistics
 import struct
 import time
@@ -19,7 +18,7 @@ from pathlib import Path
 
 from lab import raw
 from lab.cluster import Cluster
-from lab.system import cpu_seconds, peak_mib, resident_mib
+from lab.system import allow_all_descriptors, cpu_seconds, peak_mib, resident_mib
 from lab.topic import Topic
 from relays import Relay, check_accounts, fast_cluster, relays
 
@@ -159,8 +158,7 @@ def main() -> None:
     parser.add_argument("--only", default="", metavar="TEXT", help="the workloads whose name contains it")
     parser.add_argument("--json", type=Path, help="a file for every figure")
     options = parser.parse_args()
-    _, descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (descriptors, descriptors))
+    allow_all_descriptors()
     results = {}
     with fast_cluster() as cluster:
         for workload in WORKLOADS:

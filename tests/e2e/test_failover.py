@@ -53,9 +53,10 @@ def test_consumers_stay_behind_the_proxy_when_the_leader_moves(cluster, proxy):
     cluster.stop(2)
     topic.write(50)
     for running in consumers:
-        running.await_records(100)
+        # One that has to rejoin its group reads from the start again, having committed nothing yet.
+        running.await_that(lambda read: set(offsets(read)) == set(range(100)))
         proxy.expect_only_own(peer_ports(running.process.pid))
-        assert offsets(running.stop()) == list(range(100))
+        running.stop()
     proxy.expect(topic)
 
 

@@ -1,5 +1,7 @@
 """Consumer groups in nine client families, commits made from outside, and memory across restarts."""
 
+import signal
+
 import pytest
 from confluent_kafka import OFFSET_END, Consumer, TopicPartition
 from confluent_kafka.admin import NewPartitions
@@ -64,6 +66,28 @@ def test_a_commit_below_the_log_start_is_loss(cluster, proxy, family, reset):
         read = clients.consume(family, proxy.bootstrap, topic.name, topic.name, reset=reset, count=60)
         assert offsets(read) == list(range(40, 100))
     proxy.expect(topic, finding("expired", "loss", 10, 40, group=topic.name),
+                 *[finding("reset_skip", "loss", 40, 100, group=topic.name)] * skips)
+
+
+@every_family
+def test_a_deletion_under_a_running_group_is_loss(cluster, proxy, family):
+    topic = Topic(cluster)
+    topic.write(10)
+    topic.set_commit(topic.name, 0)
+    skips = family not in ("franz-go", "kafka-go")  # These go on from the log start whatever they are told.
+    with clients.start(family, proxy.bootstrap, topic.name, topic.name, reset="latest") as running:
+        running.await_records(10)
+        running.process.send_signal(signal.SIGSTOP)
+        topic.write(1)  # It answers the Fetch in flight, if there is one.
+        topic.write(89)
+        topic.delete_below(40)
+        running.process.send_signal(signal.SIGCONT)
+        proxy.await_headroom(topic, 60)
+        running.await_that(lambda read: skips or 99 in offsets(read))
+        received = offsets(running.stop())
+    reached = 11 if 10 in received else 10
+    assert received == [*range(reached), *([] if skips else range(40, 100))]
+    proxy.expect(topic, finding("expired", "loss", reached, 40, group=topic.name),
                  *[finding("reset_skip", "loss", 40, 100, group=topic.name)] * skips)
 
 
@@ -240,12 +264,12 @@ def test_a_marker_is_remembered_across_a_restart(cluster, proxy):
 @pytest.mark.parametrize("family", ["java", "franz-go"])
 def test_a_fetch_session_rides_out_kills_of_the_proxy(cluster, proxy, family):
     topic = Topic(cluster, replicas=[[1]] * 2)
-    running = clients.start(family, proxy.bootstrap, topic.name, topic.name, count=80)
+    running = clients.start(family, proxy.bootstrap, topic.name, topic.name)
     for turn in range(4):
         topic.write(20, partition=turn % 2)
-        running.await_records(20 * turn + 20)
+        running.await_that(lambda read, written=20 * turn + 20: len(set(read.records)) == written)
         if turn < 3:
             proxy.stop(kill=True)
             proxy.start()
-    assert len(set(running.finish().records)) == 80
+    running.stop()
     proxy.expect(topic)

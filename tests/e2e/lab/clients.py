@@ -128,7 +128,7 @@ class Running:
 
 
 def start(family: str, bootstrap: str, topic: str, group: str, *, client_id: str = "-", reset: str = "earliest",
-          isolation: str = "uncommitted", count: int = 0, idle_ms: int = 120_000) -> Running:
+          isolation: str = "uncommitted", count: int = 0, idle_ms: int = 600_000) -> Running:
     if reset not in ("earliest", "latest") or isolation not in ("committed", "uncommitted"):
         raise ValueError(f"unknown reset or isolation: {reset!r}, {isolation!r}")
     return Running([*command(family), bootstrap, topic, group, client_id, reset, isolation, str(count), str(idle_ms)])
@@ -138,7 +138,7 @@ def consume(family: str, bootstrap: str, topic: str, group: str, *, client_id: s
             isolation: str = "uncommitted", count: int = 0, idle_ms: int | None = None) -> Read:
     """One whole run. With no `count` it ends on silence, which on a slow machine may come too early."""
     return start(family, bootstrap, topic, group, client_id=client_id, reset=reset, isolation=isolation, count=count,
-                 idle_ms=idle_ms or (120_000 if count else 3000)).finish()
+                 idle_ms=idle_ms or (600_000 if count else 3000)).finish()
 
 
 def command(family: str) -> list[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import resource
 import secrets
 import shutil
 import socket
@@ -72,6 +73,12 @@ def await_port(port: int, process: subprocess.Popen[bytes], log: Path, seconds: 
         if process.poll() is None:
             return
     raise RuntimeError(f"nothing listens on {port}:\n{log.read_text(errors='replace')[-3000:]}")
+
+
+def allow_all_descriptors() -> None:
+    """Raises the limit on open files as far as it goes, for this process and its later children."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def peak_mib(pid: int) -> float:

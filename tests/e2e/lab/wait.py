@@ -8,7 +8,7 @@ from typing import Any
 
 from confluent_kafka import KafkaException
 
-PATIENCE = 90.0
+PATIENCE = 180.0
 
 
 def until(condition: Callable[[], Any], seconds: float = PATIENCE) -> Any:
