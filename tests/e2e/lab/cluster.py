@@ -209,7 +209,7 @@ class Cluster:
         def run_storage_tool(folder: Path) -> None:
             user = ["--add-scram", "SCRAM-SHA-256=[name=app,password=app-secret]"]
             subprocess.run(java(self.class_path, "kafka.tools.StorageTool", "format", "-t", CLUSTER_ID, "-c", str(path),
-                                *user), check=True, stdout=subprocess.DEVNULL)
+                                *user), cwd=self.dir, check=True, stdout=subprocess.DEVNULL)
             shutil.move(self.data_dir(node), folder / "data")
 
         # A freshly formatted folder depends on nothing else, and the tool takes as long as the broker's start.
