@@ -1,6 +1,6 @@
 //! The guard's decisions. The ledger only answers questions: the connection that asked makes the edit.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::Ledger;
 use super::rules::Fetcher;
@@ -16,7 +16,7 @@ use crate::event::{
 const RECORDS_MAX: usize = 1024;
 
 /// A consumer that the guard has stopped.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Hold {
     pub id: String,
     pub time: jiff::Timestamp,

@@ -9,7 +9,7 @@ import urllib.parse
 import pytest
 
 from lab.commands import FINDING, gapwatch, json_server
-from lab.proxy import BINARY, finding
+from lab.proxy import BINARY, finding, watch
 from lab.system import free_ports, spawn
 from lab.topic import Reader, Topic
 from lab.wait import until
@@ -77,6 +77,25 @@ def test_a_report_tells_of_losses_and_blind_times(proxy, incident):
         ("expired", "10", "40"), ("reset_skip", "40", "100")]
     assert all(row["client_id"].startswith("'=1+1") and row["note"].startswith("'@once") for row in rows)
     assert [len(json.loads(report("--json"))[part]) for part in ("incidents", "findings")] == [1, 2]
+
+
+def test_a_hold_is_listed_and_released(cluster):
+    topic = Topic(cluster)
+    topic.write(50)
+    topic.delete_below(40)
+    token = {"GAPWATCH_ADMIN_TOKEN": "sesame"}
+    with watch(cluster, "--hold", topic.name, env=token) as proxy, Reader(proxy.bootstrap, topic, 10) as reader:
+        admin = ["--admin", proxy.admin]
+        (hold,) = until(lambda: json.loads(gapwatch("holds", *admin, "--json").stdout)["holds"])
+        listed = gapwatch("holds", *admin, "--check")
+        assert listed.returncode == 1 and listed.stdout.splitlines()[1].split()[0] == hold["id"]
+        assert gapwatch("release", hold["id"], *admin).returncode == 3
+        assert gapwatch("release", "000000000000", *admin, env=token).returncode == 4
+
+        assert f"offset 10 of {topic.name}-0" in gapwatch("release", hold["id"], *admin, env=token).stdout
+        assert reader.offsets(10) == list(range(40, 50))
+        assert json.loads(gapwatch("release", hold["id"], *admin, "--json", env=token).stdout)["released"]
+        assert gapwatch("holds", *admin, "--check").returncode == 0
 
 
 def test_a_long_list_is_read_page_by_page():

@@ -98,6 +98,12 @@ impl Api {
         self.read(self.authorized(request).call())
     }
 
+    /// A change that needs no body.
+    pub fn post<T: DeserializeOwned>(&self, path: &str) -> Result<T, Failure> {
+        let request = self.agent.post(format!("{}/api/v1/{path}", self.base)).content_type("application/json");
+        self.read(self.authorized(request).send("{}"))
+    }
+
     pub fn finding(&self, id: &str) -> Result<StoredFinding, Failure> {
         self.get(&format!("findings/{id}"), &Query::new())
     }

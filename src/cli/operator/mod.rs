@@ -6,6 +6,7 @@ mod arguments;
 mod audit;
 mod explain;
 mod findings;
+mod holds;
 mod kafka;
 mod manual;
 #[cfg(feature = "client")]
@@ -41,6 +42,10 @@ pub enum Command {
     #[command(after_help = "Exit codes: 0 nothing found, 1 a loss or a risk, 2 wrong usage, \
                             3 failed, or nothing found but a part could not be checked")]
     Audit(kafka::AuditArguments),
+    /// List the consumers that the guard has stopped
+    Holds(holds::ListArguments),
+    /// Let a held consumer go on, and so skip the lost records
+    Release(holds::ReleaseArguments),
     /// Print a shell's completion script
     Completions(manual::CompletionsArguments),
     /// Print the man page, or write one for each command
@@ -81,6 +86,8 @@ pub fn run(command: Command, cli: clap::Command) -> ExitCode {
         Command::Recover(kafka::RecoverArguments { json, .. }) | Command::Audit(kafka::AuditArguments { json, .. }) => {
             (Err(Failure::new(Exit::Usage, kafka::NOT_BUILT)), *json)
         }
+        Command::Holds(arguments) => (holds::list(arguments, out), arguments.json),
+        Command::Release(arguments) => (holds::release(arguments, out), arguments.json),
         Command::Completions(arguments) => (manual::completions(arguments, cli, out), false),
         Command::Man(arguments) => (manual::man(arguments, cli, out), false),
     };

@@ -1,0 +1,75 @@
+//! `gapwatch holds` and `gapwatch release`
+
+use std::io::Write;
+
+use clap::Args;
+use serde::{Deserialize, Serialize};
+
+use super::api::{Address, Query};
+use super::text::{self, printable};
+use super::{Exit, Failure, arguments, tell, write_json};
+use crate::ledger::Hold;
+
+#[derive(Debug, Args)]
+#[command(after_help = "Exit codes: 0 listed, 1 --check found a hold, 2 wrong usage, 3 gapwatch did not answer")]
+pub struct ListArguments {
+    /// Exit with 1 if any consumer is held
+    #[arg(long)]
+    check: bool,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    address: Address,
+}
+
+#[derive(Debug, Args)]
+#[command(after_help = "Exit codes: 0 released, 2 wrong usage, 3 gapwatch did not answer or refused, 4 no such hold")]
+pub struct ReleaseArguments {
+    /// The hold's id, from `gapwatch holds`
+    #[arg(value_parser = arguments::id)]
+    id: String,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    address: Address,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Listing {
+    holds: Vec<Hold>,
+}
+
+pub(super) fn list(arguments: &ListArguments, out: &mut dyn Write) -> Result<Exit, Failure> {
+    let listing: Listing = arguments.address.open()?.get("holds", &Query::new())?;
+    if arguments.json {
+        write_json(out, &listing)?;
+    } else if listing.holds.is_empty() {
+        tell("No consumer is held.");
+    } else {
+        let heading = ["ID", "SINCE", "CONSUMER", "PARTITION", "OFFSET", "ERROR CODE"].map(String::from);
+        let rows = listing.holds.iter().map(|hold| {
+            let (since, offset, code) = (text::time(hold.time), hold.offset.to_string(), hold.error_code.to_string());
+            [hold.id.clone(), since, consumer(hold), format!("{}-{}", hold.topic, hold.partition), offset, code]
+        });
+        text::write_table(out, [heading].into_iter().chain(rows))?;
+    }
+    Ok(if arguments.check && !listing.holds.is_empty() { Exit::Found } else { Exit::Success })
+}
+
+pub(super) fn release(arguments: &ReleaseArguments, out: &mut dyn Write) -> Result<Exit, Failure> {
+    let hold: Hold = arguments.address.open()?.post(&format!("holds/{}/release", arguments.id))?;
+    if arguments.json {
+        write_json(out, &hold)?;
+    } else {
+        let Hold { offset, topic, partition, .. } = &hold;
+        let released = format!("Released {} at offset {offset} of {topic}-{partition}", consumer(&hold));
+        writeln!(out, "{}. If the error has ended its application, start that again.", printable(&released))?;
+    }
+    Ok(Exit::Success)
+}
+
+fn consumer(hold: &Hold) -> String {
+    text::consumer(&hold.group, &hold.client_id, &hold.client_host)
+}
