@@ -10,11 +10,11 @@ WORKERS ?= 6
 export GAPWATCH ?= $(DEBUG)
 kill-loop chaos limits bench: export GAPWATCH := $(if $(filter $(DEBUG),$(GAPWATCH)),$(RELEASE),$(GAPWATCH))
 
-.PHONY: help demo test e2e lint kill-loop chaos limits bench debug release lab
+.PHONY: help demo test e2e lint licences install-check kill-loop chaos limits bench debug release lab
 .NOTPARALLEL:
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "make %-11s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
 
 demo: ## Real Kafka, gapwatch and a consumer that loses records; runs until Ctrl-C
 	@scripts/need rust python java
@@ -31,6 +31,12 @@ e2e: lab debug ## Only the scenarios; ARGS='-k recreated' selects some
 lint: ## Formatters, linters and type checkers for every language
 	@scripts/need rust python java go node shellcheck
 	scripts/lint
+
+licences: ## Every dependency is under a licence that deny.toml allows
+	scripts/tool cargo-deny --locked check licenses
+
+install-check: lab ## Installs from the package and from a git URL, outside the checkout, and tries each binary
+	scripts/install-check
 
 kill-loop: lab release ## 200 kill -9s under load lose no shown finding and invent none
 	$(LAB) -s tests/e2e/trials/kill_loop.py

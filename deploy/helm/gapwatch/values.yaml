@@ -1,0 +1,123 @@
+# The brokers' own addresses, such as [kafka-bootstrap:9092]. Required.
+bootstrap: []
+
+# A Service must list its ports, and each broker has its own: `port` + 1 + its node id. Clients cannot reach a broker
+# whose id is outside this range, so leave room to grow. `tls.sniHost` needs no such ports.
+nodeIds:
+  first: 0
+  last: 15
+
+# The name that clients dial. The default is the Service's name inside the cluster.
+advertise: ""
+port: 19092
+clusterDomain: cluster.local
+
+# More than one needs `postgres`, and puts the `balancer` in front of them.
+replicas: 1
+
+image:
+  repository: gapwatch
+  # The default is the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Any other key of gapwatch's config file. Secrets do not belong here: this becomes a ConfigMap.
+#   delete-only: [orders, "payments-*"]
+#   ignore: [{group: "dashboard-*"}]
+config:
+  log-format: json
+
+# Towards clients. gapwatch follows renewals of each Secret without a restart.
+tls:
+  # With tls.crt and tls.key, as cert-manager writes it.
+  secretName: ""
+  # With ca.crt. Clients must then show a certificate.
+  clientCaSecretName: ""
+  # Serves every broker on `port`, under a name such as b{id}.kafka.example.com.
+  sniHost: ""
+
+# Towards the brokers.
+upstreamTls:
+  enabled: false
+  # With ca.crt. The default is the system's authorities.
+  caSecretName: ""
+  # With tls.crt and tls.key, for brokers that demand a certificate.
+  secretName: ""
+
+admin:
+  port: 9469
+  # The bearer token. Without one, nobody can acknowledge an incident or release a hold.
+  secretName: ""
+  secretKey: admin-token
+  # Reading needs the token too.
+  private: false
+
+# The URL of the database that replicas share.
+postgres:
+  secretName: ""
+  secretKey: postgres-url
+
+drain:
+  # How long a stopping pod keeps accepting, so that the Service and the balancer notice first.
+  delaySeconds: 10
+  # How long requests in flight may then take.
+  timeoutSeconds: 20
+
+service:
+  type: ClusterIP
+  annotations: {}
+  loadBalancerSourceRanges: []
+
+# A Service's own affinity holds for one port only, and a client uses one port for each broker. So HAProxy hashes the
+# client's address over the replicas, on all ports alike.
+balancer:
+  replicas: 2
+  image: haproxy:3.2-alpine
+  maxConnections: 20000
+  # Where gapwatch believes a PROXY header from. A NetworkPolicy admits only the balancer; if your cluster does not
+  # enforce those, narrow this to the pods' network.
+  networks: [0.0.0.0/0, "::/0"]
+  resources:
+    requests: {cpu: 250m, memory: 128Mi}
+
+persistence:
+  enabled: true
+  size: 2Gi
+  storageClass: ""
+
+podDisruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+# These two need the Prometheus Operator. The labels are those that your Prometheus selects by.
+serviceMonitor:
+  enabled: false
+  interval: 15s
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+
+# A ConfigMap for Grafana's dashboard sidecar.
+dashboard:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"
+
+# No CPU limit: a throttled proxy delays every client.
+resources:
+  requests: {cpu: 500m, memory: 256Mi}
+
+podAnnotations: {}
+podLabels: {}
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 10001
+  runAsGroup: 10001
+  fsGroup: 10001
+  seccompProfile: {type: RuntimeDefault}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}
