@@ -27,16 +27,16 @@ tests:
   - name: a loss with no group is its client's, a suspect is a ticket, and both end after a day
     interval: 1m
     input_series:
-      - {series: 'gapwatch_build_info{job="g", instance="a"}', values: 1x1445}
-      - {series: 'gapwatch_last_loss_timestamp_seconds{job="g", instance="a", client_id="flink", topic="orders"}', values: 0x1445}
-      - {series: 'gapwatch_last_suspect_timestamp_seconds{job="g", instance="a", client_id="c", group="audit", topic="logs", kind="jump"}', values: 0x1445}
+      - {series: 'gapwatch_build_info{job="g", instance="a"}', values: 1x10}
+      - {series: 'gapwatch_last_loss_timestamp_seconds{job="g", instance="a", client_id="flink", topic="orders"}', values: -86100x10}
+      - {series: 'gapwatch_last_suspect_timestamp_seconds{job="g", instance="a", client_id="c", group="audit", topic="logs", kind="jump"}', values: -86100x10}
     promql_expr_test:
       - expr: &firing count without (alertstate, job) (ALERTS{alertstate="firing"})
-        eval_time: 23h
+        eval_time: 4m
         exp_samples:
           - {labels: '{alertname="GapwatchDataLoss", severity="critical", client_id="flink", topic="orders"}', value: 1}
           - {labels: '{alertname="GapwatchSuspectedLoss", severity="ticket", group="audit", topic="logs", kind="jump"}', value: 1}
-      - {expr: *firing, eval_time: 24h1m, exp_samples: []}
+      - {expr: *firing, eval_time: 5m, exp_samples: []}
 
   - name: a consumer that stays stranded warns, and one that resets does not
     interval: 1m
@@ -49,6 +49,20 @@ tests:
         eval_time: 3m
         exp_samples:
           - {labels: '{alertname="GapwatchConsumerStranded", severity="warning", client_id="stuck", topic="orders"}', value: 1}
+
+  - name: a hold pages once across replicas, in place of the warning about a stranded consumer, until it is released
+    interval: 1m
+    input_series:
+      - {series: 'gapwatch_build_info{job="g", instance="a"}', values: 1x10}
+      - {series: 'gapwatch_consumer_stranded{job="g", instance="a", client_id="mirror", topic="t", partition="0"}', values: 1x5 0x4}
+      - {series: 'gapwatch_guard_holds{job="g", instance="a", client_id="mirror", topic="t", partition="0"}', values: 1x5 stale}
+      - {series: 'gapwatch_guard_holds{job="g", instance="b", client_id="mirror", topic="t", partition="0"}', values: 1x5 stale}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 5m
+        exp_samples:
+          - {labels: '{alertname="GapwatchConsumerHeld", severity="critical", client_id="mirror", topic="t"}', value: 1}
+      - {expr: ALERTS, eval_time: 6m, exp_samples: []}
 
   - name: low headroom warns for a stopped group, an overrun one and a slow client
     interval: 1m

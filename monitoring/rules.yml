@@ -34,13 +34,25 @@ groups:
           runbook_url: docs/runbook.md#gapwatchsuspectedloss
 
       - alert: GapwatchConsumerStranded
-        expr: max by (job, topic, group, client_id) (gapwatch_consumer_stranded) == 1
+        expr: |
+          max by (job, topic, group, client_id) (gapwatch_consumer_stranded) == 1
+          unless on (job, topic, group, client_id) gapwatch_guard_holds
         for: 2m
         labels:
           severity: warning
         annotations:
           summary: '{{ or $labels.group $labels.client_id "A consumer" }} is stuck outside the log of {{ $labels.topic }}'
           runbook_url: docs/runbook.md#gapwatchconsumerstranded
+
+      - alert: GapwatchConsumerHeld
+        expr: count by (job, topic, group, client_id) (max by (job, topic, partition, group, client_id) (gapwatch_guard_holds))
+        labels:
+          severity: critical
+        annotations:
+          summary: >-
+            The guard holds {{ or $labels.group $labels.client_id "a consumer" }} on {{ $labels.topic }} until it is
+            released (partitions: {{ $value }})
+          runbook_url: docs/runbook.md#gapwatchconsumerheld
 
       # Each consumer's standing, once: a group's commit, else its furthest member, else a client with no group.
       # The furthest, because a member that has lost its partition keeps its series for a while.

@@ -61,7 +61,7 @@ const GROUP_FAMILIES: [Family; 4] = [
 ];
 
 /// One scrape's gauges. Views with equal labels are merged, and the worst of each figure stands.
-pub struct Gauges {
+pub(super) struct Gauges {
     consumers: Table<3>,
     groups: Table<2>,
 }

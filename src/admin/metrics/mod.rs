@@ -15,8 +15,7 @@ use prometheus::TextEncoder;
 use prometheus::proto::MetricFamily;
 use tokio::sync::Semaphore;
 
-pub use gauges::Gauges;
-
+use self::gauges::Gauges;
 use super::refusal::Refusal;
 use super::{Context, survey};
 use crate::event::Name;

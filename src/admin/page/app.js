@@ -87,7 +87,10 @@ function fail(route, hash, error) {
   if (!refused && state.drawn === hash) return;
   const title = refused && error.status === 404 ? "Not found" : "Nothing to show";
   state.drawn = null;
-  show(route, { title, content: verdictBox("notice", title, explain(error), " ", h("a", { href: "#/" }, "All incidents")) });
+  show(route, {
+    title,
+    content: verdictBox("notice", title, explain(error), " ", h("a", { href: "#/" }, "All incidents")),
+  });
 }
 
 /** @param {unknown} error */
@@ -97,7 +100,9 @@ const explain = (error) => (error instanceof Refusal ? `${capital(error.message)
 function drawFrame(route) {
   const { status, outage, complaint, drawn } = state;
   const current = route.path in TABS ? route.path : "/";
-  const tabs = Object.entries(TABS).map(([path, text]) => h("a", { href: `#${path}`, "aria-current": path === current && "page" }, text));
+  const tabs = Object.entries(TABS).map(([path, text]) =>
+    h("a", { href: `#${path}`, "aria-current": path === current && "page" }, text),
+  );
   patch(element("top"), [
     h("a.brand", { href: "#/" }, h("img", { src: "page/icon.svg", alt: "" }), "gapwatch"),
     h("nav", {}, tabs),
@@ -129,17 +134,19 @@ function warnings(status) {
 function askForToken(refusal, retry) {
   if (tokenDialog.open) return;
   state.afterToken = retry;
-  element("token-reason").textContent = refusal.message.includes("wrong") ? "That token is wrong." : "This needs the admin token.";
+  element("token-reason").textContent = refusal.message.includes("wrong")
+    ? "That token is wrong."
+    : "This needs the admin token.";
   tokenDialog.showModal();
 }
 
-/** @type {(path: string, body?: object) => Promise<void>} */
-async function change(path, body) {
+/** @type {(paths: string[], body?: object) => Promise<void>} */
+async function change(paths, body) {
   state.complaint = "";
   try {
-    await post(path, body);
+    for (const path of paths) await post(path, body);
   } catch (error) {
-    if (error instanceof Refusal && error.status === 401) askForToken(error, () => change(path, body));
+    if (error instanceof Refusal && error.status === 401) askForToken(error, () => change(paths, body));
     else state.complaint = `That did not work. ${explain(error)}`;
   }
   await refresh();
@@ -159,8 +166,13 @@ async function copy(button) {
 
 /** @type {Record<string, (target: HTMLElement, form: FormData) => void>} */
 const ACTIONS = {
-  acknowledge: ({ dataset }, form) => change(`incidents/${dataset.id}/acknowledge`, { note: form.get("note"), seen: dataset.seen }),
-  reopen: ({ dataset }) => change(`incidents/${dataset.id}/reopen`),
+  acknowledge: ({ dataset }, form) =>
+    change([`incidents/${dataset.id}/acknowledge`], { note: form.get("note"), seen: dataset.seen }),
+  reopen: ({ dataset }) => change([`incidents/${dataset.id}/reopen`]),
+  release: ({ dataset }) => {
+    const paths = (dataset.ids ?? "").split(" ").map((id) => `holds/${id}/release`);
+    if (confirm("Let this consumer skip what it has missed? A release cannot be taken back.")) change(paths);
+  },
   copy,
   stay: () => Object.assign(state, { stay: true }),
   token: (_, form) => {

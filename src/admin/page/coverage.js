@@ -2,7 +2,21 @@
 
 import { get } from "./api.js";
 import { h } from "./dom.js";
-import { age, filters, matches, moment, name, PERIODS, pick, section, select, some, table, verdictBox, who } from "./parts.js";
+import {
+  age,
+  filters,
+  matches,
+  moment,
+  name,
+  PERIODS,
+  pick,
+  section,
+  select,
+  some,
+  table,
+  verdictBox,
+  who,
+} from "./parts.js";
 import { BLINDNESS, duration, number, plural } from "./words.js";
 
 const ROWS_MAX = 200;
@@ -35,7 +49,15 @@ export async function coverageView(route, status) {
         blind.length > ROWS_MAX && h("p.quiet", {}, `The newest ${ROWS_MAX} are shown.`),
       ),
       coverage.truncated && h("p.quiet", {}, "There is more than these lists hold. The metrics have all of it."),
-      h("p.quiet", {}, `gapwatch ${status.version}, in front`, cluster || " of no known cluster yet", ", started ", age(status.started), "."),
+      h(
+        "p.quiet",
+        {},
+        `gapwatch ${status.version}, in front`,
+        cluster || " of no known cluster yet",
+        ", started ",
+        age(status.started),
+        ".",
+      ),
     ],
   };
 }
@@ -44,7 +66,8 @@ export async function coverageView(route, status) {
 function headline({ watched, bypassing }, status) {
   if (!status.switches.tracking) return verdictBox("suspect", "Not observed", "Tracking is off: gapwatch only relays.");
   if (watched.length === 0) {
-    const advice = "No consumer is fetching through gapwatch. Set a consumer's bootstrap servers to its listen address.";
+    const advice =
+      "No consumer is fetching through gapwatch. Set a consumer's bootstrap servers to its listen address.";
     return verdictBox("suspect", "Not observed", advice);
   }
   return verdictBox(

@@ -2,28 +2,38 @@
 
 import { get } from "./api.js";
 import { h } from "./dom.js";
-import { age, badge, moment, name, section, some, table, who } from "./parts.js";
+import { holdsSection, standingHolds } from "./holds.js";
+import { age, badge, consumerKey, moment, name, section, some, table, who } from "./parts.js";
 import { draw } from "./picture.js";
 import { ADVICE, capital, number, plural, records, shell, visible } from "./words.js";
 
 /** @type {(id: string, status: Status) => Promise<View>} */
 export async function incidentView(id, status) {
-  /** @type {[{ incident: Incident, findings: Finding[] }, Picture]} */
-  const [{ incident, findings }, picture] = await Promise.all([
+  /** @type {[{ incident: Incident, findings: Finding[] }, Picture, Hold[]]} */
+  const [{ incident, findings }, picture, holds] = await Promise.all([
     get(`incidents/${encodeURIComponent(id)}`),
     // What is stored must show even when the ledger does not answer.
     get(`findings/${encodeURIComponent(id)}/picture`).catch(() => NO_PICTURE),
+    standingHolds(status),
   ]);
-  findings.sort((a, b) => a.partition - b.partition || consumer(a).localeCompare(consumer(b)) || a.from - b.from);
+  findings.sort((a, b) => a.partition - b.partition || consumerKey(a).localeCompare(consumerKey(b)) || a.from - b.from);
   const chosen = findings.find((finding) => finding.id === id || finding.aliases.includes(id)) ?? findings[0];
   if (!chosen) throw new Error("the incident has no finding");
-  const beside = findings.filter((other) => other.partition === chosen.partition && consumer(other) === consumer(chosen));
-  const drawing = h("section.card", {}, h("h2", {}, `Partition ${chosen.partition}, for `, who(chosen)), draw(beside, picture));
+  const beside = findings.filter(
+    (other) => other.partition === chosen.partition && consumerKey(other) === consumerKey(chosen),
+  );
+  const drawing = h(
+    "section.card",
+    {},
+    h("h2", {}, `Partition ${chosen.partition}, for `, who(chosen)),
+    draw(beside, picture),
+  );
   const steps = h("div.columns", {}, nextSteps(incident, findings, chosen, status), acknowledgement(incident));
   return {
     title: `${visible(incident.topic)}: ${incident.title}`,
     content: [
       heading(incident, chosen),
+      holdsSection(holds.filter((hold) => hold.topic === incident.topic)),
       answers(incident, findings, beside, picture),
       drawing,
       !chosen.withdrawn && steps,
@@ -36,11 +46,9 @@ export async function incidentView(id, status) {
 /** @type {Picture} */
 const NO_PICTURE = { stretches: [], log_start: null, log_end: null, position: null };
 
-/** @param {Who} finding */
-const consumer = ({ group, client_id, client_host }) => JSON.stringify(group || [client_id, client_host]);
-
 /** @param {Finding} finding */
-const offsets = ({ from, to }) => (to === null ? `${from} onwards` : to === from + 1 ? `${from}` : `${from} to ${to - 1}`);
+const offsets = ({ from, to }) =>
+  to === null ? `${from} onwards` : to === from + 1 ? `${from}` : `${from} to ${to - 1}`;
 
 /** @type {(incident: Incident, chosen: Finding) => HTMLElement} */
 function heading(incident, chosen) {
@@ -53,7 +61,9 @@ function heading(incident, chosen) {
     h(
       "div.badges",
       {},
-      chosen.withdrawn ? badge("settled", "withdrawn") : [badge(verdict, verdict), state !== "open" && badge("settled", state)],
+      chosen.withdrawn
+        ? badge("settled", "withdrawn")
+        : [badge(verdict, verdict), state !== "open" && badge("settled", state)],
       h("h1", {}, incident.title),
       copyButton(permalink, "Copy link"),
     ),
@@ -62,7 +72,11 @@ function heading(incident, chosen) {
       {},
       ["Topic ", topic, partitions.length === 1 ? ", partition " : ", partitions ", some(partitions.map(String), 12)],
       [". Found ", age(incident.time), ", at ", moment(incident.time), "."],
-      Date.parse(incident.last_time) - Date.parse(incident.time) > 60_000 && [" Last seen ", age(incident.last_time), "."],
+      Date.parse(incident.last_time) - Date.parse(incident.time) > 60_000 && [
+        " Last seen ",
+        age(incident.last_time),
+        ".",
+      ],
     ),
     chosen.withdrawn && h("p", {}, "Later traffic showed this to be harmless. Nothing needs doing."),
     verdict === "suspect" && h("p", {}, "The traffic cannot settle whether records were lost. The evidence says why."),
@@ -80,7 +94,9 @@ function answers(incident, findings, beside, picture) {
   const whom = only
     ? answer("Who", who(only), [only.group && who({ ...only, group: "" }), principal && [" as ", name(principal)]])
     : answer("Who", plural(consumers.length, "consumer"), some(consumers.map(who), 4));
+  const saved = findings.reduce((sum, finding) => sum + finding.records_saved, 0);
   const counted = [
+    saved > 0 && `The guard saved up to ${plural(saved, "record")} more. `,
     consumers.length > 1 && "Summed over the consumers. ",
     incident.records_min < incident.records_max && "Offsets that gapwatch never saw may have been markers.",
   ];
@@ -98,21 +114,33 @@ function answers(incident, findings, beside, picture) {
 /** @type {(incident: Incident, beside: Finding[], picture: Picture) => [Child, Child]} */
 function recovery({ records_recoverable: back, records_max: all, kinds }, beside, { log_start: start }) {
   if (back === 0) {
-    return kinds.includes("expired") ? ["Not from Kafka", "The log no longer has them."] : ["Not as far as seen", "The log was not seen to hold them."];
+    return kinds.includes("expired")
+      ? ["Not from Kafka", "The log no longer has them."]
+      : ["Not as far as seen", "The log was not seen to hold them."];
   }
   const passed = beside.find((finding) => finding.recoverable && start !== null && start > finding.from);
   if (passed) {
-    return ["Retention has reached them", `Partition ${passed.partition} now starts at ${start}. Recover what is left.`];
+    return [
+      "Retention has reached them",
+      `Partition ${passed.partition} now starts at ${start}. Recover what is left.`,
+    ];
   }
-  const text = back === all ? "Yes" : `Yes, up to ${number(back)}`;
+  const text = back === all ? "Yes" : `Partly: up to ${number(back)}`;
   return [h("span.recoverable", {}, text), "They were still in the log. Recover them before retention takes them."];
 }
 
-/** @type {(window: Written) => [Child, Child]} */
-function written({ after, before }) {
-  if (!after && !before) return ["Unknown", "gapwatch saw no batch on either side."];
-  const ends = [after && h("div", {}, h("span.quiet", {}, "after "), moment(after)), before && h("div", {}, h("span.quiet", {}, "before "), moment(before))];
-  return [h("div.window", {}, ends), "By the batches on either side."];
+/** @type {(incident: Incident) => [Child, Child]} */
+function written({ after, before, last_time: found }) {
+  /** @type {(word: string, time: string) => HTMLElement} */
+  const end = (word, time) => h("div", {}, h("span.quiet", {}, word), moment(time));
+  const sources = [
+    after ? "From the batch before" : "From an unknown time",
+    before ? "the batch after" : "the finding",
+  ];
+  return [
+    h("div.window", {}, after && end("after ", after), end("before ", before ?? found)),
+    `${sources.join(" to ")}.`,
+  ];
 }
 
 /** @type {(incident: Incident, findings: Finding[], chosen: Finding, status: Status) => HTMLElement} */
@@ -120,8 +148,8 @@ function nextSteps(incident, findings, chosen, status) {
   const admin = `--admin ${shell(adminAddress())}`;
   const login = status.upstream_tls || findings.some((finding) => finding.principal);
   const brokers = `--bootstrap ${shell(status.bootstrap)}${login ? " --command-config client.properties" : ""}`;
-  /** @param {string} id */
-  const recover = (id) => `gapwatch recover ${id} ${admin} ${brokers} > recovered-${id}.jsonl`;
+  /** @param {string} id It appends: a second run may find fewer records than the first saved. */
+  const recover = (id) => `gapwatch recover ${id} ${admin} ${brokers} >> recovered-${id}.jsonl`;
   const ids = findings.filter((finding) => finding.recoverable).map((finding) => shell(finding.id));
   const recovering = h(
     "li",
@@ -142,7 +170,12 @@ function nextSteps(incident, findings, chosen, status) {
       {},
       ids.length > 0 && recovering,
       incident.kinds.map((kind) => h("li", {}, ADVICE[kind])),
-      h("li", {}, "Give the consumer's owner the whole account.", command(`gapwatch explain ${shell(chosen.id)} ${admin}`)),
+      h(
+        "li",
+        {},
+        "Give the consumer's owner the whole account.",
+        command(`gapwatch explain ${shell(chosen.id)} ${admin}`),
+      ),
     ),
     status.reads_need_token && h("p.quiet", {}, "The commands read the admin token from GAPWATCH_ADMIN_TOKEN."),
   );
@@ -168,7 +201,11 @@ function acknowledgement({ id, state, verdict, last_time: seen, acknowledgement:
     given.note && h("blockquote", {}, given.note),
   ];
   if (state === "acknowledged") {
-    return section("Acknowledged", note, h("button", { type: "button", "data-action": "reopen", "data-id": id }, "Reopen"));
+    return section(
+      "Acknowledged",
+      note,
+      h("button", { type: "button", "data-action": "reopen", "data-id": id }, "Reopen"),
+    );
   }
   return section(
     "Acknowledge",
@@ -176,7 +213,12 @@ function acknowledgement({ id, state, verdict, last_time: seen, acknowledgement:
     h(
       "form",
       { "data-action": "acknowledge", "data-id": id, "data-seen": seen },
-      h("label", {}, "Note", h("textarea", { name: "note", rows: "3", placeholder: "Who is on it, and what was done" })),
+      h(
+        "label",
+        {},
+        "Note",
+        h("textarea", { name: "note", rows: "3", placeholder: "Who is on it, and what was done" }),
+      ),
       h("button.primary", { type: "submit" }, "Acknowledge"),
       h("p.quiet", {}, verdict === "loss" ? "It stops paging, until more is lost." : "It leaves the open list."),
     ),
@@ -209,7 +251,12 @@ function evidence(finding) {
     const [, time, text = line] = /^(\d{4}-\S+Z) (.*)$/s.exec(line) ?? [];
     return h("li", {}, h("span.quiet", {}, time && moment(time)), h("span", {}, visible(text)));
   });
-  const facts = [finding.kind, `offsets ${offsets(finding)}`, finding.isolation, `seen ${plural(finding.occurrences, "time")}`];
+  const facts = [
+    finding.kind,
+    `offsets ${offsets(finding)}`,
+    finding.isolation,
+    `seen ${plural(finding.occurrences, "time")}`,
+  ];
   return section(
     `Evidence for ${finding.id}`,
     h("p", {}, visible(finding.summary)),

@@ -2,7 +2,22 @@
 
 import { get } from "./api.js";
 import { h } from "./dom.js";
-import { age, address, badge, exactSearch, filters, matches, name, PERIODS, pick, select, some, verdictBox, who } from "./parts.js";
+import { holdsSection, standingHolds } from "./holds.js";
+import {
+  age,
+  address,
+  badge,
+  exactSearch,
+  filters,
+  matches,
+  name,
+  PERIODS,
+  pick,
+  select,
+  some,
+  verdictBox,
+  who,
+} from "./parts.js";
 import { capital, number, plural, records } from "./words.js";
 
 const ROWS_MAX = 200;
@@ -18,8 +33,8 @@ const VERDICTS = [
 /** @type {(route: Route, status: Status) => Promise<View>} */
 export async function incidentsView(route, status) {
   const asked = pick(route, "topic", "group", "client_id", "verdict", "kind", "since", "until");
-  /** @type {{ incidents: Incident[], truncated: boolean }} */
-  const { incidents, truncated } = await get("incidents", asked);
+  /** @type {[{ incidents: Incident[], truncated: boolean }, Hold[]]} */
+  const [{ incidents, truncated }, holds] = await Promise.all([get("incidents", asked), standingHolds(status)]);
   const losses = incidents.filter((incident) => incident.verdict === "loss" && incident.state === "open");
   const shown = incidents.filter((incident) => {
     const names = incident.consumers.flatMap((consumer) => [consumer.group, consumer.client_id, consumer.client_host]);
@@ -27,15 +42,25 @@ export async function incidentsView(route, status) {
   });
   const open = shown.filter((incident) => incident.state === "open");
   const lists = [
-    list("Open", ["loss", "suspect", "notice"].flatMap((verdict) => open.filter((one) => one.verdict === verdict))),
-    list("Acknowledged", shown.filter((incident) => incident.state === "acknowledged")),
-    list("Ignored by a rule", shown.filter((incident) => incident.state === "ignored")),
+    list(
+      "Open",
+      ["loss", "suspect", "notice"].flatMap((verdict) => open.filter((one) => one.verdict === verdict)),
+    ),
+    list(
+      "Acknowledged",
+      shown.filter((incident) => incident.state === "acknowledged"),
+    ),
+    list(
+      "Ignored by a rule",
+      shown.filter((incident) => incident.state === "ignored"),
+    ),
   ];
   const older = h("a", { href: address(route, { until: incidents.at(-1)?.time ?? null }) }, "Show older ones");
   return {
     title: losses.length > 0 ? `(${losses.length}) Incidents` : "Incidents",
     content: [
-      losses.length > 0 ? alarm(losses) : await calm(route, status, incidents, truncated),
+      losses.length > 0 ? alarm(losses) : holds.length === 0 && (await calm(route, status, incidents, truncated)),
+      holdsSection(holds),
       filters(route, select(route, "verdict", "Verdict", VERDICTS), select(route, "since", "Period", PERIODS)),
       lists,
       shown.length === 0 && incidents.length > 0 && h("p.quiet", {}, "No incident matches this search."),
@@ -126,14 +151,26 @@ function row(incident) {
       "div",
       {},
       h("strong", {}, incident.title),
-      h("div", {}, some(incident.consumers.map(who), 3), h("span.quiet", {}, " · topic "), name(incident.topic), h("span.quiet", {}, ` · ${where}`)),
+      h(
+        "div",
+        {},
+        some(incident.consumers.map(who), 3),
+        h("span.quiet", {}, " · topic "),
+        name(incident.topic),
+        h("span.quiet", {}, ` · ${where}`),
+      ),
       state === "acknowledged" && acknowledgement?.note && h("div.quiet.excerpt", {}, `“${acknowledgement.note}”`),
     ),
     h(
       "div.figures",
       {},
       h("strong", {}, records(incident)),
-      h("div.quiet", {}, back > 0 && [h("span.recoverable", {}, `${number(back)} recoverable`), " · "], age(incident.last_time)),
+      h(
+        "div.quiet",
+        {},
+        back > 0 && [h("span.recoverable", {}, `${number(back)} recoverable`), " · "],
+        age(incident.last_time),
+      ),
     ),
   );
 }

@@ -4,16 +4,19 @@ use axum::Router;
 use axum::http::header;
 use axum::routing::get;
 
+const STYLE: &str = "text/css; charset=utf-8";
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 
 const FILES: &[(&str, &str, &str)] = &[
     ("/", "text/html; charset=utf-8", include_str!("index.html")),
     ("/page/icon.svg", "image/svg+xml", include_str!("icon.svg")),
-    ("/page/style.css", "text/css; charset=utf-8", include_str!("style.css")),
+    ("/page/style.css", STYLE, include_str!("style.css")),
+    ("/page/incident.css", STYLE, include_str!("incident.css")),
     ("/page/api.js", SCRIPT, include_str!("api.js")),
     ("/page/app.js", SCRIPT, include_str!("app.js")),
     ("/page/coverage.js", SCRIPT, include_str!("coverage.js")),
     ("/page/dom.js", SCRIPT, include_str!("dom.js")),
+    ("/page/holds.js", SCRIPT, include_str!("holds.js")),
     ("/page/incident.js", SCRIPT, include_str!("incident.js")),
     ("/page/incidents.js", SCRIPT, include_str!("incidents.js")),
     ("/page/parts.js", SCRIPT, include_str!("parts.js")),

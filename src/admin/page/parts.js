@@ -35,6 +35,9 @@ export const verdictBox = (tone, headline, ...children) =>
   h(`section.headline.${tone}`, {}, h("h1", {}, headline), h("p", {}, children));
 
 /** @param {Partial<Who>} consumer */
+export const consumerKey = ({ group, client_id, client_host }) => JSON.stringify(group || [client_id, client_host]);
+
+/** @param {Partial<Who>} consumer */
 export function who({ group, client_id: client, client_host: host }) {
   if (group) return h("span", {}, h("span.quiet", {}, "group "), name(group));
   const place = host && h("span.quiet", {}, " on ", name(host));
@@ -95,7 +98,9 @@ export function filters(route, ...selects) {
 export function exactSearch(route) {
   const text = route.query.get("q")?.trim();
   if (!text) return null;
-  const links = Object.entries(EXACT).map(([key, word]) => h("a", { href: address(route, { q: null, [key]: text }) }, word));
+  const links = Object.entries(EXACT).map(([key, word]) =>
+    h("a", { href: address(route, { q: null, [key]: text }) }, word),
+  );
   return [" Look through all of them for ", name(text), " as a whole name: ", some(links, links.length), "."];
 }
 

@@ -51,7 +51,10 @@ export function draw(findings, picture) {
       "figcaption.quiet",
       {},
       "Not to scale. Delivered offsets are those that gapwatch saw served. ",
-      stretches.some(hasMarkers) && [h("span.marker.key"), " Transaction markers, and aborted or compacted records: no loss."],
+      stretches.some(hasMarkers) && [
+        h("span.marker.key"),
+        " Transaction markers, and aborted or compacted records: no loss.",
+      ],
     ),
   );
 }
@@ -96,6 +99,11 @@ function column({ from, to, tone }, edge, stretches) {
       gaps.map((gap) => piece("gap", gap.from, gap.to)),
       marked.map((stretch) => piece(stretch.records > 0 ? "marker.mixed" : "marker", stretch.from, stretch.to)),
     ),
-    h("div.caption", {}, h("strong", {}, TONES[tone]), h("div.quiet", {}, plural(size - unseen, "offset"), unseen > 0 && `, ${unseen} not seen`)),
+    h(
+      "div.caption",
+      {},
+      h("strong", {}, TONES[tone]),
+      h("div.quiet", {}, plural(size - unseen, "offset"), unseen > 0 && `, ${unseen} not seen`),
+    ),
   );
 }

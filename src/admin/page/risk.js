@@ -2,7 +2,21 @@
 
 import { get } from "./api.js";
 import { h } from "./dom.js";
-import { address, age, badge, exactSearch, filters, matches, name, pick, section, table, verdictBox, who } from "./parts.js";
+import {
+  address,
+  age,
+  badge,
+  consumerKey,
+  exactSearch,
+  filters,
+  matches,
+  name,
+  pick,
+  section,
+  table,
+  verdictBox,
+  who,
+} from "./parts.js";
 import { duration, number, plural } from "./words.js";
 
 const ASKED = "1000";
@@ -23,7 +37,9 @@ export async function riskView(route) {
   /** @type {[{ consumers: Standing[], total: number }, { groups: Standing[], total: number }]} */
   const [fetching, committed] = await Promise.all([
     get("consumers", { ...pick(route, "topic", "group", "client_id"), limit: ASKED }),
-    route.query.has("client_id") ? { groups: [], total: 0 } : get("groups", { ...pick(route, "topic", "group"), limit: ASKED }),
+    route.query.has("client_id")
+      ? { groups: [], total: 0 }
+      : get("groups", { ...pick(route, "topic", "group"), limit: ASKED }),
   ]);
   return {
     title: "At risk",
@@ -47,7 +63,7 @@ function headline(all) {
   /** @param {Standing["risk"][]} risks */
   const count = (...risks) => {
     const found = all.filter(({ risk }) => risks.includes(risk));
-    return new Set(found.map((one) => JSON.stringify(one.group || [one.client_id, one.client_host]))).size;
+    return new Set(found.map(consumerKey)).size;
   };
   const [passed, close] = [count("stranded", "overrun"), count("close")];
   if (all.length === 0) return verdictBox("suspect", "Not observed", "gapwatch has seen no such consumer or group.");
@@ -59,7 +75,11 @@ function headline(all) {
     const advice = "The log start may reach them within the hour. Raise the topic's retention, or get them reading.";
     return verdictBox("suspect", `${plural(close, "consumer")} close to a loss`, advice);
   }
-  return verdictBox("fine", "Nobody is close to a loss", "At the pace seen, no log start reaches a lagging consumer within the hour.");
+  return verdictBox(
+    "fine",
+    "Nobody is close to a loss",
+    "At the pace seen, no log start reaches a lagging consumer within the hour.",
+  );
 }
 
 /** @type {(route: Route, title: string, all: Standing[], total: number) => Child} */
@@ -80,7 +100,8 @@ function standings(route, title, all, total) {
   return section(
     title,
     rows.length > 0 && table(["Risk", "Consumer", "Partition", "Headroom", "Lag", "Time left", "Seen"], rows),
-    rows.length < total && h("p.quiet", {}, `${number(rows.length)} of ${number(total)} shown.`, all.length < total && exactSearch(route)),
+    rows.length < total &&
+      h("p.quiet", {}, `${number(rows.length)} of ${number(total)} shown.`, all.length < total && exactSearch(route)),
   );
 }
 
@@ -88,7 +109,10 @@ function standings(route, title, all, total) {
 function headroom({ headroom_offsets: offsets, lag_records: lag, risk }) {
   if (offsets === null) return "unknown";
   const share = lag === 0 ? 1 : Math.max(0, offsets) / Math.max(1, Math.max(0, offsets) + (lag ?? 0));
-  const meter = h(`span.meter.${RISKS[risk][0]}`, { style: `--size: ${Math.round(100 * share)}%`, title: "Its place in the log" });
+  const meter = h(`span.meter.${RISKS[risk][0]}`, {
+    style: `--size: ${Math.round(100 * share)}%`,
+    title: "Its place in the log",
+  });
   return [lag !== null && meter, number(offsets)];
 }
 

@@ -23,6 +23,7 @@ interface Finding extends Who, Counts, Written {
   to: number | null;
   log_start: number | null;
   log_end: number | null;
+  records_saved: number;
   occurrences: number;
   summary: string;
   evidence: string[];
@@ -59,6 +60,7 @@ interface Standing extends Partial<Who> {
   risk: "stranded" | "overrun" | "close" | "behind" | "unknown" | "caught_up";
 }
 
+type Hold = Who & { id: string; time: string; topic: string; partition: number; offset: number; error_code: number };
 type Reader = Who & { topics: string[]; partitions: number; seen: string };
 type BlindPeriod = { reason: string; from: string; to: string; count: number };
 type Coverage = { watched: Reader[]; bypassing: Reader[]; blind: BlindPeriod[]; truncated: boolean };

@@ -1,0 +1,143 @@
+"""The alert rules and the dashboard, on a real Prometheus that scrapes gapwatch as two replicas."""
+
+import json
+import re
+import subprocess
+import time
+import urllib.parse
+import urllib.request
+
+import pytest
+import yaml
+
+from lab import clients
+from lab.admin import expire, overrun_group, request
+from lab.proxy import ROOT, watch
+from lab.streams import run_streams
+from lab.system import free_ports, serving
+from lab.topic import Reader, Topic
+from lab.wait import until
+
+pytestmark = [pytest.mark.admin, pytest.mark.xdist_group("alerts")]
+
+RULES = ROOT / "monitoring/rules.yml"
+
+
+class Prometheus:
+    def __init__(self, port):
+        self.port = port
+
+    def query(self, expression):
+        url = f"http://127.0.0.1:{self.port}/api/v1/query?{urllib.parse.urlencode({'query': expression})}"
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=60) as response:
+            return json.load(response)["data"]["result"]
+
+    def firing(self, topic):
+        found = self.query(f'ALERTS{{alertstate="firing", topic="{topic.name}"}}')
+        return [alert["metric"]["alertname"] for alert in found]
+
+    def await_evaluation(self):
+        """Until the rules have run on a scrape that began after now."""
+        for series in ("up", "consumer:gapwatch_lag_records:min", "up"):
+            until(lambda series=series, now=time.time(): self.query(f"min(timestamp({series})) > {now}"))  # noqa: B008
+
+
+@pytest.fixture(scope="module")
+def proxy(cluster):
+    with watch(cluster, "--ignore", "client-id=skips-on-purpose") as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def prometheus(proxy, tmp_path_factory):
+    folder, port = tmp_path_factory.mktemp("prometheus"), free_ports(1)
+    replicas = [{"targets": [proxy.admin], "labels": {"instance": name}} for name in ("a", "b")]
+    (folder / "config.yml").write_text(json.dumps({
+        "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
+        "rule_files": [str(RULES)],
+        "scrape_configs": [{"job_name": "kafka-east", "static_configs": replicas}],
+    }))
+    command = ["prometheus", f"--config.file={folder}/config.yml", f"--storage.tsdb.path={folder}/data",
+               f"--web.listen-address=127.0.0.1:{port}"]
+    with serving(command, port, folder / "log"):
+        until(lambda: "Server is ready" in (folder / "log").read_text())
+        server = Prometheus(port)
+        until(lambda: server.query("sum(up) == 2"))
+        yield server
+
+
+def test_the_rules_pass_their_unit_tests():
+    subprocess.run(["promtool", "test", "rules", RULES.with_suffix(".test.yml")], check=True)
+
+
+def test_each_alert_has_a_unit_test_and_links_to_its_section_of_the_runbook():
+    rules = [rule for group in yaml.safe_load(RULES.read_text())["groups"] for rule in group["rules"]]
+    alerts = {rule["alert"]: rule["annotations"]["runbook_url"] for rule in rules if "alert" in rule}
+    sections = re.findall(r"^## (Gapwatch\w+)$", (ROOT / "docs/runbook.md").read_text(), re.M)
+    assert alerts == {name: f"docs/runbook.md#{name.lower()}" for name in sections}
+    assert set(re.findall(r"Gapwatch\w+", RULES.with_suffix(".test.yml").read_text())) == set(alerts)
+
+
+def test_a_first_loss_pages_once_until_it_is_acknowledged(cluster, proxy, prometheus):
+    topic = expire(cluster, proxy, "billing", partitions=2)
+    assert until(lambda: prometheus.firing(topic)) == ["GapwatchDataLoss"]
+    assert request(proxy, f"/api/v1/incidents/{proxy.findings(topic)[0]['id']}/acknowledge", {})[0] == 200
+    until(lambda: not prometheus.firing(topic))
+
+
+def test_a_suspect_is_a_ticket_and_an_ignored_consumer_is_nothing(cluster, proxy, prometheus):
+    ignored = expire(cluster, proxy, "skips-on-purpose")
+    topic = Topic(cluster)
+    topic.write(100)
+    for client_id in ("skips-on-purpose", "confused"):
+        with Reader(proxy.bootstrap, topic, 500, client_id=client_id):
+            until(lambda client_id=client_id: client_id in [found["client_id"] for found in proxy.findings(topic)])
+    until(lambda: prometheus.firing(topic))
+    prometheus.await_evaluation()
+    assert (prometheus.firing(topic), prometheus.firing(ignored)) == (["GapwatchSuspectedLoss"], [])
+
+
+def test_quiet_on_an_idle_transactional_topic_and_on_streams(cluster, proxy, prometheus):
+    idle = Topic(cluster)
+    for _ in range(3):
+        idle.transaction(1)
+    with clients.start("librdkafka", proxy.bootstrap, idle.name, idle.name, isolation="committed") as consumer:
+        consumer.await_records(3)
+        idle.delete_below(idle.end())
+        streams = run_streams(cluster, proxy.bootstrap)
+        prometheus.await_evaluation()
+    topics = "|".join([idle.name, streams.input, streams.repartition, streams.changelog])
+    watched = prometheus.query(f'count by (topic) (gapwatch_offsets_total{{topic=~"{topics}"}})')
+    assert len(watched) == 4
+    # Pending ones count too, since the test is shorter than a rule's `for`.
+    assert prometheus.query(f'count_over_time(ALERTS{{topic=~"{topics}"}}[1h])') == []
+    assert prometheus.query('ALERTS{topic="", alertname!="GapwatchBlind"}') == []
+
+
+def test_each_query_of_the_dashboard_has_data_and_counts_a_loss_once(cluster, proxy, prometheus):
+    topic = overrun_group(cluster, proxy)
+    topic.write(5)
+    with Reader(proxy.bootstrap, topic, 150) as reader:
+        reader.offsets()
+    prometheus.await_evaluation()
+    dashboard = json.loads((ROOT / "monitoring/dashboard.json").read_text())
+
+    def run(query):
+        for variable, value in {"$job": "kafka-east", "$topic": topic.name, "$__rate_interval": "1m"}.items():
+            query = query.replace(variable, value)
+        return prometheus.query(query)
+
+    answers = {(panel["title"], target["refId"]): run(target["expr"])
+               for panel in dashboard["panels"] for target in panel["targets"]}
+    assert [key for key, answer in answers.items() if not answer] == []
+    figures = {title: float(answer[0]["value"][1]) for (title, _), answer in answers.items()}
+    lost = sum(found["records_max"] for found in proxy.findings(topic))
+    assert (figures["Records lost"], figures["Recoverable"], figures["Replicas up"]) == (lost, 73, 2)
+    for variable in dashboard["templating"]["list"][1:]:
+        selector, label = re.fullmatch(r"label_values\((.+), (\w+)\)", variable["query"]).groups()
+        assert run(selector)[0]["metric"][label]
+
+
+def test_the_rules_and_the_dashboard_name_only_documented_metrics():
+    used = re.findall(r"(?<![:\w])gapwatch_\w+", RULES.read_text() + RULES.with_name("dashboard.json").read_text())
+    assert set(used) <= set(re.findall(r"`(gapwatch_\w+)`", (ROOT / "docs/metrics.md").read_text()))
