@@ -24,9 +24,7 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
-pub use metrics::Gauges;
-use refusal::Refusal;
-
+use self::refusal::Refusal;
 use crate::guard::Guard;
 use crate::tracker::Tracker;
 

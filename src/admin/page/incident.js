@@ -212,7 +212,7 @@ function acknowledgement({ id, state, verdict, last_time: seen, acknowledgement:
     h("div", {}, note),
     h(
       "form",
-      { "data-action": "acknowledge", "data-id": id, "data-seen": seen },
+      { "data-action": "acknowledge", "data-key": id, "data-id": id, "data-seen": seen },
       h(
         "label",
         {},

@@ -75,6 +75,11 @@ function headline(all) {
     const advice = "The log start may reach them within the hour. Raise the topic's retention, or get them reading.";
     return verdictBox("suspect", `${plural(close, "consumer")} close to a loss`, advice);
   }
+  const unsure = all.filter(({ risk, seconds_left: left }) => risk !== "caught_up" && left === null).length;
+  if (unsure > 0) {
+    const advice = `The time left is unknown for ${plural(unsure, "position")}: judge those by their headroom.`;
+    return verdictBox("notice", "Nobody is known to be close to a loss", advice);
+  }
   return verdictBox(
     "fine",
     "Nobody is close to a loss",
