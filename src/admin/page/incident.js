@@ -160,7 +160,7 @@ function nextSteps(incident, findings, chosen, status) {
     command(ids.length > 2 ? `for id in ${ids.join(" ")}; do\n  ${recover("$id")}\ndone` : ids.map(recover).join("\n")),
     findings.length < incident.findings && [
       `That covers the ${number(findings.length)} findings shown. To list them all:`,
-      command(`gapwatch findings --topic ${shell(incident.topic)} --since ${incident.time} ${admin}`),
+      command(`gapwatch findings --topic ${shell(incident.topic)} --since ${incident.time} --limit 100000 ${admin}`),
     ],
   );
   return section(
