@@ -35,9 +35,9 @@ impl Running {
     /// Another run, on the files as a kill would leave them now. The log is copied last, so nothing falls between.
     fn copy(&self) -> Self {
         let dir = TempDir::new().unwrap();
-        for name in [store::FILE_NAME.to_owned(), format!("{}-wal", store::FILE_NAME)] {
-            if self.dir.path().join(&name).exists() {
-                fs::copy(self.dir.path().join(&name), dir.path().join(&name)).unwrap();
+        for name in ["gapwatch.stopped", "gapwatch.db", "gapwatch.db-wal"] {
+            if self.dir.path().join(name).exists() {
+                fs::copy(self.dir.path().join(name), dir.path().join(name)).unwrap();
             }
         }
         Self::in_dir(Settings::default(), dir)

@@ -1,6 +1,6 @@
 //! Transactions on the SQLite file, and what happens when they fail.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::mem;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -18,6 +18,7 @@ const LOG_INTERVAL: Duration = Duration::from_secs(60);
 
 pub(super) struct Database {
     path: PathBuf,
+    pub(super) found_stop_mark: bool,
     writer: Mutex<Writer>,
     /// Whether the writer has the file open. Readers hold this while they read, so the file is never swapped under them.
     open: RwLock<bool>,
@@ -45,8 +46,9 @@ impl Database {
         if let Some(found) = file::version_in_header(&path).filter(|found| *found > file::VERSION) {
             return Err(newer(found));
         }
-        let database = Self {
+        let mut database = Self {
             path: path.clone(),
+            found_stop_mark: false,
             writer: Mutex::new(Writer { connection: None, salvaged: Vec::new(), lock: Some(lock) }),
             open: RwLock::new(false),
             idle_readers: Mutex::default(),
@@ -61,7 +63,13 @@ impl Database {
             Err(StoreError::Corrupt(_)) => drop(database.mend()),
             _ => {}
         }
+        database.found_stop_mark = fs::remove_file(dir.join(file::STOP_MARK)).is_ok();
         Ok(database)
+    }
+
+    /// Without the mark, the next start only doubts more than it need.
+    pub(super) fn leave_stop_mark(&self) {
+        let _ = File::create(self.path.with_file_name(file::STOP_MARK));
     }
 
     /// Opens the file if it is not open, and replaces it if it is corrupt.

@@ -12,6 +12,9 @@ use rustix::fs::Access;
 use super::{OpenError, StoreError};
 
 pub const FILE_NAME: &str = "gapwatch.db";
+/// An empty file that confirms a clean stop. Unlike the mark in the database, it can be removed on a full disk, so a
+/// run that could save nothing is not taken for one that never happened.
+pub(super) const STOP_MARK: &str = "gapwatch.stopped";
 
 /// Step n takes the schema from version n to n + 1. A released step never changes, and each has a fixture.
 const MIGRATIONS: [&str; 1] = [include_str!("migrations/sqlite-1.sql")];

@@ -79,7 +79,14 @@ impl Store {
             let findings =
                 findings::newest(connection, findings_max)?.into_iter().map(|stored| stored.finding).collect();
             let damaged = self.core.database.has_met_corruption();
-            Ok(Memory { last_run: last_run(connection)?, findings, counters: counters(connection)?, damaged })
+            let confirmed =
+                |run: LastRun| LastRun { stopped: run.stopped && self.core.database.found_stop_mark, ..run };
+            Ok(Memory {
+                last_run: last_run(connection)?.map(confirmed),
+                findings,
+                counters: counters(connection)?,
+                damaged,
+            })
         });
         read.unwrap_or(Memory { damaged: true, ..Memory::default() })
     }

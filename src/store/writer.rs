@@ -65,6 +65,9 @@ fn write(core: &Core, batch: &mut Batch) -> Result<(), StoreError> {
     })?;
     if let Some(run) = batch.run {
         core.metrics.checkpoint_micros.store(run.saved_at.0, Relaxed);
+        if run.stopped {
+            core.database.leave_stop_mark();
+        }
     }
     if !batch.rows.is_empty() {
         core.share_soon();

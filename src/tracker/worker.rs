@@ -87,7 +87,7 @@ impl Worker {
             worker.store.save_blind_period(BlindPeriod { reason, from, to, count: 1 });
             worker.survive(|worker| worker.go_blind(reason, 1));
         }
-        // The mark of the last clean stop must be gone before anything is learned that a crash could lose.
+        // From here on, a kill is known for one at the next start.
         if worker.store.health().writable {
             worker.store.flush(FLUSH_TIMEOUT);
         }

@@ -40,7 +40,7 @@ async fn check(scratch: &Scratch) {
     assert_eq!(rows(&scratch.store), [row("kept", Some(b"\0new"))]);
     let memory = scratch.store.recall(9);
     assert_eq!((memory.findings, memory.counters), (vec![sample()], vec![counter()]));
-    assert_eq!(memory.last_run, Some(LastRun { stopped: true, ..running() }));
+    assert_eq!(memory.last_run.unwrap().saved_at, running().saved_at);
     assert_eq!(scratch.errors("corrupt") + scratch.errors("other"), 0);
 }
 
@@ -50,6 +50,16 @@ async fn everything_comes_back_after_a_restart() {
     fill(&scratch).await;
     scratch.restart();
     check(&scratch).await;
+}
+
+#[tokio::test]
+async fn a_clean_stop_does_not_vouch_for_a_later_run_that_saved_nothing() {
+    let mut scratch = Scratch::new();
+    fill(&scratch).await;
+    for stopped in [true, false] {
+        scratch.restart();
+        assert_eq!(scratch.store.recall(0).last_run, Some(LastRun { stopped, ..running() }));
+    }
 }
 
 #[tokio::test]
