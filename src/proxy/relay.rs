@@ -143,10 +143,12 @@ impl<'a> Relay<'a> {
             return Ok(moved);
         }
         let Poll::Ready(read) = self.broker.poll_read(cx, chunk, self.read_limit()) else { return Ok(false) };
-        let length = read.map_err(|error| Close::from_io(Side::Broker, error))?;
-        if length == 0 {
-            return Err(Close::Ended(if self.host.client_has_left() { Side::Client } else { Side::Broker }));
-        }
+        let length = match read {
+            // However the broker takes its client's leaving, that is why the connection ends.
+            Ok(0) | Err(_) if self.host.client_has_left() => return Err(Close::Ended(Side::Client)),
+            Ok(0) => return Err(Close::Ended(Side::Broker)),
+            read => read.map_err(|error| Close::from_io(Side::Broker, error))?,
+        };
         let forward = self.host.feed(&mut self.wire, Side::Broker, &mut chunk[..length])?;
         self.forward(cx, Side::Broker, forward)
     }
@@ -183,7 +185,7 @@ impl<'a> Relay<'a> {
             return Err(Close::Ended(Side::Client));
         }
         self.host.note_client_left();
-        self.broker.finish(cx);
+        self.broker.stop_sending(cx);
         Ok(self.stop_writing_to_broker())
     }
 

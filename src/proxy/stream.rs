@@ -107,13 +107,19 @@ impl Stream {
         self.backlog.is_empty()
     }
 
-    /// Tells the peer that nothing more will come. A peer that is gone need not be told.
+    /// Ends the sending half, below TLS: after close_notify a TLS 1.2 peer sends no more answers, and rustls must not be
+    /// given more to decrypt. A peer that is gone need not be told.
+    pub(super) fn stop_sending(&mut self, cx: &mut Context<'_>) {
+        let _ = Pin::new(&mut self.socket).poll_shutdown(cx);
+    }
+
+    /// Says goodbye. Only `poll_discard` may follow.
     pub(super) fn finish(&mut self, cx: &mut Context<'_>) {
         if let Some(tls) = self.tls.as_mut().filter(|_| self.backlog.is_empty()) {
             tls.send_close_notify();
             let _ = tls.write_tls(&mut Writer { socket: &mut self.socket, cx });
         }
-        let _ = Pin::new(&mut self.socket).poll_shutdown(cx);
+        self.stop_sending(cx);
     }
 
     /// Drops what the peer sends, until it closes too.

@@ -47,7 +47,12 @@ impl Broker {
             for socket in listener.incoming().flatten() {
                 let (broker, tls) = (Arc::clone(&shared), tls.clone());
                 thread::spawn(move || match tls {
-                    Some(tls) => broker.serve(StreamOwned::new(ServerConnection::new(tls).unwrap(), socket)),
+                    Some(tls) => {
+                        let mut stream = StreamOwned::new(ServerConnection::new(tls).unwrap(), socket);
+                        let _ = broker.serve(&mut stream);
+                        // Apache Kafka too can end a TLS connection with bytes that are no record.
+                        stream.sock.write_all(&[0; 16])
+                    }
                     None => broker.serve(socket),
                 });
             }

@@ -1,6 +1,12 @@
 //! Which port leads to which broker, and what clients are told.
 
-use std::net::TcpListener;
+use std::net::{TcpListener, TcpStream};
+
+use gapwatch::config::Config;
+use gapwatch::guard::Guard;
+use gapwatch::proxy::{Ports, Proxy, Tls};
+use gapwatch::store::{self, Store};
+use gapwatch::tracker::{self, Tracker};
 
 use crate::broker::Broker;
 use crate::client::Client;
@@ -106,4 +112,26 @@ fn gapwatch_never_relays_to_itself() {
     assert!(!gapwatch.client().is_served());
     gapwatch.await_log("gapwatch's own address");
     gapwatch.await_metric("gapwatch_connections", 0.0);
+}
+
+/// The store announces another replica's routes just as it does one that is saved here.
+#[test]
+fn a_route_that_only_the_store_knows_is_served_and_follows_its_broker() {
+    let (dir, port) = (tempfile::TempDir::new().unwrap(), free_ports());
+    let store = Store::open(store::Settings::new(dir.path().to_owned())).unwrap();
+    let tracker = Tracker::start(tracker::Settings::default(), store.clone()).unwrap();
+    let mut config = Config::default();
+    config.listen.0.port = port;
+    let (ports, registry) = (Ports::bind(config.layout()).unwrap(), prometheus::Registry::new());
+    let guard = Guard::new(tracker.clone(), config.guard_settings());
+    Proxy::start(ports, config.proxy_settings(), Tls::default(), 1, &guard, &registry, false).unwrap();
+
+    for broker in [Broker::start(), Broker::start()] {
+        let broker_host = "127.0.0.1".to_owned();
+        store.save_route(store::Route { node: 4, broker_host, broker_port: broker.port, listen_port: 9097 });
+        until(|| TcpStream::connect(("127.0.0.1", port + 5)).is_ok());
+        until(|| Client::connect(port + 5).reaches() == broker.port);
+    }
+    tracker.shutdown();
+    store.close();
 }

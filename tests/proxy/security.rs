@@ -80,6 +80,17 @@ fn mutual_tls_on_both_sides_carries_any_size_and_keeps_strangers_out() {
 }
 
 #[test]
+fn a_client_that_leaves_a_tls_broker_in_mid_request_is_an_ordinary_close() {
+    let certificates = Certificates::new();
+    let broker = certificates.broker(false);
+    let gapwatch = Gapwatch::start(&broker.address(), &certificates.towards_brokers());
+    let mut client = gapwatch.client();
+    client.0.write_all(&request(ECHO, b"cut short")[..20]).unwrap();
+    drop(client);
+    gapwatch.await_metric("gapwatch_connections_closed_total{reason=\"client_closed\"}", 1.0);
+}
+
+#[test]
 fn a_mismatch_is_named_on_either_side() {
     let certificates = Certificates::new();
     let (plain, secure, demanding) = (Broker::start(), certificates.broker(false), certificates.broker(true));
