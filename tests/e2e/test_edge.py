@@ -9,17 +9,10 @@ import pytest
 
 from lab.cluster import Cluster
 from lab.proxy import finding, watch
-from lab.topic import Reader, Topic
+from lab.topic import Reader, Topic, trimmed
 from lab.wait import PATIENCE, until
 
 pytestmark = pytest.mark.edge
-
-
-def trimmed(cluster):
-    topic = Topic(cluster)
-    topic.write(100)
-    topic.delete_below(40)
-    return topic
 
 
 def loss_is_found(proxy, topic, **settings):

@@ -137,6 +137,14 @@ class Topic:
         assert producer.flush(PATIENCE) == 0 and not errors, errors
 
 
+def trimmed(cluster: Cluster) -> Topic:
+    """A new topic whose log is [40, 100)."""
+    topic = Topic(cluster)
+    topic.write(100)
+    topic.delete_below(40)
+    return topic
+
+
 class Reader:
     """A consumer that keeps its own offsets, as Pinot, Flink and Spark do. It commits nothing."""
 

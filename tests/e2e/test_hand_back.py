@@ -1,0 +1,46 @@
+"""Taking gapwatch out, and switching its tracking off, under running clients."""
+
+import pytest
+
+from lab import clients
+from lab.proxy import finding, watch
+from lab.system import peer_ports
+from lab.topic import Reader, Topic, trimmed
+from lab.wait import until
+
+pytestmark = pytest.mark.edge
+
+
+@pytest.mark.parametrize("family", clients.FAMILIES)
+def test_a_client_that_was_handed_back_outlives_gapwatch(cluster, family):
+    topic = Topic(cluster)
+    topic.write(10)
+    with (watch(cluster, "--hand-back-period", "2s") as proxy,
+          clients.start(family, proxy.bootstrap, topic.name, topic.name) as running):
+        running.await_records(10)
+        proxy.expect_only_own(peer_ports(running.process.pid))
+
+        proxy.post("/api/v1/switches", {"hand_back": True})
+        until(lambda: cluster.port(1) in peer_ports(running.process.pid))
+        topic.write(10)
+        running.await_that(lambda read: 19 in (offset for _, offset, _ in read.records))
+        until(lambda: proxy.metric("gapwatch_connections") == 0)
+        proxy.expect(topic)
+        proxy.stop()
+
+        topic.write(10)
+        running.await_that(lambda read: 29 in (offset for _, offset, _ in read.records))
+        # A family that rejoins its group reads again from its commit, and the drivers commit only at their end.
+        assert {offset for _, offset, _ in running.stop().records} == set(range(30))
+    assert topic.commit(topic.name) == 30
+
+
+def test_with_tracking_off_traffic_flows_and_the_time_is_unobserved(cluster, proxy):
+    unseen, seen = trimmed(cluster), trimmed(cluster)
+    for topic, tracking in ((unseen, False), (seen, True)):
+        proxy.post("/api/v1/switches", {"tracking": tracking})
+        with Reader(proxy.bootstrap, topic, 10) as reader:
+            assert reader.offsets(60) == list(range(40, 100))
+    proxy.expect(seen, finding("expired", "loss", 10, 40))
+    proxy.expect(unseen)
+    assert proxy.metric("gapwatch_unobserved_total", reason="tracking_off") > 0
