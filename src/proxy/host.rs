@@ -5,9 +5,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::Shared;
 use super::close::Close;
-use super::metrics::Traffic;
+use super::metrics::{Limit, Traffic};
 use crate::event::{Answer, Body, ConnectionId, Event, Exchange, NodeId, TopicRef};
-use crate::wire::{self, Address, Forward, Side};
+use crate::wire::{self, Address, Forward, Side, SoftLimit};
 
 pub(super) struct Host<'a> {
     pub(super) shared: &'a Shared,
@@ -68,6 +68,13 @@ impl wire::Host for Host<'_> {
 
     fn count_request(&mut self, api_key: i16) {
         self.traffic.count_request(api_key);
+    }
+
+    fn count_limit(&mut self, limit: SoftLimit) {
+        self.shared.metrics.reached(match limit {
+            SoftLimit::NameBytes => Limit::NameLength,
+            SoftLimit::Spans => Limit::Spans,
+        });
     }
 
     fn tracking(&self) -> bool {

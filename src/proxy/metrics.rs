@@ -24,10 +24,12 @@ pub(super) enum Limit {
     RequestsInFlight,
     Routes,
     Backlog,
+    NameLength,
+    Spans,
 }
 
 impl Limit {
-    const LABELS: [&str; 9] = [
+    const LABELS: [&str; 11] = [
         "connections",
         "connections_per_host",
         "file_descriptors",
@@ -37,6 +39,8 @@ impl Limit {
         "requests_in_flight",
         "routes",
         "backlog",
+        "name_length",
+        "spans",
     ];
 }
 

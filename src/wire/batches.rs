@@ -104,6 +104,10 @@ impl Batches {
         self.skip -= bytes;
     }
 
+    pub fn is_at_limit(&self) -> bool {
+        self.spans >= self.span_limit
+    }
+
     /// Ends the partition. The watermarks are the caller's to fill in.
     pub fn finish(&mut self) -> Served {
         (self.skip, self.have, self.filling, self.aborts) = (0, 0, None, None);

@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use foldhash::HashSet;
+
 use super::layout::Version;
 use super::sasl::{Attempt, Login};
 use super::versions::Api;
@@ -18,6 +20,8 @@ pub struct Conversation {
     /// Of the latest request.
     pub client_id: Option<Name>,
     pub answered: bool,
+    /// The current request has a name over the limit.
+    pub name_cut: bool,
     /// Shared by events for as long as the client id and the principal stay the same.
     peer: Arc<Peer>,
     /// Brokers answer in order.
@@ -71,6 +75,7 @@ impl Conversation {
             login: Login::default(),
             client_id: None,
             answered: false,
+            name_cut: false,
             peer: Arc::new(Peer { connection, broker, client, principal }),
             awaited: VecDeque::new(),
             awaited_bytes: 0,
@@ -78,6 +83,7 @@ impl Conversation {
     }
 
     pub fn set_client_id(&mut self, raw: &[u8]) {
+        self.name_cut |= raw.len() > self.limits.name_bytes;
         if self.client_id.as_ref().is_none_or(|known| known.as_bytes() != raw) {
             self.client_id = Some(names::bounded(raw, self.limits.name_bytes));
         }
@@ -119,6 +125,7 @@ impl Conversation {
         let Some(Summary::ListOffsets(queries)) = self.awaited.back_mut().map(|request| &mut request.summary) else {
             return;
         };
+        let partitions: HashSet<_> = partitions.iter().collect();
         for (topic, partition, query) in queries {
             if matches!(query, OffsetQuery::Latest(_)) && partitions.contains(&(Arc::clone(topic), *partition)) {
                 *query = OffsetQuery::Rescued;

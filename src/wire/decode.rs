@@ -3,6 +3,8 @@
 //! They reserve memory for whatever count an array claims, so 26 bytes can abort the process. The walker first proves
 //! that every element is really there, and that they are few enough: one byte on the wire can cost 232 in memory.
 
+use std::cell::Cell;
+
 use bytes::Bytes;
 use kafka_protocol::messages as kafka;
 use kafka_protocol::protocol::{Decodable, Message};
@@ -15,13 +17,18 @@ use crate::event::{Name, Unobserved};
 /// A whole frame that has no `Debug`, since it may hold a password.
 pub struct Whole<'a> {
     /// From the body on, or from `header` on if there is one.
-    pub bytes: Bytes,
-    pub header: Option<Layout>,
+    bytes: Bytes,
+    header: Option<Layout>,
     pub version: Version,
     pub limits: &'a Limits,
+    pub name_cut: Cell<bool>,
 }
 
-impl Whole<'_> {
+impl<'a> Whole<'a> {
+    pub fn new(bytes: Bytes, header: Option<Layout>, version: Version, limits: &'a Limits) -> Self {
+        Self { bytes, header, version, limits, name_cut: Cell::new(false) }
+    }
+
     pub fn decode<M: Checked>(&self) -> Result<M, Unobserved> {
         let mut walker = Walker::new(M::LAYOUT, self.version, self.bytes.len());
         if let Some(header) = self.header {
@@ -51,6 +58,7 @@ impl Whole<'_> {
     }
 
     pub fn name(&self, text: &str) -> Name {
+        self.name_cut.update(|cut| cut || text.len() > self.limits.name_bytes);
         names::bounded(text.as_bytes(), self.limits.name_bytes)
     }
 }

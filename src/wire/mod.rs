@@ -97,6 +97,13 @@ impl Default for Limits {
     }
 }
 
+/// The [`Limits`] that cost only detail, so that neither a fault nor an event shows them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SoftLimit {
+    NameBytes,
+    Spans,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Address {
     pub host: String,
@@ -113,6 +120,9 @@ pub trait Host {
 
     /// Called once a request. [`api_name`] gives the key a bounded label.
     fn count_request(&mut self, _api_key: i16) {}
+
+    /// Called once for a request with a client id or group over the limit, and for a response at its limit of spans.
+    fn count_limit(&mut self, _limit: SoftLimit) {}
 
     /// While this is false, no event is emitted.
     fn tracking(&self) -> bool {

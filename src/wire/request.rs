@@ -17,7 +17,7 @@ use super::sasl::Login;
 use super::stream::{Head, Stream};
 use super::versions::Api;
 use super::walker::{Token, Walker};
-use super::{Cause, Host, Question, Subject, groups, offsets, topics};
+use super::{Cause, Host, Question, SoftLimit, Subject, groups, offsets, topics};
 use crate::event::{OffsetQuery, Time, TopicRef, Unobserved};
 
 /// The API key, the version and the correlation id.
@@ -167,10 +167,10 @@ impl Request {
         self,
         stream: &mut Stream<'_, '_>,
         conversation: &mut Conversation,
-        host: &impl Host,
+        host: &mut impl Host,
     ) -> Option<(Question, Withheld)> {
         let Self { mut awaited, length, reading, gets_response, guarded, .. } = self;
-        let Conversation { limits, login, .. } = conversation;
+        let Conversation { limits, login, name_cut, .. } = conversation;
         match reading {
             Reading::Nothing | Reading::Acks => {}
             Reading::RawToken(token) => awaited.summary = Summary::Login(login.read(&token, limits.name_bytes)),
@@ -179,10 +179,14 @@ impl Request {
                 awaited.bytes = length;
             }
             Reading::Whole(key, body) => {
-                let frame = Whole { bytes: body.into(), header: None, version: awaited.version, limits };
+                let frame = Whole::new(body.into(), None, awaited.version, limits);
                 awaited.summary = summarise(key, &frame, login).unwrap_or_else(Summary::Unobserved);
+                *name_cut |= frame.name_cut.get();
                 awaited.bytes = length;
             }
+        }
+        if std::mem::take(name_cut) {
+            host.count_limit(SoftLimit::NameBytes);
         }
         awaited.client_id.clone_from(&conversation.client_id);
         let pending = guarded.then(|| guard_subject(&awaited.summary, conversation, host)).flatten().map(|about| {

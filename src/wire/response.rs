@@ -16,7 +16,7 @@ use super::sasl::Login;
 use super::stream::{Head, Stream};
 use super::versions::{self, Api};
 use super::walker::{Token, Walker};
-use super::{Cause, Host, Limits, Question, groups, offsets, topics};
+use super::{Cause, Host, Limits, Question, SoftLimit, groups, offsets, topics};
 use crate::event::{Blindness, Body, Event, Exchange, Time, Unobserved};
 
 /// The correlation id.
@@ -262,6 +262,9 @@ impl Response {
             }
         };
         conversation.answered = true;
+        if self.fetch.as_ref().is_some_and(|fetch| fetch.batches.is_at_limit()) {
+            host.count_limit(SoftLimit::Spans);
+        }
         let body = match (self.fetch, summary, bytes) {
             (Some(fetch), ..) => Ok(Some(Body::Fetch(fetch.finish()))),
             (_, Summary::Unobserved(reason), _) => Err(reason),
@@ -273,7 +276,7 @@ impl Response {
             }
             (_, summary, Some(bytes)) => {
                 let limits = conversation.limits;
-                decode(summary, &Whole { bytes, header: Some(RESPONSE_HEADER), version, limits: &limits }, conversation)
+                decode(summary, &Whole::new(bytes, Some(RESPONSE_HEADER), version, &limits), conversation)
             }
             _ => Ok(None),
         };

@@ -2,7 +2,7 @@
 
 use allocation_counter::measure;
 use gapwatch::event::{Body, Unobserved};
-use gapwatch::wire::{Cause, Connection, Limits, Side};
+use gapwatch::wire::{Cause, Connection, Limits, Side, SoftLimit};
 use kafka_protocol::messages::create_topics_response::CreatableTopicResult;
 use kafka_protocol::messages::metadata_response::{MetadataResponseBroker, MetadataResponseTopic};
 use kafka_protocol::messages::offset_commit_request::OffsetCommitRequestTopic;
@@ -122,6 +122,22 @@ fn what_is_too_large_to_hold_passes_unobserved() {
     let fetch = FetchRequest::default().with_isolation_level(1);
     rig.exchange(&request(12, &fetch), &response(12, &answer_of(vec![("t", vec![aborted])])));
     assert_eq!(rig.told(), [const { Err(Unobserved::TooLarge) }; 3]);
+}
+
+#[test]
+fn limits_that_cost_only_detail_are_counted() {
+    let mut rig = Rig::new(Limits { name_bytes: 9, spans: 2, ..Limits::default() });
+    let serving = |bases: &[i64]| {
+        let batches = bases.iter().flat_map(|&base| Batch::new(base, 1).bytes()).collect();
+        response(12, &answer_of(vec![("t", vec![records(batches)])]))
+    };
+    rig.exchange(&request(12, &FetchRequest::default()), &serving(&[0, 1]));
+    rig.heartbeat();
+    assert_eq!(rig.host.limits, []);
+    rig.exchange(&request(12, &FetchRequest::default()), &serving(&[0, 5, 9]));
+    rig.pass(Side::Client, &request(4, &HeartbeatRequest::default().with_group_id(text("ten-letter").into())));
+    rig.pass(Side::Client, &frame(b"\0\x14\0\0\0\0\0\x01\0\x0aten-letter"));
+    assert_eq!(rig.host.limits, [SoftLimit::Spans, SoftLimit::NameBytes, SoftLimit::NameBytes]);
 }
 
 #[test]

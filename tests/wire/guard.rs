@@ -92,7 +92,7 @@ fn only_latest_turns_into_earliest_and_only_where_the_answer_says() {
             assert_eq!((queries.len(), &queries[1]), (4, &("guarded".into(), 0, latest)));
             rig.pass(Side::Broker, &response(version, &answer));
             let [Ok(Body::ListOffsets(listed))] = &rig.told()[..] else { panic!() };
-            assert_eq!((listed[0].query, listed[0].offset), (latest, 40));
+            assert_eq!((listed[0].query, listed[0].offset), (OffsetQuery::Rescued, 40));
         }
     }
 }

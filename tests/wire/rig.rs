@@ -2,12 +2,13 @@
 
 use fastrand::Rng;
 use gapwatch::event::{ConnectionId, Event, NodeId, Time, TopicRef};
-use gapwatch::wire::{Address, Answer, Connection, Fault, Host, Limits, Origin, Question, Side};
+use gapwatch::wire::{Address, Answer, Connection, Fault, Host, Limits, Origin, Question, Side, SoftLimit};
 
 pub struct Recorder {
     pub events: Vec<Event>,
     pub routed: Vec<NodeId>,
     pub counted: Vec<i16>,
+    pub limits: Vec<SoftLimit>,
     pub tracking: bool,
     pub hands_back: bool,
     pub guards: Option<fn(&TopicRef) -> bool>,
@@ -33,6 +34,10 @@ impl Host for Recorder {
 
     fn count_request(&mut self, api_key: i16) {
         self.counted.push(api_key);
+    }
+
+    fn count_limit(&mut self, limit: SoftLimit) {
+        self.limits.push(limit);
     }
 
     fn tracking(&self) -> bool {
@@ -66,10 +71,11 @@ impl Rig {
     pub fn new(limits: Limits) -> Self {
         let origin =
             Origin { connection: ConnectionId(7), broker: Some(1), client_host: "10.0.0.9".into(), principal: None };
-        let (events, routed, counted) = Default::default();
+        let wire = Connection::new(origin, limits);
+        let (events, routed, counted, limits) = Default::default();
         Self {
-            wire: Connection::new(origin, limits),
-            host: Recorder { events, routed, counted, tracking: true, hands_back: false, guards: None },
+            wire,
+            host: Recorder { events, routed, counted, limits, tracking: true, hands_back: false, guards: None },
             now: Time(1),
             answer: |_| Answer::Pass,
             questions: Vec::new(),
@@ -97,9 +103,10 @@ impl Rig {
             let mut forward = self.wire.feed(from, &mut chunk, self.now, &mut self.host)?;
             received.extend_from_slice(&forward.bytes);
             while let Some(question) = forward.pending {
-                forward = self.wire.resume(from, &(self.answer)(&question), self.now, &mut self.host)?;
-                received.extend_from_slice(&forward.bytes);
+                let answer = (self.answer)(&question);
                 self.questions.push(question);
+                forward = self.wire.resume(from, &answer, self.now, &mut self.host)?;
+                received.extend_from_slice(&forward.bytes);
             }
             bytes = &bytes[length..];
         }
