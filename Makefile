@@ -6,11 +6,12 @@ RELEASE := $(TARGET)/release/gapwatch
 LAB := tests/e2e/run
 # Scenarios mostly wait, so there are more workers than cores.
 WORKERS ?= 6
+FUZZ_SECONDS ?= 600
 
 export GAPWATCH ?= $(DEBUG)
 kill-loop chaos limits bench: export GAPWATCH := $(if $(filter $(DEBUG),$(GAPWATCH)),$(RELEASE),$(GAPWATCH))
 
-.PHONY: help demo test e2e lint licences install-check kill-loop chaos limits bench debug release lab
+.PHONY: help demo test e2e lint licences install-check kill-loop chaos limits fuzz bench debug release lab
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -46,6 +47,15 @@ chaos: lab release ## A million records through broker kills, proxy kills, cut c
 
 limits: lab release ## Each limit under a cap on memory and time, and ten times the load
 	$(LAB) -s -vv tests/e2e/trials/limits.py
+
+fuzz: ## Each parser under libFuzzer for FUZZ_SECONDS (600)
+	@scripts/need rust
+	@cargo fuzz --version >/dev/null 2>&1 || cargo install --locked cargo-fuzz
+	@# The parsers hold no unsafe code, so they need no sanitizer, and with that no nightly toolchain.
+	for target in $$(cargo fuzz list); do \
+	  cargo fuzz run --sanitizer none --codegen-units 16 $$target -- \
+	    -max_total_time=$(FUZZ_SECONDS) -max_len=8192 -print_final_stats=1 || exit; \
+	done
 
 bench: ## Micro-benchmarks, the cost beside HAProxy, and Kafka's own perf tools
 	@scripts/need rust python java servers
