@@ -9,6 +9,8 @@ use super::{Isolation, Name, Offset, OffsetQuery, Peer, Session, Time, TopicFetc
 pub struct FetchRequest {
     pub isolation: Isolation,
     pub session: Session,
+    /// The broker is asked to remember its offsets.
+    pub opens_session: bool,
     pub leader_only: bool,
     pub asked: Vec<TopicFetch<(u32, Offset)>>,
     pub forgotten: Vec<TopicFetch<u32>>,
@@ -20,6 +22,10 @@ impl FetchRequest {
         self.asked
             .iter()
             .flat_map(|asked| asked.partitions.iter().map(|&(partition, offset)| (&asked.topic, partition, offset)))
+    }
+
+    pub fn is_sessionless(&self) -> bool {
+        matches!(self.session, Session::Full { .. }) && !self.opens_session
     }
 
     pub fn offset_of(&self, topic: &TopicRef, partition: u32) -> Option<Offset> {

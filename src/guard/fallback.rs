@@ -61,6 +61,8 @@ impl Fallback {
                 let hold = own.find(|hold| offset.is_none() || offset == Some(hold.offset) || offset == hold.landed);
                 return hold.map_or(Answer::Pass, |hold| Answer::ErrorCode(hold.error_code));
             }
+            // A session would go on using the moved offset after a release.
+            Subject::Fetch(request) if !request.is_sessionless() => return Answer::Pass,
             Subject::Fetch(request) => {
                 let landed = request.offsets().filter(|(topic, partition, offset)| {
                     own(topic, *partition).any(|hold| hold.landed == Some(*offset))
@@ -116,87 +118,5 @@ impl Fallback {
                 diversions.push(Diversion { client: client.clone(), topic, partition, offset, at: now });
             }
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::event::{ConnectionId, FetchRequest, Isolation, Peer, Session, TopicFetch};
-
-    const NOW: Time = Time(1_000_000);
-
-    fn orders() -> TopicRef {
-        TopicRef::Name("orders".into())
-    }
-
-    fn name_of(_: &TopicRef) -> Option<Name> {
-        Some("orders".into())
-    }
-
-    fn question(client_id: &str, about: Subject) -> Question {
-        let client = Client { host: "10.0.0.7".into(), id: client_id.into() };
-        Question {
-            peer: Arc::new(Peer { connection: ConnectionId(1), broker: Some(1), client, principal: None }),
-            asked: NOW,
-            about,
-        }
-    }
-
-    fn request(offset: Option<Offset>) -> Arc<FetchRequest> {
-        let asked =
-            vec![TopicFetch { topic: orders(), partitions: offset.map(|offset| (0, offset)).into_iter().collect() }];
-        let session = Session::Full { closes: None };
-        Arc::new(FetchRequest {
-            isolation: Isolation::default(),
-            session,
-            leader_only: false,
-            asked,
-            forgotten: Vec::new(),
-        })
-    }
-
-    #[test]
-    fn a_standing_hold_needs_no_ledger_and_catches_nobody_else() {
-        let fallback = Fallback::default();
-        fallback.set_holds(vec![Hold {
-            id: "1".into(),
-            time: NOW.to_timestamp(),
-            client_id: "app".into(),
-            client_host: "10.0.0.7".into(),
-            group: Name::default(),
-            topic: "orders".into(),
-            partition: 0,
-            offset: 10,
-            error_code: 29,
-            released: None,
-            landed: Some(40),
-        }]);
-        let refused = |offset| Subject::OutOfRange { request: request(offset), topic: orders(), partition: 0 };
-        for (client_id, about, wanted) in [
-            ("app", refused(Some(10)), Answer::ErrorCode(29)),
-            ("app", refused(Some(40)), Answer::ErrorCode(29)),
-            ("app", refused(None), Answer::ErrorCode(29)),
-            ("app", refused(Some(11)), Answer::Pass),
-            ("other", refused(Some(10)), Answer::Pass),
-            ("app", Subject::Fetch(request(Some(40))), Answer::BeyondEnd(vec![(orders(), 0)])),
-            ("app", Subject::Fetch(request(Some(41))), Answer::Pass),
-        ] {
-            assert_eq!(fallback.answer(&question(client_id, about), name_of, NOW), wanted);
-        }
-    }
-
-    #[test]
-    fn a_diverted_consumer_is_rescued_until_it_has_moved() {
-        let fallback = Fallback::default();
-        let fetch = |offset| question("app", Subject::Fetch(request(Some(offset))));
-        let reset = question(
-            "app",
-            Subject::ListOffsets(vec![("orders".into(), 0, OffsetQuery::Latest(Isolation::default()))]),
-        );
-        fallback.note(&fetch(50), &Answer::BeyondEnd(vec![(orders(), 0)]), name_of, NOW);
-        assert_eq!(fallback.answer(&reset, name_of, NOW), Answer::Earliest(vec![("orders".into(), 0)]));
-        fallback.note(&fetch(0), &Answer::Pass, name_of, NOW);
-        assert_eq!(fallback.answer(&reset, name_of, NOW), Answer::Pass);
     }
 }

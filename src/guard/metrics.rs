@@ -27,7 +27,7 @@ const HOLD_SERIES_MAX: usize = 10_000;
 
 pub(super) struct Metrics {
     descs: [Desc; 3],
-    actions: [AtomicU64; GuardAction::ALL.len()],
+    pub(super) actions: [AtomicU64; GuardAction::ALL.len()],
     records_saved: AtomicU64,
 }
 

@@ -2,6 +2,8 @@
 
 mod fallback;
 mod metrics;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -9,6 +11,7 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use dashmap::DashMap;
+use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 use tracing::warn;
 
@@ -16,14 +19,19 @@ use self::fallback::Fallback;
 use self::metrics::Metrics;
 use crate::event::{Answer, Name, Question, Subject, Time, TopicId, TopicRef};
 use crate::ledger::{GuardAction, GuardRecord, GuardSettings, Hold, Ledger};
+use crate::store::LastRun;
 use crate::tracker::{Tracker, Unanswered};
 
 /// The ledger answers in well under a millisecond. This is for a machine that is short of CPU.
-const ANSWER_TIMEOUT: Duration = Duration::from_millis(500);
-/// After a timeout, Fetch requests do not wait for the ledger for this long, so that traffic flows while it is stuck.
-const STAND_ASIDE: Duration = Duration::from_secs(2);
+const FETCH_TIMEOUT: Duration = Duration::from_millis(500);
+/// Refusals and resets are rare, and one that passes undecided is a skip, so they wait longer.
+const RESET_TIMEOUT: Duration = Duration::from_secs(2);
+/// After a timeout, no question waits for this many times as long, so that traffic flows while the ledger is stuck.
+const STAND_ASIDE_FACTOR: u32 = 4;
 /// Most clients repeat a refused Fetch at once. A held response is delayed so that they cannot spin the broker.
 pub const HELD_PACE: Duration = Duration::from_millis(500);
+/// How long a release waits for the disk.
+const STORE_TIMEOUT: Duration = Duration::from_secs(5);
 /// For holds that another replica makes or releases.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
 /// Past this the names are forgotten, and learned again from the ledger.
@@ -40,9 +48,30 @@ struct Shared {
     /// Fetch v13+ has only ids.
     topic_names: DashMap<TopicId, Name>,
     fallback: Fallback,
+    for_fetches: Patience,
+    for_resets: Patience,
+    metrics: Metrics,
+}
+
+/// How long one kind of question waits for the ledger.
+struct Patience {
+    timeout: Duration,
     /// In microseconds, as a `Time`.
     aside_until: AtomicU64,
-    metrics: Metrics,
+}
+
+impl Patience {
+    fn new(timeout: Duration) -> Self {
+        Self { timeout, aside_until: AtomicU64::new(0) }
+    }
+
+    fn at(&self, now: Time) -> Option<Duration> {
+        (now.0 >= self.aside_until.load(Relaxed)).then_some(self.timeout)
+    }
+
+    fn run_out(&self, now: Time) {
+        self.aside_until.store((now + self.timeout * STAND_ASIDE_FACTOR).0, Relaxed);
+    }
 }
 
 impl Guard {
@@ -54,7 +83,8 @@ impl Guard {
             settings: ArcSwap::default(),
             topic_names: DashMap::new(),
             fallback: Fallback::default(),
-            aside_until: AtomicU64::new(0),
+            for_fetches: Patience::new(FETCH_TIMEOUT),
+            for_resets: Patience::new(RESET_TIMEOUT),
             metrics: Metrics::new(),
         }));
         guard.reconfigure(settings);
@@ -95,21 +125,21 @@ impl Guard {
     pub fn decide(&self, question: Question) -> impl Future<Output = Answer> + Send + use<> {
         let (shared, clock) = (Arc::clone(&self.0), self.0.tracker.clock());
         let now = clock.now();
-        let stands_aside = matches!(question.about, Subject::Fetch(_)) && now.0 < shared.aside_until.load(Relaxed);
-        let (asked, deadline) = (question.clone(), now + ANSWER_TIMEOUT);
-        let answer = (!stands_aside).then(|| {
-            self.ask(move |ledger, shared, now| {
+        let answer = shared.patience(&question.about).at(now).map(|limit| {
+            let (asked, deadline) = (question.clone(), now + limit);
+            let answer = self.ask(move |ledger, shared, now| {
                 shared.learn_names(&asked.about, ledger);
                 // Too late, a decision would be recorded although the bytes have passed.
                 (now < deadline).then(|| ledger.decide(&asked, now))
-            })
+            });
+            (limit, answer)
         });
         async move {
             let answer = match answer {
-                Some(answer) => {
-                    let answer = timeout(ANSWER_TIMEOUT, answer).await.ok().and_then(Result::ok).flatten();
+                Some((limit, answer)) => {
+                    let answer = timeout(limit, answer).await.ok().and_then(Result::ok).flatten();
                     if answer.is_none() {
-                        shared.aside_until.store((clock.now() + STAND_ASIDE).0, Relaxed);
+                        shared.patience(&question.about).run_out(clock.now());
                     }
                     answer
                 }
@@ -131,10 +161,16 @@ impl Guard {
         self.ask(|ledger, _, _| ledger.holds()).await
     }
 
-    /// `None` if there is no such hold.
+    /// `None` if there is no such hold. The release is on disk when this returns, unless the disk is failing.
     pub async fn release(&self, id: &str) -> Result<Option<Hold>, Unanswered> {
         let id = id.to_owned();
-        let released = self.ask(move |ledger, _, now| ledger.release(&id, now)).await?;
+        let release = move |ledger: &mut Ledger, shared: &Shared, now| {
+            let hold = ledger.release(&id, now)?;
+            let row = ledger.checkpoint_partition(&hold.topic, hold.partition);
+            shared.tracker.store().save_rows(vec![row], LastRun { saved_at: now, stopped: false });
+            Some(hold)
+        };
+        let released = self.ask(release).await?;
         if let Some(Hold { id, client_id, group, topic, partition, offset, .. }) = &released {
             warn!(
                 id,
@@ -145,6 +181,10 @@ impl Guard {
                 offset,
                 "a hold was released: the client's own reset follows"
             );
+            let store = self.0.tracker.store().clone();
+            if !spawn_blocking(move || store.flush(STORE_TIMEOUT)).await.unwrap_or(false) {
+                warn!(id, "the release is not on disk yet, so a crash would bring the hold back");
+            }
         }
         Ok(released)
     }
@@ -164,6 +204,10 @@ impl Guard {
 }
 
 impl Shared {
+    fn patience(&self, subject: &Subject) -> &Patience {
+        if matches!(subject, Subject::Fetch(_)) { &self.for_fetches } else { &self.for_resets }
+    }
+
     fn name_of(&self, topic: &TopicRef) -> Option<Name> {
         match topic {
             TopicRef::Name(name) => Some(Arc::clone(name)),

@@ -31,6 +31,12 @@ impl Ledger {
         rows.into_iter().map(|row| Saved { key: key_of(&row), value: self.save(&row) }).collect()
     }
 
+    /// One partition's row, ahead of its turn.
+    pub fn checkpoint_partition(&mut self, topic: &Name, number: u32) -> Saved {
+        let row = Row::Partition(topic.clone(), number);
+        Saved { key: key_of(&row), value: self.save(&row) }
+    }
+
     pub fn mark_all_unsaved(&mut self) {
         self.context.touch_ledger();
         for topic in 0..self.topics.by_name.len() {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Ledger;
-use super::rules::Fetcher;
+use super::rules::{Fetcher, Purpose};
 use super::state::Map;
 use super::state::hold::{HoldState, HoldStatus};
 use super::state::sessions::{SessionKey, Stated};
@@ -164,11 +164,15 @@ impl Ledger {
 
     fn decide_fetch(&mut self, question: &Question, request: &FetchRequest) -> Answer {
         let (exchange, fetch) = unanswered(question, request, self.context.now);
+        let is_sessionless = request.is_sessionless();
         let mut diverted = Vec::new();
         for asked in &request.asked {
             let Some((topic, fetcher)) = self.guarded(&asked.topic, &exchange, &fetch) else { continue };
             for &(number, offset) in &asked.partitions {
-                if self.known_scene(topic, number).is_some_and(|mut scene| scene.diverts(fetcher, offset)) {
+                if self
+                    .known_scene(topic, number)
+                    .is_some_and(|mut scene| scene.diverts(fetcher, offset, is_sessionless))
+                {
                     diverted.push((asked.topic.clone(), number));
                 }
             }
@@ -177,28 +181,27 @@ impl Ledger {
     }
 
     fn decide_list_offsets(&mut self, peer: &Peer, queries: &[(Name, u32, OffsetQuery)]) -> Answer {
-        let mut resets = Vec::new();
+        let mut asked = Vec::new();
         for (name, number, _) in queries.iter().filter(|(.., query)| matches!(query, OffsetQuery::Latest(_))) {
             let topic = self.topics.by_name.get_index_of(name);
-            let Some((topic, scene)) = topic.and_then(|topic| Some((topic, self.known_scene(topic, *number)?))) else {
-                return Answer::Pass;
+            let scene = topic.and_then(|topic| self.known_scene(topic, *number));
+            asked.push((topic, name, *number, scene.map_or(Purpose::Unknown, |scene| scene.purpose_of(peer))));
+        }
+        // A reset asks only about partitions that need one.
+        let is_lag_query = asked.iter().any(|(.., purpose)| *purpose == Purpose::Unknown);
+        let mut rescued = Vec::new();
+        for (topic, name, number, purpose) in asked {
+            let Some(mut scene) = topic.and_then(|topic| self.known_scene(topic, number)) else { continue };
+            let is_rescued = match purpose {
+                Purpose::ResetAfterDiversion => true,
+                Purpose::Reset(episode) => !is_lag_query && scene.topic.is_rescued && scene.rescues_reset(episode),
+                Purpose::Start | Purpose::Unknown => false,
             };
-            match scene.resetting_episode(peer) {
-                Some(episode) if scene.topic.is_rescued => resets.push((topic, name, *number, episode)),
-                None if !scene.is_starting(peer) => {
-                    // A reset asks only about partitions that need one, so this is a lag query.
-                    return Answer::Pass;
-                }
-                _ => {}
+            if is_rescued {
+                rescued.push((name.clone(), number));
             }
         }
-        resets.retain(|&(topic, _, number, episode)| {
-            self.known_scene(topic, number).is_some_and(|mut scene| scene.rescues_reset(episode))
-        });
-        if resets.is_empty() {
-            return Answer::Pass;
-        }
-        Answer::Earliest(resets.into_iter().map(|(_, name, number, _)| (name.clone(), number)).collect())
+        if rescued.is_empty() { Answer::Pass } else { Answer::Earliest(rescued) }
     }
 
     fn holds_refusal(
@@ -210,13 +213,15 @@ impl Ledger {
     ) -> Option<bool> {
         let (exchange, fetch) = unanswered(question, request, self.context.now);
         // A consumer's very first Fetch can be the one that is refused.
-        self.topic(named)?;
+        if self.topic(named).is_none() {
+            self.context.guard.count(GuardAction::Undecided);
+        }
         let (topic, fetcher) = self.guarded(named, &exchange, &fetch)?;
-        let Some(stated) = self.stated(&question.peer, request, named, number) else {
+        let stated = self.stated(&question.peer, request, named, number);
+        let Some(mut scene) = self.scene(topic, number) else {
             self.context.guard.count(GuardAction::Undecided);
             return None;
         };
-        let mut scene = self.scene(topic, number)?;
         Some(scene.topic.is_held && scene.holds_refusal(fetcher, stated))
     }
 

@@ -25,6 +25,7 @@ impl FetchRequestReader {
             request: FetchRequest {
                 isolation: Isolation::ReadUncommitted,
                 session: Session::Full { closes: None },
+                opens_session: false,
                 leader_only: version < 11,
                 asked: Vec::new(),
                 forgotten: Vec::new(),
@@ -51,6 +52,7 @@ impl FetchRequestReader {
             Token::Int(Role::Isolation, level) => self.request.isolation = isolation(level),
             Token::Int(Role::SessionId, id) => self.session_id = id as u32,
             Token::Int(Role::SessionEpoch, epoch) => {
+                self.request.opens_session = epoch == 0;
                 self.request.session = match epoch {
                     0 | -1 => Session::Full { closes: Some(self.session_id).filter(|&id| id != 0) },
                     _ => Session::Incremental { id: self.session_id, epoch: epoch as u32 },

@@ -129,7 +129,7 @@ impl FetchResponseReader {
     }
 
     pub fn finish(self) -> Fetch {
-        let FetchRequest { isolation, session, leader_only, asked, forgotten } = Arc::unwrap_or_clone(self.request);
+        let FetchRequest { isolation, session, leader_only, asked, forgotten, .. } = Arc::unwrap_or_clone(self.request);
         let answer = if self.rejected {
             FetchAnswer::Rejected
         } else {

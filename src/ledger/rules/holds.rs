@@ -3,73 +3,73 @@
 use super::fetch::{Fetcher, Step};
 use super::recreation::Return;
 use super::{JUST_NOW, Scene};
-use crate::event::{Offset, OffsetQuery, Session, Time};
+use crate::event::{Offset, OffsetQuery, Time};
 use crate::ledger::guard::GuardAction;
 use crate::ledger::report::{digest, fact};
 use crate::ledger::state::episode::{Cause, Episode};
 use crate::ledger::state::hold::{HoldState, HoldStatus};
-use crate::ledger::state::partition::Who;
+use crate::ledger::state::partition::{Handed, Who};
 use crate::ledger::state::sessions::Stated;
+use crate::ledger::state::sight::Lapse;
 
 impl Scene<'_> {
-    /// Whether an out-of-range error is to be replaced.
-    pub fn holds_refusal(&mut self, fetcher: Fetcher<'_>, stated: Stated) -> bool {
-        let is_at_leader = self.is_leader(fetcher);
-        let step = self.step(fetcher, stated.offset, stated.is_certain, true, is_at_leader);
-        let is_its = |hold: &HoldState| {
-            hold.who.may_be(&step.who) && [Some(hold.offset), hold.landed].contains(&Some(step.offset))
+    /// Whether an out-of-range error is to be replaced. A fetch session that began unseen states no offset.
+    pub fn holds_refusal(&mut self, fetcher: Fetcher<'_>, stated: Option<Stated>) -> bool {
+        let Some(stated) = stated.filter(|stated| stated.is_certain) else {
+            let is_its =
+                |hold: &HoldState| hold.status == HoldStatus::Standing && hold.who.client == fetcher.peer().client;
+            let is_held = self.partition.holds.iter().any(is_its);
+            if !is_held {
+                self.context.guard.count(GuardAction::Undecided);
+            }
+            return is_held && !self.context.settings.guard.dry_run;
         };
-        let known = self.partition.holds.iter().position(is_its);
-        if let Some(held) = known.and_then(|at| self.enforce(at, &step)) {
-            return held;
+        let is_at_leader = self.is_leader(fetcher);
+        let step = self.step(fetcher, stated.offset, true, true, is_at_leader);
+        if let Some(at) = self.hold_refused_at(&step) {
+            let hold = &self.partition.holds[at];
+            if hold.status == HoldStatus::Standing && self.has_expired_empty(&step.who, hold.offset) {
+                self.change_hold(at, HoldStatus::Outgrown);
+                return false;
+            }
+            if let Some(held) = self.enforce(at, &step) {
+                return held;
+            }
         }
         let is_for_rescue = self.topic.is_rescued && self.is_carried_over(&step);
-        if !is_at_leader || is_for_rescue || self.is_harmless(&step) || !self.may_decide(&step.who, stated.is_certain) {
+        if !is_at_leader || is_for_rescue || self.is_harmless(&step) || !self.may_decide(&step.who, true) {
             return false;
         }
         self.place_hold(&step, step.offset, None)
     }
 
+    /// Of several that may be this consumer's, a standing one.
+    fn hold_refused_at(&self, step: &Step<'_>) -> Option<usize> {
+        let is_its = |hold: &HoldState| {
+            hold.who.may_be(&step.who) && (hold.offset == step.offset || has_diverted(hold, step.fetcher, step.offset))
+        };
+        let own = self.partition.holds.iter().enumerate().filter(|(_, hold)| is_its(hold));
+        own.min_by_key(|(_, hold)| (hold.status != HoldStatus::Standing, hold.status != HoldStatus::Released))
+            .map(|(at, _)| at)
+    }
+
     /// Whether a Fetch is the skip of a library that sends no bad one (sarama, kafka-go), and is to be refused.
     pub(super) fn holds_skip(&mut self, step: &Step<'_>) -> bool {
-        // A session would go on using the moved offset after a release.
-        if step.continues || !matches!(step.fetcher.fetch.session, Session::Full { .. }) {
+        if step.continues {
             return false;
         }
-        let has_checked = self.has_checked_both_ends(step);
-        let is_its = |hold: &HoldState| {
-            // Where its group does not show on a new connection, the client must at least belong to it.
-            let is_member = |group| {
-                step.who.group.is_some() || self.context.groups.includes(group, &step.who.client, self.context.now)
-            };
-            let has_landed_again = hold.landed == Some(step.offset) && hold.reader == Some(step.fetcher.reader);
-            let has_skipped = has_checked && step.offset > hold.offset && self.was_given(step);
-            hold.who.may_be(&step.who)
-                && hold.who.group.as_ref().is_none_or(is_member)
-                && (has_landed_again || has_skipped)
-        };
-        let was_handed = self
-            .partition
-            .handed
-            .iter()
-            .any(|handed| handed.peer.client == step.who.client && handed.offset == Some(step.offset));
-        let standing = self.partition.holds.iter().position(|hold| hold.status == HoldStatus::Standing && is_its(hold));
-        if let Some(at) = standing.filter(|_| !was_handed) {
+        if let Some(at) = self.hold_skipped_by(step) {
             if self.partition.holds[at].landed.replace(step.offset) != Some(step.offset) {
                 self.change_hold(at, HoldStatus::Standing);
             }
             return self.enforce(at, step) == Some(true);
         }
 
-        let handed = self
-            .partition
-            .handed
-            .iter()
-            .find(|handed| step.who.group.as_ref() == Some(&handed.group) && self.led_to_reset(handed, step));
+        let is_its =
+            |handed: &&Handed| step.who.group.as_ref() == Some(&handed.group) && self.led_to_reset(handed, step);
+        let handed = self.partition.handed.iter().find(is_its).filter(|_| self.has_checked_both_ends(step));
         let episode = handed.and_then(|handed| self.episode_from_handed(handed, step, Return::NotAtAll));
-        let Some(episode) = episode.filter(|episode| episode.cause == Cause::CommitExpired && has_checked) else {
-            return false;
-        };
+        let Some(episode) = episode.filter(|episode| episode.cause == Cause::CommitExpired) else { return false };
         let is_its = |hold: &HoldState| hold.who.may_be(&step.who) && hold.offset == episode.offset;
         let is_released = self.partition.holds.iter().any(|hold| is_its(hold) && hold.status == HoldStatus::Released);
         if is_released || self.lost_nothing(&step.who, episode.claim) || !self.may_decide(&step.who, true) {
@@ -77,15 +77,53 @@ impl Scene<'_> {
         }
         // It has no other way back to its group, now that its Fetch will not be served.
         self.context.connections.of(step.fetcher.peer()).group.clone_from(&step.who.group);
-        self.place_hold(step, episode.offset, Some(step.offset))
+        let is_held = self.place_hold(step, episode.offset, Some(step.offset));
+        // The commit that it was handed is not saved, and whoever is paged for the hold needs the range now.
+        if is_held && !self.partition.episodes.iter().any(|open| open.who.group == step.who.group) {
+            self.add_episode(episode);
+            self.review_episodes();
+        }
+        is_held
+    }
+
+    /// The standing hold that this Fetch would get past.
+    fn hold_skipped_by(&self, step: &Step<'_>) -> Option<usize> {
+        let (context, client) = (&*self.context, &step.who.client);
+        let is_handed = |handed: &Handed| handed.peer.client == *client && handed.offset == Some(step.offset);
+        if self.partition.handed.iter().any(is_handed) {
+            return None;
+        }
+        // Memberships and connections are not saved, and go stale while the ledger is blind.
+        let has_lapsed = self.lapse_within(JUST_NOW, client) != Lapse::None;
+        let has_skipped = self.has_checked_both_ends(step) && self.was_given(step);
+        self.partition.holds.iter().position(|hold| {
+            // Where its group does not show on a new connection, the client must at least belong to it.
+            let is_member = |group| step.who.group.is_some() || context.groups.includes(group, client, context.now);
+            let is_elsewhere = |reader| reader != step.fetcher.reader && context.connections.is_reading(reader);
+            let has_landed_again =
+                hold.landed == Some(step.offset) && (has_lapsed || !hold.reader.is_some_and(is_elsewhere));
+            hold.status == HoldStatus::Standing
+                && hold.who.may_be(&step.who)
+                && (has_lapsed || hold.who.group.as_ref().is_none_or(is_member))
+                && (has_landed_again || (has_skipped && step.offset > hold.offset))
+        })
     }
 
     /// The broker refused an offset that the guard had moved, which says nothing about the log.
     pub(super) fn was_diverted(&self, fetcher: Fetcher<'_>, offset: Offset) -> bool {
-        let is_its = |hold: &HoldState| hold.landed == Some(offset) && hold.who.client == fetcher.peer().client;
-        let was_standing =
-            |hold: &HoldState| hold.status == HoldStatus::Standing || hold.changed_at >= fetcher.exchange.asked;
-        self.partition.holds.iter().any(|hold| is_its(hold) && was_standing(hold))
+        let is_its = |hold: &HoldState| hold.who.client == fetcher.peer().client;
+        self.partition.holds.iter().any(|hold| is_its(hold) && has_diverted(hold, fetcher, offset))
+    }
+
+    /// Since when its client has been told of the episode's refusals. `None` while a hold hides them.
+    pub(super) fn told_since(&self, episode: &Episode) -> Option<Time> {
+        let is_its = |hold: &&HoldState| hold.who.may_be(&episode.who) && hold.offset == episode.offset;
+        let mut holds = self.partition.holds.iter().filter(is_its).filter(|_| !self.context.settings.guard.dry_run);
+        holds.try_fold(episode.opened, |since, hold| match hold.status {
+            HoldStatus::Standing if self.topic.is_held => None,
+            HoldStatus::Released => (episode.repeated > hold.changed_at).then_some(since.max(hold.changed_at)),
+            _ => Some(since),
+        })
     }
 
     /// The consumer has been served somewhere else.
@@ -130,6 +168,11 @@ impl Scene<'_> {
             (HoldStatus::Released, _) | (HoldStatus::Standing | HoldStatus::Rehearsed, true) => false,
             (HoldStatus::Rehearsed | HoldStatus::Outgrown, _) => return None,
         };
+        // The partition has gone to another member of the group.
+        if held && hold.who.client != step.who.client {
+            hold.who = step.who.clone();
+            self.change_hold(at, HoldStatus::Standing);
+        }
         // It is as stranded as when the broker last said so.
         for episode in self
             .partition
@@ -154,9 +197,13 @@ impl Scene<'_> {
             Some(episode) => episode.wants_oldest && episode.cause != Cause::RefusedAfterReplacement,
             None => !has_commit && self.may_want_oldest(step),
         };
-        let is_expired = self.partition.log.start().is_some_and(|start| step.offset < start);
-        wants_oldest
-            || (is_expired && self.lost_nothing(&step.who, self.claim_of(step.who.group.as_ref(), step.offset)))
+        // "The last n" looks like a job that asks for the end and then seeks to an offset of its own, so it is held.
+        (wants_oldest && (step.offset == 0 || self.was_given(step))) || self.has_expired_empty(&step.who, step.offset)
+    }
+
+    fn has_expired_empty(&self, who: &Who, offset: Offset) -> bool {
+        self.partition.log.start().is_some_and(|start| offset < start)
+            && self.lost_nothing(who, self.claim_of(who.group.as_ref(), offset))
     }
 
     fn lost_nothing(&self, who: &Who, claim: Offset) -> bool {
@@ -211,4 +258,9 @@ impl Scene<'_> {
         self.context.guard.note_holds(&self.topic.name, self.number);
         self.touch_urgently();
     }
+}
+
+/// The hold stood when this Fetch was asked, and so moved its offset.
+fn has_diverted(hold: &HoldState, fetcher: Fetcher<'_>, offset: Offset) -> bool {
+    hold.landed == Some(offset) && (hold.status == HoldStatus::Standing || hold.changed_at >= fetcher.exchange.asked)
 }

@@ -15,6 +15,7 @@ use std::time::Duration;
 
 pub(super) use commits::{CommitSource, HANDED_TTL, QUERIED_TTL};
 pub(super) use fetch::Fetcher;
+pub(super) use rescue::Purpose;
 
 use super::context::{Context, Row};
 use super::report::book::Draft;

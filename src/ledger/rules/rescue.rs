@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use super::fetch::{Fetcher, Step};
 use super::{HANDED_TTL, Scene};
-use crate::event::{Offset, Peer, Time};
+use crate::event::{Client, Offset, OffsetQuery, Peer, Time};
 use crate::ledger::guard::{GuardAction, GuardRecord};
 use crate::ledger::report::fact;
 use crate::ledger::state::episode::{Cause, Episode, Reported};
-use crate::ledger::state::partition::{Origin, Trigger, Who};
+use crate::ledger::state::partition::{Carried, Handed, Listed, Origin, Trigger, Who};
 use crate::ledger::state::sight::Lapse;
 
 /// franz-go and KafkaJS reset on another connection than they fetch on, and do so at once.
@@ -16,11 +16,25 @@ const RESET_ELSEWHERE_WITHIN: Duration = Duration::from_secs(10);
 /// With tracking off, the ledger is told so every second.
 const BLIND_FOR: Duration = Duration::from_secs(2);
 
+/// Why a client asks for the end of a partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// It follows an error that the guard caused, so the guard must see it through.
+    ResetAfterDiversion,
+    /// It follows the refusal of the episode at this index.
+    Reset(usize),
+    /// A member was just told that it has no commit.
+    Start,
+    Unknown,
+}
+
 impl Scene<'_> {
     /// Whether a Fetch's offset is to be moved beyond the end, so that the broker refuses it and sends no records.
-    pub fn diverts(&mut self, fetcher: Fetcher<'_>, offset: Offset) -> bool {
+    pub fn diverts(&mut self, fetcher: Fetcher<'_>, offset: Offset, is_sessionless: bool) -> bool {
         let partition = &*self.partition;
-        let may_hold = self.topic.is_held && !(partition.holds.is_empty() && partition.handed.is_empty());
+        // A session would go on using the moved offset after a release.
+        let may_hold =
+            self.topic.is_held && is_sessionless && !(partition.holds.is_empty() && partition.handed.is_empty());
         let may_rescue = self.topic.is_rescued && !partition.carried.is_empty();
         if !may_hold && !may_rescue {
             return false;
@@ -38,11 +52,15 @@ impl Scene<'_> {
             return false;
         }
         let dry_run = self.context.settings.guard.dry_run;
-        if old.diverted.is_some() {
-            return !dry_run;
-        }
-        if !self.may_decide(&step.who, self.doubt_about(old, step).is_none()) {
+        let diverted = old.diverted;
+        // kafka-go and franz-go look at the log and come back to an offset that is in it, for ever if turned away again.
+        let insists = diverted.is_some_and(|at| self.listed_to(&step.who.client, at).next().is_some());
+        // Unseen, it may have been rescued already, and have read up to here.
+        if insists || !self.may_decide(&step.who, self.doubt_about(old, step).is_none()) {
             return false;
+        }
+        if diverted.is_some() {
+            return !dry_run;
         }
         if let Some(old) = self.partition.carried.get_mut(&consumer) {
             old.diverted = Some(self.context.now);
@@ -52,24 +70,42 @@ impl Scene<'_> {
         !dry_run
     }
 
+    pub fn purpose_of(&self, peer: &Peer) -> Purpose {
+        let is_starting = |handed: &Handed| handed.peer.client == peer.client && handed.offset.is_none();
+        match self.resetting_episode(peer) {
+            Some(at) if self.diversion_of(&self.partition.episodes[at]).is_some() => Purpose::ResetAfterDiversion,
+            _ if self.has_lost_sight_of_diversion(&peer.client) => Purpose::ResetAfterDiversion,
+            Some(at) => Purpose::Reset(at),
+            None if self.partition.handed.iter().any(is_starting) => Purpose::Start,
+            None => Purpose::Unknown,
+        }
+    }
+
     /// The episode of which a question for the end is the reset, if that is sure.
-    pub fn resetting_episode(&self, peer: &Peer) -> Option<usize> {
+    fn resetting_episode(&self, peer: &Peer) -> Option<usize> {
         let partition = &*self.partition;
         let reader = self.context.connections.get(peer.connection).map(|connection| connection.reader);
-        let is_waiting = |episode: &Episode| {
-            episode.who.client == peer.client && episode.cause.is_refusal() && episode.given.is_empty()
-        };
-        let mut waiting = partition.episodes.iter().enumerate().filter(|(_, episode)| is_waiting(episode));
+        let refused = partition.episodes.iter().enumerate().filter_map(|(at, episode)| {
+            let is_its = episode.who.client == peer.client && episode.cause.is_refusal();
+            Some((at, episode, self.told_since(episode).filter(|_| is_its)?))
+        });
         let age = |episode: &Episode| self.context.now.since(episode.repeated);
-        // Java acts on the error only when the application polls again.
-        if let Some((at, episode)) = waiting.clone().find(|(_, episode)| reader.is_some() && episode.reader == reader) {
-            return (age(episode) < HANDED_TTL).then_some(at);
+        if let Some((at, episode, since)) =
+            refused.clone().find(|(_, episode, _)| reader.is_some() && episode.reader == reader)
+        {
+            let has_asked = self.listed_to(&peer.client, since).any(|listed| listed.connection() == peer.connection);
+            // Java acts on the error only when the application polls again.
+            return (age(episode) < HANDED_TTL && (!has_asked || self.is_owed_rescue(episode))).then_some(at);
         }
-        let (at, episode) = waiting.next()?;
-        if self.diversion_of(episode).is_some() {
-            // Having caused the error, the guard must see the reset through.
-            return (age(episode) < RESET_ELSEWHERE_WITHIN).then_some(at);
+        let mut waiting = refused
+            .filter(|(_, episode, since)| {
+                episode.given.iter().all(|(_, at)| at < since) || self.is_owed_rescue(episode)
+            })
+            .filter(|(_, episode, _)| age(episode) < RESET_ELSEWHERE_WITHIN);
+        if let Some((at, ..)) = waiting.clone().find(|(_, episode, _)| self.diversion_of(episode).is_some()) {
+            return Some(at);
         }
+        let (at, episode, _) = waiting.next()?;
         let has_twin = self
             .open_runs()
             .any(|(other, run)| Some(*other) != episode.reader && run.peer.client == peer.client && !run.broken);
@@ -79,21 +115,37 @@ impl Scene<'_> {
                 && Some(&handed.group) != episode.who.group.as_ref()
         });
         let is_alone = waiting.next().is_none() && !is_starting && !has_twin;
-        (is_alone && self.is_side_connection(peer, episode) && age(episode) < RESET_ELSEWHERE_WITHIN).then_some(at)
+        (is_alone && self.is_side_connection(peer, episode)).then_some(at)
     }
 
-    /// A member that was just told that it has no commit here asks for the end as a matter of course.
-    pub fn is_starting(&self, peer: &Peer) -> bool {
-        self.partition.handed.iter().any(|handed| handed.peer.client == peer.client && handed.offset.is_none())
+    /// It has had an answer since its refusal, but its reset is still to come.
+    fn is_owed_rescue(&self, episode: &Episode) -> bool {
+        // sarama rejoins, checks its commit against both ends, and only then asks where to go.
+        let has_rejoined = self.partition.handed.iter().any(|handed| {
+            handed.peer.client == episode.who.client
+                && handed.at > episode.opened
+                && handed.offset == Some(episode.offset)
+        });
+        let is_diverted = self.diversion_of(episode).is_some();
+        (is_diverted && episode.rescued_to.is_none()) || (has_rejoined && (is_diverted || episode.rescued_at.is_some()))
+    }
+
+    /// The refusal that the guard caused may have passed unseen.
+    fn has_lost_sight_of_diversion(&self, client: &Client) -> bool {
+        let is_lost = |old: &Carried| {
+            old.position.who.client == *client
+                && old.diverted.is_some_and(|at| {
+                    self.context.now.since(at) < RESET_ELSEWHERE_WITHIN
+                        && self.context.sight.lapse_since(at, client) != Lapse::None
+                })
+        };
+        !self.context.settings.guard.dry_run && self.partition.carried.values().any(is_lost)
     }
 
     /// Whether the reset of this episode is to ask for the log start instead of the end.
     pub fn rescues_reset(&mut self, at: usize) -> bool {
         let episode = &self.partition.episodes[at];
         let (who, offset, dry_run) = (episode.who.clone(), episode.offset, self.context.settings.guard.dry_run);
-        if self.diversion_of(episode).is_some() {
-            return !dry_run;
-        }
         // From the log start it would come to the same refusal again, for ever.
         let unreachable = Trigger::Delivered(who.consumer(), offset);
         let would_loop = episode.reported == Reported::Unreachable
@@ -105,10 +157,11 @@ impl Scene<'_> {
         let did = if dry_run { "would have turned" } else { "turned" };
         let line =
             fact(self.context.now, format_args!("the guard {did} its reset to the end into one to the log start"));
-        let evidence = &mut self.partition.episodes[at].evidence;
+        let episode = &mut self.partition.episodes[at];
         // A client that gets no answer asks again.
-        if !evidence.iter().any(|line| line.contains("the guard")) {
-            evidence.push(line);
+        if episode.rescued_at.is_none() {
+            episode.rescued_at = Some(self.context.now);
+            episode.evidence.push(line);
             self.record(if dry_run { GuardAction::WouldRescue } else { GuardAction::Rescue }, &who, offset);
         }
         !dry_run
@@ -117,9 +170,15 @@ impl Scene<'_> {
     /// Counts what a consumer that goes on at `step` would have skipped without the guard.
     pub(super) fn credit_rescue(&mut self, episode: &mut Episode, step: &Step<'_>) {
         let end = self.partition.log.end().unwrap_or(0);
+        // Who asks for both ends does so under either policy, and may never have meant to go to the end.
+        let is_own_earliest = |listed: &Listed| {
+            listed.query == OffsetQuery::Earliest && listed.connection() == step.fetcher.peer().connection
+        };
+        let meant_the_end =
+            episode.rescued_at.is_some_and(|at| !self.listed_to(&step.who.client, at).any(is_own_earliest));
         let would_resume = if self.diversion_of(episode).is_some() && episode.offset <= end {
             episode.offset
-        } else if episode.rescued_to == Some(step.offset) {
+        } else if meant_the_end && episode.rescued_to == Some(step.offset) {
             end
         } else {
             return;
@@ -131,12 +190,15 @@ impl Scene<'_> {
 
     /// A new decision needs a ledger that sees. One that it cannot make is counted.
     pub(super) fn may_decide(&mut self, who: &Who, is_sure: bool) -> bool {
-        let lately = Time(self.context.now.0.saturating_sub(BLIND_FOR.as_micros() as u64));
-        let may = is_sure && self.context.sight.lapse_since(lately, &who.client) != Lapse::Blind;
+        let may = is_sure && self.lapse_within(BLIND_FOR, &who.client) != Lapse::Blind;
         if !may {
             self.context.guard.count(GuardAction::Undecided);
         }
         may
+    }
+
+    pub(super) fn lapse_within(&self, window: Duration, client: &Client) -> Lapse {
+        self.context.sight.lapse_since(Time(self.context.now.0.saturating_sub(window.as_micros() as u64)), client)
     }
 
     pub(super) fn record(&mut self, action: GuardAction, who: &Who, offset: Offset) {
@@ -163,6 +225,11 @@ impl Scene<'_> {
         let connection = self.context.connections.get(peer.connection);
         let Some(group) = &episode.who.group else { return false };
         let is_member = self.context.groups.includes(group, &peer.client, self.context.now);
-        is_member && connection.is_none_or(|connection| connection.ties.iter().all(|(tied, _)| tied == group))
+        // A library that uses its Fetch connection for more than Fetches resets there too.
+        let own = episode.reader.and_then(|reader| self.context.connections.of_reader(reader));
+        let only_fetches = own.is_none_or(|own| own.ties.is_empty());
+        is_member
+            && only_fetches
+            && connection.is_none_or(|connection| connection.ties.iter().all(|(tied, _)| tied == group))
     }
 }

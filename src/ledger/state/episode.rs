@@ -35,6 +35,9 @@ pub struct Episode {
     pub rescued_to: Option<Offset>,
     #[serde(skip)]
     pub records_saved: u64,
+    /// When the guard first edited its reset, or would have.
+    #[serde(default)]
+    pub rescued_at: Option<Time>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -89,6 +92,7 @@ impl Episode {
             evidence: Vec::new(),
             rescued_to: None,
             records_saved: 0,
+            rescued_at: None,
         }
     }
 

@@ -19,7 +19,7 @@ impl World {
     fn request(&self, offset: Offset) -> Arc<FetchRequest> {
         let Fetch { isolation, session, leader_only, asked, forgotten, .. } =
             self.fetch_body(Session::Full { closes: None }, Some(offset), None);
-        Arc::new(FetchRequest { isolation, session, leader_only, asked, forgotten })
+        Arc::new(FetchRequest { isolation, session, opens_session: false, leader_only, asked, forgotten })
     }
 
     fn is_diverted(&mut self, peer: &Arc<Peer>, offset: Offset) -> bool {
@@ -36,6 +36,41 @@ impl World {
 
     fn is_rescued(&mut self, peer: &Arc<Peer>) -> bool {
         self.ask(peer, Subject::ListOffsets(vec![(TOPIC.into(), 0, LATEST)])) != Answer::Pass
+    }
+
+    /// What sarama and kafka-go do on a new connection before they fetch.
+    fn check_both_ends(&mut self, client_id: &str, log: Range<Offset>) -> Arc<Peer> {
+        let peer = self.connect_to(2, client_id);
+        self.list(&peer, OffsetQuery::Earliest, log.start);
+        self.list(&peer, LATEST, log.end);
+        peer
+    }
+
+    fn release(&mut self) {
+        let hold = self.ledger.holds().remove(0);
+        self.ledger.release(&hold.id, self.now);
+    }
+
+    /// The group "billing" has committed 10, and its library is held at the log start, 40.
+    fn held_where_it_landed() -> Self {
+        let mut world = guarded(true, false, false);
+        let member = world.join("lib", "billing");
+        world.hand(&member, "billing", Some(10));
+        let app = world.check_both_ends("lib", 40..100);
+        assert!(world.is_diverted(&app, 40));
+        assert_eq!(world.guard_refusal(&app, 40), HELD);
+        world
+    }
+
+    /// A consumer that had read 50 records is being turned away from a recreated topic.
+    fn diverted() -> (Self, Arc<Peer>) {
+        let mut world = guarded(false, true, false);
+        world.create(1);
+        let app = world.connect("app");
+        world.read(&app, 0, 0..50);
+        world.create(2);
+        assert!(world.is_diverted(&app, 50));
+        (world, app)
     }
 
     fn actions(&mut self, action: GuardAction) -> u64 {
@@ -109,9 +144,7 @@ fn a_library_that_skips_by_itself_is_held_where_it_lands() {
     world.hand(&member, "billing", Some(10));
     let mut app = member;
     for _ in 0..2 {
-        app = world.connect_to(2, "lib");
-        world.list(&app, OffsetQuery::Earliest, 40);
-        world.list(&app, LATEST, 100);
+        app = world.check_both_ends("lib", 40..100);
         assert!(world.is_diverted(&app, 40));
         assert_eq!(world.guard_refusal(&app, 40), HELD);
     }
@@ -193,4 +226,168 @@ fn a_dry_run_records_once_and_edits_nothing() {
     assert_eq!((world.ledger.take_guard_tally().actions, world.ledger.holds()), ([0, 0, 1, 1, 0], vec![]));
     world.reset_to_latest(&app, 40..100);
     assert_eq!(world.finding(ResetSkip).evidence.iter().filter(|line| line.contains("would have")).count(), 2);
+}
+
+#[test]
+fn a_hold_stands_in_a_fetch_session_that_began_unseen() {
+    let mut world = guarded(true, false, false);
+    let (app, other) = (world.connect("app"), world.connect("other"));
+    world.guard_refusal(&app, 10);
+    let session = Session::Incremental { id: 9, epoch: 4 };
+    let request = Arc::new(FetchRequest { session, asked: Vec::new(), ..(*world.request(0)).clone() });
+    let refusal = Subject::OutOfRange { request, topic: world.topic(), partition: 0 };
+    assert_eq!((world.ask(&app, refusal.clone()), world.ask(&other, refusal)), (HELD, Answer::Pass));
+    assert_eq!(world.actions(GuardAction::Undecided), 1);
+}
+
+#[test]
+fn a_library_stays_held_where_it_landed_across_restarts_and_blindness() {
+    for lapse in [Unobserved::Restart, Unobserved::Crash, Unobserved::TrackingOff] {
+        let mut world = World::held_where_it_landed();
+        world.expect(&[(Expired, Loss, 10..40)]);
+        if lapse == Unobserved::TrackingOff {
+            world.blind(lapse);
+        } else {
+            world.restart(lapse);
+        }
+        let app = world.connect_to(2, "lib");
+        assert!(world.is_diverted(&app, 40), "{lapse:?}");
+        assert_eq!(world.guard_refusal(&app, 40), HELD, "{lapse:?}");
+    }
+}
+
+#[test]
+fn a_release_does_not_cover_a_later_purge_of_where_it_landed() {
+    let mut world = World::held_where_it_landed();
+    world.release();
+    let app = world.connect_to(2, "lib");
+    world.read(&app, 40, 40..40);
+    assert_eq!(world.guard_refusal(&app, 40), HELD);
+    assert_eq!(world.ledger.holds()[0].offset, 40);
+}
+
+#[test]
+fn a_hold_follows_its_partition_to_another_member() {
+    let mut world = World::held_where_it_landed();
+    let member = world.join("successor", "billing");
+    world.hand(&member, "billing", Some(10));
+    let app = world.check_both_ends("successor", 40..100);
+    assert!(world.is_diverted(&app, 40));
+    assert_eq!(world.guard_refusal(&app, 40), HELD);
+    world.check_both_ends("other", 40..100);
+    assert_eq!(world.ledger.holds().iter().map(|hold| &*hold.client_id).collect::<Vec<_>>(), ["successor"]);
+    world.expect(&[(Expired, Loss, 10..40)]);
+}
+
+#[test]
+fn a_hold_never_moves_an_offset_that_a_session_would_keep() {
+    let mut world = World::held_where_it_landed();
+    let app = world.check_both_ends("lib", 40..100);
+    let request = Arc::new(FetchRequest { opens_session: true, ..(*world.request(40)).clone() });
+    assert_eq!(world.ask(&app, Subject::Fetch(request)), Answer::Pass);
+}
+
+#[test]
+fn asking_for_the_end_first_does_not_escape_a_hold() {
+    let mut world = guarded(true, false, false);
+    let (job, oldest) = (world.connect("job"), world.connect("oldest"));
+    world.list(&oldest, OffsetQuery::Earliest, 5);
+    world.list(&job, LATEST, 100);
+    assert_eq!((world.guard_refusal(&job, 10), world.guard_refusal(&oldest, 5)), (HELD, Answer::Pass));
+}
+
+#[test]
+fn a_hold_ends_when_its_range_turns_out_to_have_no_records() {
+    let mut world = guarded(true, false, false);
+    let (app, other) = (world.connect("app"), world.connect("other"));
+    world.fetch(&other, 0, served(0..6, vec![records(0..5), marker(5)]));
+    assert_eq!(world.guard_refusal(&app, 5), HELD);
+    world.read(&other, 6, 6..10);
+    assert_eq!((world.guard_refusal(&app, 5), world.ledger.holds()), (Answer::Pass, vec![]));
+}
+
+#[test]
+fn a_held_consumers_lag_query_is_left_alone_and_its_later_reset_is_rescued() {
+    let mut world = guarded(true, true, false);
+    let app = world.connect("app");
+    assert_eq!(world.guard_refusal(&app, 10), HELD);
+    assert!(!world.is_rescued(&app));
+    world.list(&app, LATEST, 100);
+    world.release();
+    assert!(!world.is_rescued(&app));
+    assert_eq!(world.guard_refusal(&app, 10), Answer::Pass);
+    assert!(world.is_rescued(&app));
+}
+
+#[test]
+fn consumers_that_share_a_client_id_are_each_rescued_and_credited_once() {
+    let mut world = guarded(false, true, false);
+    let twins = [(); 3].map(|()| world.connect("rdkafka"));
+    twins.iter().for_each(|twin| world.refuse(twin, 10));
+    for twin in &twins[..2] {
+        assert!(world.is_rescued(twin));
+        world.list(twin, OffsetQuery::Rescued, 40);
+        world.read(twin, 40, 40..100);
+    }
+    world.reset_to_earliest(&twins[2], 40..100);
+    assert_eq!(world.ledger.take_guard_tally().records_saved, 120);
+}
+
+#[test]
+fn a_lag_query_beside_a_library_that_resets_where_it_fetches_is_left_alone() {
+    for fetches_only in [true, false] {
+        let mut world = guarded(false, true, false);
+        let (member, app) = (world.join("lib", "billing"), world.connect("lib"));
+        if !fetches_only {
+            world.exchange(&app, Body::FoundCoordinator(vec!["billing".into()]));
+        }
+        world.hand(&member, "billing", Some(10));
+        world.refuse(&app, 10);
+        assert_eq!(world.is_rescued(&member), fetches_only);
+    }
+}
+
+#[test]
+fn a_library_that_rejoins_after_its_refusal_is_rescued_to_the_last_question() {
+    let mut world = guarded(false, true, false);
+    let app = world.join("sarama", "billing");
+    world.refuse(&app, 10);
+    world.hand(&app, "billing", Some(10));
+    for _ in 0..2 {
+        assert!(world.is_rescued(&app));
+        world.list(&app, OffsetQuery::Rescued, 40);
+        world.list(&app, OffsetQuery::Earliest, 40);
+    }
+    world.read(&app, 40, 40..100);
+    assert!(!world.is_rescued(&app));
+    world.expect(&[(Expired, Loss, 10..40)]);
+}
+
+#[test]
+fn a_diverted_consumers_reset_is_seen_through_whatever_it_looks_like() {
+    let (mut world, app) = World::diverted();
+    world.refuse(&app, 50);
+    world.list(&app, OffsetQuery::Earliest, 0);
+    let with_another_topic = Subject::ListOffsets(vec![(TOPIC.into(), 0, LATEST), ("other".into(), 0, LATEST)]);
+    assert_eq!(world.ask(&app, with_another_topic), Answer::Earliest(vec![(TOPIC.into(), 0)]));
+}
+
+#[test]
+fn a_rescue_that_goes_on_unseen_is_finished_and_not_repeated() {
+    let (mut world, app) = World::diverted();
+    world.wait(1);
+    world.blind(Unobserved::TrackingOff);
+    assert!(world.is_rescued(&app));
+    assert!(!world.is_diverted(&app, 20));
+}
+
+#[test]
+fn a_library_that_insists_on_its_old_offset_is_let_through() {
+    let (mut world, app) = World::diverted();
+    world.refuse(&app, 50);
+    assert!(world.is_diverted(&app, 50));
+    let app = world.check_both_ends("app", 0..80);
+    assert!(!world.is_diverted(&app, 50));
+    world.read(&app, 50, 0..80);
+    world.expect(&[(Recreated, Loss, 0..50)]);
 }

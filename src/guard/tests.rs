@@ -1,0 +1,108 @@
+//! The guard without a ledger to answer it.
+
+use super::*;
+use crate::event::{Client, ConnectionId, FetchRequest, Isolation, Offset, OffsetQuery, Peer, Session, TopicFetch};
+use crate::store::{self, Store};
+use crate::{ledger, tracker};
+
+const NOW: Time = Time(1_000_000);
+
+fn orders() -> TopicRef {
+    TopicRef::Name("orders".into())
+}
+
+fn name_of(_: &TopicRef) -> Option<Name> {
+    Some("orders".into())
+}
+
+fn question(client_id: &str, about: Subject) -> Question {
+    let client = Client { host: "10.0.0.7".into(), id: client_id.into() };
+    Question {
+        peer: Arc::new(Peer { connection: ConnectionId(1), broker: Some(1), client, principal: None }),
+        asked: NOW,
+        about,
+    }
+}
+
+fn request(offset: Option<Offset>) -> Arc<FetchRequest> {
+    let asked =
+        vec![TopicFetch { topic: orders(), partitions: offset.map(|offset| (0, offset)).into_iter().collect() }];
+    let session = Session::Full { closes: None };
+    Arc::new(FetchRequest {
+        isolation: Isolation::default(),
+        session,
+        opens_session: false,
+        leader_only: false,
+        asked,
+        forgotten: Vec::new(),
+    })
+}
+
+#[test]
+fn a_standing_hold_needs_no_ledger_and_catches_nobody_else() {
+    let fallback = Fallback::default();
+    fallback.set_holds(vec![Hold {
+        id: "1".into(),
+        time: NOW.to_timestamp(),
+        client_id: "app".into(),
+        client_host: "10.0.0.7".into(),
+        group: Name::default(),
+        topic: "orders".into(),
+        partition: 0,
+        offset: 10,
+        error_code: 29,
+        released: None,
+        landed: Some(40),
+    }]);
+    let refused = |offset| Subject::OutOfRange { request: request(offset), topic: orders(), partition: 0 };
+    for (client_id, about, wanted) in [
+        ("app", refused(Some(10)), Answer::ErrorCode(29)),
+        ("app", refused(Some(40)), Answer::ErrorCode(29)),
+        ("app", refused(None), Answer::ErrorCode(29)),
+        ("app", refused(Some(11)), Answer::Pass),
+        ("other", refused(Some(10)), Answer::Pass),
+        ("app", Subject::Fetch(request(Some(40))), Answer::BeyondEnd(vec![(orders(), 0)])),
+        ("app", Subject::Fetch(request(Some(41))), Answer::Pass),
+    ] {
+        assert_eq!(fallback.answer(&question(client_id, about), name_of, NOW), wanted);
+    }
+}
+
+#[test]
+fn a_diverted_consumer_is_rescued_until_it_has_moved() {
+    let fallback = Fallback::default();
+    let fetch = |offset| question("app", Subject::Fetch(request(Some(offset))));
+    let reset =
+        question("app", Subject::ListOffsets(vec![("orders".into(), 0, OffsetQuery::Latest(Isolation::default()))]));
+    fallback.note(&fetch(50), &Answer::BeyondEnd(vec![(orders(), 0)]), name_of, NOW);
+    assert_eq!(fallback.answer(&reset, name_of, NOW), Answer::Earliest(vec![("orders".into(), 0)]));
+    fallback.note(&fetch(0), &Answer::Pass, name_of, NOW);
+    assert_eq!(fallback.answer(&reset, name_of, NOW), Answer::Pass);
+}
+
+#[tokio::test]
+async fn a_stuck_ledger_leaves_holds_standing_and_new_decisions_counted() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = Store::open(store::Settings::new(folder.path().into())).unwrap();
+    let hold = globset::GlobSet::new([globset::Glob::new("orders").unwrap()]).unwrap();
+    let settings = GuardSettings { hold, ..GuardSettings::default() };
+    let ledger = ledger::Settings { guard: settings.clone(), ..ledger::Settings::default() };
+    let tracker = Tracker::start(tracker::Settings { ledger, ..tracker::Settings::default() }, store).unwrap();
+    let guard = Guard::new(tracker.clone(), settings);
+    let refusal = |client_id| {
+        question(client_id, Subject::OutOfRange { request: request(Some(10)), topic: orders(), partition: 0 })
+    };
+    let held = refusal("app");
+    guard.ask(move |ledger, _, now| ledger.decide(&held, now)).await.unwrap();
+
+    let (unstick, stuck) = std::sync::mpsc::channel::<()>();
+    drop(tracker.ask(move |_, _| stuck.recv()));
+    assert_eq!(guard.decide(refusal("other")).await, Answer::Pass);
+    // A response can refuse a thousand partitions, and must not wait for each in turn.
+    assert_eq!(guard.0.for_resets.at(tracker.clock().now()), None);
+    assert_eq!(guard.decide(refusal("app")).await, Answer::ErrorCode(29));
+    drop(unstick);
+
+    assert_eq!(guard.holds().await.unwrap().len(), 1);
+    assert_eq!(guard.0.metrics.actions[GuardAction::Undecided as usize].load(Relaxed), 1);
+}
