@@ -62,6 +62,7 @@ bench: ## Micro-benchmarks, the cost beside HAProxy, and Kafka's own perf tools
 	cargo bench --locked --bench '*'
 	cargo build --locked --release
 	$(LAB) --python benches/side_by_side.py
+	$(LAB) --python benches/guard_cost.py
 	$(LAB) --python benches/kafka_perf.py
 
 debug:

@@ -1,6 +1,6 @@
 """Fills the cache, so that no scenario spends its deadline on a download or a build."""
 
-from lab import clients, streams
+from lab import clients, mirror, streams
 from lab.cache import KAFKA, jars
 
 
@@ -10,6 +10,7 @@ def main() -> None:
     for family in clients.FAMILIES:
         clients.command(family)
     streams.command()
+    mirror.class_path()
 
 
 if __name__ == "__main__":

@@ -1,0 +1,43 @@
+"""What the guard adds to a Fetch of one small batch: on another topic, and on a guarded one."""
+
+from __future__ import annotations
+
+import contextlib
+import statistics
+
+from lab.proxy import Proxy
+from lab.raw import Connection
+from relays import Relay, fast_cluster
+from side_by_side import Figures, Workload, fill, measure, plan
+
+WORKLOAD = Workload("fetch, one batch a fetch", 500, 100, 1, 1.0, fetch_bytes=1)
+ROUNDS = 25
+SECONDS = 0.3
+
+
+def main() -> None:
+    with fast_cluster() as cluster, contextlib.ExitStack() as stack:
+        topic = fill(cluster, WORKLOAD)
+        bodies = plan(cluster, topic, WORKLOAD)
+        relays = {}
+        for name, glob in {"no guard": "", "another topic guarded": "other-*", "this topic guarded": topic.name}.items():
+            flags = ["--hold", glob, "--rescue", glob] if glob else []
+            proxy = stack.enter_context(Proxy(cluster, *flags, upstream=cluster.bootstrap))
+            with Connection(proxy.port) as bootstrap:
+                relays[name] = Relay(bootstrap.metadata(topic.name)[0], proxy.process.pid, None, proxy)
+            measure(relays[name], WORKLOAD, bodies, 10 * SECONDS)  # It warms up the broker.
+        runs: dict[str, list[Figures]] = {name: [] for name in relays}
+        for _ in range(ROUNDS):
+            for name, relay in relays.items():
+                runs[name].append(measure(relay, WORKLOAD, bodies, SECONDS))
+        for name, relay in relays.items():
+            # A Fetch that did not wait for the ledger would flatter the figure.
+            assert relay.proxy and relay.proxy.metric("gapwatch_guard_decisions_total", action="undecided") == 0
+            for key in ("cpu_us_per_request", "p50_us"):
+                median = statistics.median(run[key] for run in runs[name])
+                ratio = statistics.median(a[key] / b[key] for a, b in zip(runs[name], runs["no guard"], strict=True))
+                print(f"{name:<24}{key:<20}{median:8.1f}{ratio:7.2f} x")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,65 @@
+"""Stages what the guard is for: a purge or a recreation behind the back of a consumer."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import signal
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from lab.clients import Running
+from lab.cluster import Cluster
+from lab.proxy import Proxy
+from lab.topic import Topic
+from lab.wait import until
+
+# Twice the longest that a driver lets a broker keep its Fetch waiting.
+_FETCH_RETURNS_SECONDS = 2
+
+
+def holds(proxy: Proxy) -> list[dict[str, Any]]:
+    return list(json.loads(proxy.get("/api/v1/holds"))["holds"])
+
+
+def await_hold(proxy: Proxy) -> dict[str, Any]:
+    (hold,) = until(lambda: holds(proxy))
+    return dict(hold)
+
+
+def release(proxy: Proxy) -> None:
+    proxy.post(f"/api/v1/holds/{await_hold(proxy)['id']}/release")
+    assert holds(proxy) == []
+
+
+def offsets(running: Running, partition: int = 0) -> list[int]:
+    return [offset for number, offset, _ in running.seen() if number == partition]
+
+
+@contextlib.contextmanager
+def frozen(running: Running) -> Iterator[None]:
+    """The driver keeps its position and its connections, and has no Fetch in flight."""
+    running.process.send_signal(signal.SIGSTOP)
+    try:
+        time.sleep(_FETCH_RETURNS_SECONDS)
+        yield
+    finally:
+        running.process.send_signal(signal.SIGCONT)
+
+
+def overtake(running: Running, topic: Topic) -> None:
+    """A driver that stands at the end finds 90 more records, of which the first 30 are gone."""
+    end = topic.end()
+    with frozen(running):
+        topic.write(90)
+        topic.delete_below(end + 30)
+
+
+def left_behind(cluster: Cluster, partitions: int = 1) -> Topic:
+    """Partition 0 is [40, 100), and the topic's own group has committed 10 there."""
+    topic = Topic(cluster, replicas=[[1]] * partitions)
+    topic.write(100)
+    topic.set_commit(topic.name, 10)
+    topic.delete_below(40)
+    return topic

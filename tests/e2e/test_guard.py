@@ -1,0 +1,202 @@
+"""The opt-in guard: stop a consumer instead of letting it skip, or land it on the oldest record that is left."""
+
+import json
+import time
+
+import pytest
+
+from lab import clients, raw
+from lab.guard import await_hold, holds, left_behind, offsets, overtake, release
+from lab.proxy import finding, watch
+from lab.topic import Reader, Topic
+from lab.wait import until
+
+pytestmark = pytest.mark.guard
+DECISIONS = "gapwatch_guard_decisions_total"
+SAVED = "gapwatch_guard_records_saved_total"
+HELD = "TOPIC_AUTHORIZATION_FAILED"
+
+
+def start(family, proxy, topic, **options):
+    return clients.start(family, proxy.bootstrap, topic.name, topic.name, **options)
+
+
+def await_offset(running, offset, partition=0):
+    running.await_that(lambda read: any(record[:2] == (partition, offset) for record in read.records))
+
+
+def await_more_fetches(proxy, count=3):
+    """The first may have been on its way already, and the last is sent once the one before it is answered."""
+    def fetches():
+        return proxy.metric("gapwatch_requests_total", api="Fetch") or 0
+
+    before = fetches()
+    until(lambda: fetches() >= before + count)
+
+
+@pytest.mark.parametrize("family", [family for family in clients.FAMILIES if family != "sarama"])
+def test_rescue_lands_a_reset_to_latest_on_the_log_start(cluster, family):
+    topic = left_behind(cluster)
+    with watch(cluster, "--rescue", topic.name) as proxy, start(family, proxy, topic, reset="latest") as running:
+        await_offset(running, 99)
+        saved = 0 if family == "kafka-go" else 60  # It goes to the log start whatever it is told.
+        proxy.expect_metric(SAVED, saved)
+        overtake(running, topic)
+        await_offset(running, 189)
+        assert offsets(running) == [*range(40, 100), *range(130, 190)]
+        proxy.expect(topic, finding("expired", "loss", 10, 40, records_saved=saved),
+                     finding("expired", "loss", 100, 130))
+
+
+def test_sarama_is_rescued_only_where_it_met_an_error(cluster):
+    topic = left_behind(cluster)
+    with watch(cluster, "--rescue", topic.name) as proxy, start("sarama", proxy, topic, reset="latest") as running:
+        proxy.await_headroom(topic, 60)
+        topic.write(10)
+        await_offset(running, 109)
+        overtake(running, topic)
+        await_offset(running, 199)
+        assert offsets(running) == [*range(100, 110), *range(140, 200)]
+        proxy.expect(topic, finding("expired", "loss", 10, 40), finding("reset_skip", "loss", 40, 100),
+                     finding("expired", "loss", 110, 140))
+
+
+def test_rescue_restarts_a_recreated_topic_from_its_beginning(cluster):
+    topic = Topic(cluster)
+    topic.write(50)
+    with watch(cluster, "--rescue", topic.name) as proxy:
+        with Reader(proxy.bootstrap, topic, 0) as reader:
+            assert len(reader.offsets()) == 50
+        topic.recreate()
+        topic.write(80)
+        with Reader(proxy.bootstrap, topic, 50, reset="latest") as reader:
+            assert reader.offsets(80) == list(range(80))
+        proxy.expect(topic, {"kind": "recreated", "verdict": "notice", "records_saved": 50})
+
+
+def test_rescue_leaves_a_new_group_a_lag_query_and_other_topics_alone(cluster):
+    guarded, other = left_behind(cluster), left_behind(cluster)
+    with watch(cluster, "--rescue", guarded.name) as proxy:
+        for topic, group in [(guarded, f"{guarded.name}-new"), (other, other.name)]:
+            with clients.start("librdkafka", proxy.bootstrap, topic.name, group, reset="latest") as running:
+                proxy.await_headroom(topic, 60)
+                assert running.stop().records == []
+        with Reader(proxy.bootstrap, guarded, 10, reset="error") as stranded:
+            assert (stranded.offsets(), stranded.errors) == ([], ["_AUTO_OFFSET_RESET"])
+            assert stranded.watermarks() == (40, 100)
+        proxy.expect_metric(DECISIONS, 0, action="rescue")
+
+
+@pytest.mark.parametrize("family", [family for family in clients.FAMILIES if family != "kafkajs"])
+def test_hold_tells_the_application_and_waits_for_release_while_other_partitions_flow(cluster, family):
+    topic = left_behind(cluster, partitions=2)
+    with watch(cluster, "--hold", topic.name) as proxy, start(family, proxy, topic) as running:
+        running.await_that(lambda read: read.errors)
+        hold = await_hold(proxy)
+        assert (hold["topic"], hold["partition"], hold["offset"], hold["group"]) == (topic.name, 0, 10, topic.name)
+        for last in (19, 39):
+            topic.write(20, partition=1)
+            await_offset(running, last, partition=1)
+        assert offsets(running) == []
+        release(proxy)
+        await_offset(running, 99)
+
+        overtake(running, topic)
+        assert await_hold(proxy)["offset"] == 100
+        topic.write(20, partition=1)
+        await_offset(running, 59, partition=1)
+        assert offsets(running) == list(range(40, 100))
+        release(proxy)
+        await_offset(running, 189)
+        assert (offsets(running), offsets(running, 1)) == ([*range(40, 100), *range(130, 190)], list(range(60)))
+        proxy.expect(topic, finding("expired", "loss", 10, 40), finding("expired", "loss", 100, 130))
+
+
+def test_a_held_kafkajs_crashes_with_its_commit_intact(cluster):
+    topic = left_behind(cluster)
+    with watch(cluster, "--hold", topic.name) as proxy:
+        with start("kafkajs", proxy, topic) as running:
+            read = running.finish()
+        assert read.records == [] and "Topic authorization failed" in read.errors[0]
+        assert topic.commit(topic.name) == 10
+        release(proxy)
+        with start("kafkajs", proxy, topic) as running:
+            await_offset(running, 99)
+            assert offsets(running) == list(range(40, 100))
+        proxy.expect(topic, finding("expired", "loss", 10, 40))
+
+
+@pytest.mark.parametrize("family", ["kafka-python", "sarama", "kafka-go"])
+def test_a_hold_stands_across_a_restart_and_with_tracking_off(cluster, family):
+    """One family with fetch sessions, and the two that are held where they land."""
+    topic = left_behind(cluster)
+    with watch(cluster, "--hold", topic.name) as proxy, start(family, proxy, topic) as running:
+        hold = await_hold(proxy)
+        proxy.stop()
+        proxy.start()
+        await_more_fetches(proxy)
+        proxy.post("/api/v1/switches", {"tracking": False})
+        await_more_fetches(proxy)
+        assert (holds(proxy), running.seen()) == ([hold], [])
+        proxy.expect_metric("gapwatch_guard_holds", 1, topic=topic.name)
+        release(proxy)
+        await_offset(running, 99)
+        assert offsets(running) == list(range(40, 100))
+
+
+def test_a_release_is_stored_and_covers_only_its_own_key(cluster):
+    topic = left_behind(cluster)
+    with watch(cluster, "--hold", topic.name) as proxy:
+        with Reader(proxy.bootstrap, topic, 10) as reader:
+            assert (reader.offsets(), reader.errors) == ([], [HELD])
+        release(proxy)
+        proxy.stop(kill=True)
+        proxy.start()
+        for client_id, offset, held in [("reader", 10, False), ("reader", 11, True), ("other", 10, True),
+                                        ("oldest", 0, False)]:
+            with Reader(proxy.bootstrap, topic, offset, client_id=client_id) as reader:
+                assert (reader.offsets(), reader.errors) == (([], [HELD]) if held else (list(range(40, 100)), []))
+
+
+def test_with_tracking_off_a_new_decision_passes_and_is_counted(cluster):
+    topic = left_behind(cluster)
+    with watch(cluster, "--hold", topic.name) as proxy:
+        proxy.post("/api/v1/switches", {"tracking": False})
+        with Reader(proxy.bootstrap, topic, 10) as reader:
+            assert reader.offsets() == list(range(40, 100))
+        assert holds(proxy) == [] and proxy.metric(DECISIONS, action="undecided") >= 1
+
+
+def test_a_held_client_cannot_spin_the_broker(cluster):
+    topic = left_behind(cluster)
+    with watch(cluster, "--hold", topic.name) as proxy, raw.Connection(proxy.port) as bootstrap:
+        port, topic_id = bootstrap.metadata(topic.name)
+        with raw.Connection(port) as client:
+            began = time.monotonic()
+            for _ in range(3):
+                answer = client.call(raw.FETCH, 16, raw.fetch_body(topic_id, {0: 10}))
+                assert int.from_bytes(answer[37:39], "big") == 29
+            assert time.monotonic() - began >= 1.5
+
+
+def test_with_both_flags_a_purge_is_held_and_the_reset_after_its_release_is_rescued(cluster):
+    topic = left_behind(cluster)
+    with watch(cluster, "--hold", topic.name, "--rescue", topic.name) as proxy:
+        with Reader(proxy.bootstrap, topic, 10, reset="latest") as reader:
+            assert (reader.offsets(), reader.errors) == ([], [HELD])
+            assert reader.watermarks() == (40, 100)
+            release(proxy)
+            assert reader.offsets(60) == list(range(40, 100))
+        proxy.expect(topic, finding("expired", "loss", 10, 40, records_saved=60))
+
+
+def test_a_dry_run_records_what_it_would_do_and_edits_nothing(cluster):
+    topic = left_behind(cluster)
+    with watch(cluster, "--hold", topic.name, "--rescue", topic.name, "--guard-dry-run") as proxy:
+        with Reader(proxy.bootstrap, topic, 10, reset="latest") as reader:
+            assert (reader.offsets(), reader.errors) == ([], [])
+        proxy.expect(topic, finding("expired", "loss", 10, 40), finding("reset_skip", "loss", 40, 100))
+        assert all(json.dumps(found["evidence"]).count("the guard would have") == 2 for found in proxy.findings(topic))
+        for action, count in {"would_hold": 1, "would_rescue": 1, "hold": 0, "rescue": 0}.items():
+            proxy.expect_metric(DECISIONS, count, action=action)
+        assert holds(proxy) == []
