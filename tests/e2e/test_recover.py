@@ -9,6 +9,7 @@ import urllib.parse
 
 import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
+from confluent_kafka.admin import AclBinding, AclOperation, AclPermissionType, ResourcePatternType, ResourceType
 
 from lab.commands import gapwatch, json_server, staged_finding
 from lab.proxy import BINARY, finding
@@ -68,6 +69,20 @@ def test_exactly_the_skipped_records_come_back(cluster, proxy):
     topic.write(30)
     code, records, said = run("reset_skip")
     assert (code, records) == (5, []) and "was recreated" in said
+
+
+def test_the_start_of_a_recreated_topic_comes_back(cluster, proxy):
+    topic = Topic(cluster)
+    topic.write(10)
+    with Reader(proxy.bootstrap, topic, 0) as reader:
+        assert reader.offsets() == list(range(10))
+    topic.recreate()
+    topic.write(30)
+    with Reader(proxy.bootstrap, topic, 10) as reader:
+        assert reader.offsets() == list(range(10, 30))
+    (found,) = until(lambda: [found for found in proxy.findings(topic) if found["recoverable"]])
+    done = gapwatch("recover", found["id"], "--admin", proxy.admin, "--bootstrap", cluster.bootstrap)
+    assert (done.returncode, offsets(done)) == (0, list(range(10))), done.stderr
 
 
 def test_markers_and_aborted_records_at_the_edges(cluster):
@@ -185,6 +200,7 @@ def test_what_the_log_cannot_have_is_refused_or_missed(cluster):
         ({"kind": "truncated"}, "reused"),
         ({"kind": "recreated", "recoverable": False}, "old topic"),
         ({"kind": "past_end"}, "beyond the end"),
+        ({"kind": "hole", "occurrences": 2}, "several holes"),
         ({"kind": "rewind"}, "missed none"),
         ({"cluster": "another"}, "cluster another"),
         ({"partition": 1}, "no longer has a partition 1"),
@@ -264,10 +280,11 @@ def test_a_client_certificate_comes_from_a_key_store(shared_cluster, tmp_path):
         assert (done.returncode, offsets(done)) == (0, [0, 1, 2]), (store, done.stderr)
 
 
-def test_an_oauth_token_comes_from_its_endpoint(shared_cluster, tmp_path):
+def test_an_oauth_login_with_the_fewest_rights(shared_cluster, tmp_path):
     module = "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required"
     cluster = shared_cluster(security="SASL_SSL", settings={
-        "sasl.enabled.mechanisms": "OAUTHBEARER",
+        "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "super.users": "User:ANONYMOUS", "sasl.enabled.mechanisms": "OAUTHBEARER",
         "listener.name.client.oauthbearer.sasl.jaas.config": f'{module} unsecuredLoginStringClaim_sub="broker";'})
     topic, copy = Topic(cluster), Topic(cluster)
     topic.write(3)
@@ -288,10 +305,29 @@ def test_an_oauth_token_comes_from_its_endpoint(shared_cluster, tmp_path):
         return recover(cluster, topic, 0, 3, "--command-config", tmp_path / "client.properties",
                        "--to-topic", copy.name)
 
+    def allow(operation, name):
+        rule = AclBinding(ResourceType.TOPIC, name, ResourcePatternType.LITERAL, "User:app", "*", operation,
+                          AclPermissionType.ALLOW)
+        topic.admin.create_acls([rule])[rule].result()
+
+    def audit():
+        return gapwatch("audit", "--bootstrap", cluster.entrance, "--command-config", tmp_path / "client.properties")
+
+    unsigned = 'unsecuredLoginStringClaim_sub="app"'
+    for operation, name in [(AclOperation.DESCRIBE, "*"), (AclOperation.READ, topic.name),
+                            (AclOperation.WRITE, copy.name)]:
+        done = run(unsigned)
+        assert done.returncode == 3 and "authorization failed" in done.stderr, done.stderr
+        allow(operation, name)
+    until(lambda: run(unsigned).returncode == 0)
+    done = audit()
+    assert done.returncode == 3 and "Not checked: the settings of" in done.stdout, done.stdout
+    allow(AclOperation.DESCRIBE_CONFIGS, "*")
+    until(lambda: audit().returncode == 0)
+
     with json_server(endpoint) as address:
         login = 'clientId="app" clientSecret="{}" scope="kafka read" extension_pool="a"'
-        for done in (run(login.format("app-secret"), f"http://{address}/token"), run("", f"file://{tmp_path}/token"),
-                     run('unsecuredLoginStringClaim_sub="app"')):
+        for done in (run(login.format("app-secret"), f"http://{address}/token"), run("", f"file://{tmp_path}/token")):
             assert done.returncode == 0, done.stderr
         done = run(login.format("hunter2"), f"http://{address}/token")
     assert copy.end() == 9

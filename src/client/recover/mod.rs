@@ -18,7 +18,7 @@ pub use self::walk::{Missing, Reason};
 use super::cluster::Cluster;
 use super::{Error, Settings};
 use crate::event::Offset;
-use crate::ledger::{Finding, Kind};
+use crate::ledger::{Finding, Kind, Verdict};
 
 const CLIENT_ID: &str = "gapwatch-recover";
 
@@ -70,6 +70,9 @@ pub fn refusal(finding: &Finding) -> Option<&'static str> {
         Kind::Recreated if !finding.recoverable => Some("the records of the old topic were deleted with it"),
         Kind::PastEnd => Some("its offsets lay beyond the end of the log, so no record was at them"),
         Kind::Rewind => Some("the group was moved back, so it reads those records again and has missed none"),
+        Kind::Hole if finding.occurrences > 1 => {
+            Some("it stands for several holes, and its range includes the delivered records between them")
+        }
         // A restored segment, or restored tiered metadata, makes a hole or an unreachable range readable again.
         Kind::ResetSkip | Kind::Jump | Kind::Recreated | Kind::Unreachable | Kind::Hole => None,
     }
@@ -119,18 +122,21 @@ pub fn recover(
 
     let short_by = shortfall(finding, &range, done.records, &missing);
     let mut notes = source.caveats(done.records < done.offsets);
-    if finding.occurrences > 1 && finding.kind == Kind::Jump {
-        notes.push(format!("this finding stands for {} jumps, and keeps the range of one", finding.occurrences));
+    if is_folded(finding) {
+        notes.push(format!("this happened {} times, and the finding keeps the latest range", finding.occurrences));
     }
     let complete = missing.is_empty() && short_by == 0;
     Ok(Outcome { from: range.start, to: range.end, records: done.records, complete, missing, short_by, notes })
 }
 
+/// A loss that recurs is the same loss. Anything less folds with its like, whatever their ranges.
+fn is_folded(finding: &Finding) -> bool {
+    finding.occurrences > 1 && finding.verdict != Verdict::Loss
+}
+
 /// Compaction takes records and leaves no trace in the log's bounds. The finding's own count shows it.
 fn shortfall(finding: &Finding, range: &Range<Offset>, records: u64, missing: &[Missing]) -> u64 {
     let known = match finding.kind {
-        // The count of a folded finding may be that of several ranges.
-        Kind::Jump | Kind::Hole if finding.occurrences > 1 => u64::from(finding.kind == Kind::Hole),
         Kind::Hole => finding.records_min.max(1),
         _ => finding.records_min,
     };

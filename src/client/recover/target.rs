@@ -124,7 +124,8 @@ impl<'a> TopicWriter<'a> {
     /// Each record is acknowledged or has timed out within `message.timeout.ms`.
     fn finish(self) -> Result<(), Error> {
         while self.producer.in_flight_count() > 0 {
-            if self.producer.context().deliveries().first_failure.is_some() {
+            let has_failed = self.producer.context().deliveries().first_failure.is_some();
+            if has_failed || self.producer.client().fatal_error().is_some() {
                 // The records behind a failed one will not be sent, and need not time out first.
                 self.producer.purge(PurgeConfig::default().queue());
             }
@@ -143,9 +144,13 @@ impl<'a> TopicWriter<'a> {
         let context = self.producer.context();
         let deliveries = context.deliveries();
         let Some((offset, code)) = deliveries.first_failure else { return Ok(()) };
+        let reason = match self.producer.client().fatal_error() {
+            Some((_, fatal)) if code == RDKafkaErrorCode::PurgeQueue => fatal,
+            _ => code.to_string(),
+        };
         Err(Error::Kafka(format!(
             "{}\n{} records were written, among them all below that offset. To go on, add --start-at {offset}",
-            context.failure(&format!("write the record of offset {offset} to {}", self.topic), &code),
+            context.failure(&format!("write the record of offset {offset} to {}", self.topic), &reason),
             deliveries.written,
         )))
     }
