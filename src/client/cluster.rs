@@ -1,6 +1,7 @@
 //! A connection to a cluster: logging in, saying why that failed, and looking at topics.
 
 use std::collections::BTreeMap;
+use std::io::{self, Write};
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -121,6 +122,7 @@ pub(super) fn create<T: FromClientConfigAndContext<Context>>(
         config.set(*key, *value);
     }
     let context = Context {
+        debugging,
         tokens: settings.tokens.clone(),
         renew_at: AtomicI64::new(0),
         timeout: settings.timeout,
@@ -152,6 +154,8 @@ pub(super) fn renew_token(client: &Client<Context>) -> Result<(), Error> {
 
 /// What librdkafka tells one client on the side.
 pub(super) struct Context {
+    /// The file has a `debug` key. librdkafka logs some lines before it is told a level, so the level is not enough.
+    debugging: bool,
     tokens: Option<TokenSource>,
     renew_at: AtomicI64,
     timeout: Duration,
@@ -177,7 +181,9 @@ pub(super) struct Deliveries {
 impl Context {
     /// A request that timed out does not know why; the connection's last trouble often does.
     pub fn failure(&self, action: &str, error: &dyn std::fmt::Display) -> Error {
-        let trouble = self.trouble().map(|trouble| format!(" (last trouble: {})", trouble.reason));
+        let error = error.to_string();
+        let trouble = self.trouble().filter(|trouble| !error.contains(&trouble.reason));
+        let trouble = trouble.map(|trouble| format!(" (last trouble: {})", trouble.reason));
         Error::Kafka(format!("cannot {action}: {error}{}", trouble.unwrap_or_default()))
     }
 
@@ -192,8 +198,9 @@ impl Context {
 
 impl ClientContext for Context {
     fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
-        use std::io::Write;
-        let _ = writeln!(std::io::stderr(), "librdkafka {facility}: {message}");
+        if self.debugging {
+            let _ = writeln!(io::stderr(), "librdkafka {facility}: {message}");
+        }
     }
 
     fn error(&self, error: KafkaError, reason: &str) {

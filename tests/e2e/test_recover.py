@@ -148,6 +148,7 @@ def test_every_byte_header_and_timestamp_is_kept(cluster):
 
     done = recover(cluster, topic, 0, 4, "--to-topic", copy.name, "--json", partition=1)
     assert done.returncode == 0 and json.loads(done.stdout)["records"] == 4 == copy.end(1), done.stderr
+    assert all("progress" in json.loads(line) for line in done.stderr.splitlines())
     consumer = Consumer({"bootstrap.servers": cluster.bootstrap, "group.id": "unused", "enable.auto.commit": False})
     consumer.assign([TopicPartition(copy.name, 1, 0)])
     assert [(m.key(), m.value(), m.headers(), m.timestamp()[1]) for m in consumer.consume(4, PATIENCE)] == records
