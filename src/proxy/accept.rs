@@ -22,8 +22,8 @@ use crate::wire::Side;
 
 /// Descriptors that connections leave for the store, the admin port, name lookups and certificate files.
 const DESCRIPTORS_RESERVED: usize = 64;
-/// Those of a worker's runtime.
-const DESCRIPTORS_PER_WORKER: usize = 4;
+/// Those of a worker's runtime, and its pipe.
+const DESCRIPTORS_PER_WORKER: usize = 6;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
 
 thread_local! {

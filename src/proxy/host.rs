@@ -34,6 +34,11 @@ impl<'a> Host<'a> {
         wire.feed(from, chunk, self.shared.clock.now(), self).map_err(Close::Fault)
     }
 
+    pub(super) fn pass_unread(&self, wire: &mut wire::Connection, from: Side, length: usize) {
+        self.traffic.count_bytes(from, length);
+        wire.passed_unread(from, length);
+    }
+
     pub(super) fn resume(
         &mut self,
         wire: &mut wire::Connection,

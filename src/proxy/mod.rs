@@ -14,6 +14,7 @@ mod relay;
 mod routes;
 mod session;
 mod settings;
+mod splice;
 mod stream;
 mod upstream;
 mod workers;

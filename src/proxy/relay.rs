@@ -5,7 +5,8 @@
 
 use std::cell::RefCell;
 use std::future::poll_fn;
-use std::task::{Context, Poll};
+use std::io;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use super::close::Close;
@@ -13,6 +14,7 @@ use super::connections::{Link, Order, Phase};
 use super::host::Host;
 use super::metrics::Limit;
 use super::question::Waiting;
+use super::splice::{self, Pace};
 use super::stream::{CHUNK_BYTES, SLACK_BYTES, Stream};
 use crate::event::Name;
 use crate::wire::{self, Forward, Side};
@@ -37,6 +39,9 @@ pub(super) struct Relay<'a> {
     link: &'a Link,
     /// By [`Side`].
     waiting: [Waiting; 2],
+    /// By [`Side`] too.
+    paces: [Pace; 2],
+    can_splice: bool,
     /// Whether more requests will be read.
     takes_requests: bool,
     /// Whether the broker can still be written to.
@@ -47,6 +52,8 @@ pub(super) struct Relay<'a> {
 impl<'a> Relay<'a> {
     pub(super) fn new(client: Stream, broker: Stream, wire: wire::Connection, host: Host<'a>, link: &'a Link) -> Self {
         Self {
+            can_splice: client.is_plain() && broker.is_plain() && splice::is_available(),
+            paces: Default::default(),
             client,
             broker,
             wire,
@@ -127,7 +134,10 @@ impl<'a> Relay<'a> {
         if !self.takes_requests || self.is_saturated() {
             return Ok(false);
         }
-        let Poll::Ready(read) = self.client.poll_read(cx, chunk, self.read_limit()) else { return Ok(false) };
+        if let Some(moved) = self.splice(cx, Side::Client)? {
+            return Ok(moved);
+        }
+        let Poll::Ready(read) = self.poll_read(cx, Side::Client, chunk) else { return Ok(false) };
         let length = read.map_err(|error| Close::from_io(Side::Client, error))?;
         if length == 0 {
             return self.pass_on_client_end(cx);
@@ -142,7 +152,10 @@ impl<'a> Relay<'a> {
         if let Some(moved) = self.follow_guard(cx, Side::Broker)? {
             return Ok(moved);
         }
-        let Poll::Ready(read) = self.broker.poll_read(cx, chunk, self.read_limit()) else { return Ok(false) };
+        if let Some(moved) = self.splice(cx, Side::Broker)? {
+            return Ok(moved);
+        }
+        let Poll::Ready(read) = self.poll_read(cx, Side::Broker, chunk) else { return Ok(false) };
         let length = match read {
             // However the broker takes its client's leaving, that is why the connection ends.
             Ok(0) | Err(_) if self.host.client_has_left() => return Err(Close::Ended(Side::Client)),
@@ -151,6 +164,31 @@ impl<'a> Relay<'a> {
         };
         let forward = self.host.feed(&mut self.wire, Side::Broker, &mut chunk[..length])?;
         self.forward(cx, Side::Broker, forward)
+    }
+
+    /// If this direction is in a long run of bytes that need not be read, whether it has moved.
+    fn splice(&mut self, cx: &mut Context<'_>, from: Side) -> Result<Option<bool>, Close> {
+        let unread = self.wire.unread(from);
+        if !self.can_splice || !self.paces[from as usize].splices(unread) {
+            return Ok(None);
+        }
+        let limit = unread.min(self.read_limit());
+        let spliced = match from {
+            Side::Client => self.client.poll_splice(&mut self.broker, cx, limit),
+            Side::Broker => self.broker.poll_splice(&mut self.client, cx, limit),
+        };
+        let Poll::Ready(length) = spliced else { return Ok(Some(false)) };
+        let length = length.map_err(|error| Close::from_io(from, error))?;
+        self.host.pass_unread(&mut self.wire, from, length);
+        Ok((length > 0).then_some(true))
+    }
+
+    fn poll_read(&mut self, cx: &mut Context<'_>, from: Side, chunk: &mut [u8]) -> Poll<io::Result<usize>> {
+        let limit = self.paces[from as usize].read_limit(self.read_limit());
+        let stream = if from == Side::Client { &mut self.client } else { &mut self.broker };
+        let length = ready!(stream.poll_read(cx, chunk, limit))?;
+        self.paces[from as usize].note_read(length);
+        Poll::Ready(Ok(length))
     }
 
     /// If this direction waits for the guard, whether it has moved.

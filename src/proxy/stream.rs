@@ -12,6 +12,8 @@ use prometheus::IntGauge;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
+use super::splice;
+
 /// The most that one read asks for. Larger reads save no more system calls, and leave the CPU's cache.
 pub(super) const CHUNK_BYTES: usize = 256 << 10;
 /// A read can complete a TLS record that an earlier one began, so its buffer needs this much room beyond its limit.
@@ -81,11 +83,26 @@ impl Stream {
                 rest
             }
         };
-        if !rest.is_empty() {
-            self.all_backlogs.add(rest.len() as i64);
-            self.backlog = rest.into();
-        }
+        self.keep(rest);
         Ok(())
+    }
+
+    /// Passes up to `limit` bytes from one plain stream to another that is flushed. Zero means: read instead.
+    pub(super) fn poll_splice(&self, to: &mut Self, cx: &mut Context<'_>, limit: usize) -> Poll<io::Result<usize>> {
+        let (length, rest) = ready!(splice::poll_splice(&self.socket, &to.socket, cx, limit))?;
+        to.keep(rest);
+        Poll::Ready(Ok(length))
+    }
+
+    pub(super) fn is_plain(&self) -> bool {
+        self.tls.is_none()
+    }
+
+    fn keep(&mut self, unwritten: Vec<u8>) {
+        if !unwritten.is_empty() {
+            self.all_backlogs.add(unwritten.len() as i64);
+            self.backlog = unwritten.into();
+        }
     }
 
     pub(super) fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

@@ -46,8 +46,12 @@ impl Gapwatch {
     }
 
     pub fn run(&mut self) {
+        self.run_with(&[]);
+    }
+
+    pub fn run_with(&mut self, flags: &[&str]) {
         let log = File::create(self.path("log")).unwrap();
-        self.child = Some(self.command("run").stderr(log).spawn().unwrap());
+        self.child = Some(self.command("run").args(flags).stderr(log).spawn().unwrap());
         self.await_log("ready: ");
     }
 

@@ -1,6 +1,6 @@
 //! Bytes pass whole and in order, whatever the two ends do.
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::net::Shutdown;
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
@@ -38,6 +38,25 @@ fn both_directions_flow_at_once_under_backpressure() {
     let sent = request(FLOOD, &[32]).len() + bodies.iter().map(|body| request(ECHO, body).len()).sum::<usize>();
     gapwatch.await_metric("gapwatch_bytes_total{from=\"client\"}", sent as f64);
     gapwatch.await_metric("gapwatch_requests_total{api=\"Unknown\"}", 49.0);
+}
+
+/// Long bodies pass through a pipe that a worker's connections share.
+#[test]
+fn connections_on_one_worker_never_get_each_others_bytes() {
+    let mut gapwatch = Gapwatch::prepare(&Broker::start().address(), "");
+    gapwatch.run_with(&["--workers=1"]);
+    thread::scope(|scope| {
+        for seed in 0..4 {
+            let (mut client, mut quitter) = (gapwatch.client(), gapwatch.client());
+            scope.spawn(move || {
+                quitter.send(FLOOD, &[16]);
+                quitter.0.read_exact(&mut [0; 100_000]).unwrap();
+                drop(quitter);
+                assert!(random_bodies(seed).iter().all(|body| client.call(ECHO, body) == *body));
+            });
+        }
+    });
+    gapwatch.await_metric("gapwatch_connections", 0.0);
 }
 
 #[test]
