@@ -57,7 +57,8 @@ def test_a_finding_names_its_principal_and_no_secret_is_written(sasl_cluster, me
         proxy.expect(topic, finding("expired", "loss", 10, 40, principal=principal))
         written = everything_written(proxy)
     assert topic.name.encode() in written
-    assert not [secret for secret in ("app-secret", TOKEN.split(".")[1], "private-record") if secret.encode() in written]
+    for secret in ("app-secret", TOKEN.split(".")[1], "private-record"):
+        assert secret.encode() not in written
 
 
 def test_a_session_is_followed_through_re_authentication(sasl_cluster):
@@ -135,7 +136,8 @@ def test_behind_haproxy_a_finding_names_the_clients_own_host(cluster, tmp_path, 
     topic, front = trimmed(cluster), free_ports(3)
     with watch(cluster, "--advertise", f"127.0.0.1:{front}", "--proxy-protocol-from", "127.0.0.9") as proxy:
         (tmp_path / "haproxy.cfg").write_text(
-            "global\n maxconn 50\nlisten kafka\n mode tcp\n timeout connect 1m\n timeout client 5m\n timeout server 5m\n"
+            "global\n maxconn 50\nlisten kafka\n mode tcp\n"
+            " timeout connect 1m\n timeout client 5m\n timeout server 5m\n"
             f" bind 127.0.0.1:{front}-{front + 2}\n"
             f" server gapwatch 127.0.0.1:{proxy.port - front:+} source 127.0.0.9 {option}\n")
         with (serving(["haproxy", "-db", "-f", str(tmp_path / "haproxy.cfg")], front, tmp_path / "log"),
