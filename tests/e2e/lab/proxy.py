@@ -6,6 +6,7 @@ import contextlib
 import json
 import os
 import shutil
+import sys
 import tempfile
 import time
 import urllib.request
@@ -61,8 +62,8 @@ class Proxy:
         self.stop(kill=True)
         log = self.log()
         shutil.rmtree(self.dir)
-        # pytest shows what was printed only beside a failure.
-        if failure not in (None, SystemExit) or "PYTEST_CURRENT_TEST" in os.environ:
+        captured = sys.stdout is not sys.__stdout__  # pytest then shows it only beside a failure.
+        if captured or failure not in (None, SystemExit):
             print(log[-4000:])
         assert "panicked at" not in log, log[log.find("panicked at"):][:2000]
 

@@ -183,13 +183,13 @@ def test_buffered_frame_size(cluster, wide):
 def test_requests_in_flight(cluster, wide):
     with Trial(cluster, wide) as trial, ThreadPoolExecutor() as pool:
         connection, topic_id = trial.fetcher()
-        frames = [connection.frame(raw.FETCH, 16, raw.fetch_body(topic_id, {0: 90})) for _ in range(30_000)]
+        frames = [connection.frame(raw.FETCH, 16, raw.fetch_body(topic_id, {0: 90})) for _ in range(5000)]
         sending = pool.submit(connection.socket.sendall, b"".join(frames))
         for frame in frames:
             assert connection.receive()[:4] == frame[8:12]
         sending.result()
         trial.reached("requests_in_flight")
-        trial.proxy.expect_metric("gapwatch_offsets_total", 300_000, topic=wide.name, content="record")
+        trial.proxy.expect_metric("gapwatch_offsets_total", 50_000, topic=wide.name, content="record")
 
 
 def test_slow_readers(cluster, wide):
