@@ -1,11 +1,12 @@
-//! Partition responses a second through the ledger, on one core.
+//! Partition responses a second through the ledger, on one core, by the CPU time that it takes.
 
 mod traffic;
 
 use std::hint::black_box;
 use std::time::Duration;
 
-use criterion::{BatchSize, Criterion, Throughput, criterion_group, criterion_main};
+use cpu_time::ThreadTime;
+use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use gapwatch::event::{Event, Time};
 use gapwatch::ledger::{Ledger, Settings};
 use traffic::{Consumer, records, served, transactions};
@@ -79,19 +80,21 @@ impl Feed {
 
 fn partition_responses(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("ledger");
-    group.warm_up_time(Duration::from_secs(1)).measurement_time(Duration::from_secs(2)).sample_size(20);
+    group.warm_up_time(Duration::from_millis(200)).measurement_time(Duration::from_millis(800)).sample_size(10);
     for workload in &WORKLOADS {
         let mut ledger = Ledger::new(Settings::default());
         let mut feed = Feed::start(workload, &mut ledger);
         let handle = |ledger: &mut Ledger, batch: Vec<(Event, Time)>| {
-            batch.iter().for_each(|(event, now)| ledger.handle(black_box(event), *now));
+            let began = ThreadTime::now();
+            batch.into_iter().for_each(|(event, now)| ledger.handle(black_box(&event), now));
+            began.elapsed()
         };
         for _ in 0..workload.consumers {
             handle(&mut ledger, feed.batch());
         }
         group.throughput(Throughput::Elements(FETCHES_A_BATCH * u64::from(workload.partitions_a_fetch)));
         group.bench_function(workload.name, |bencher| {
-            bencher.iter_batched(|| feed.batch(), |batch| handle(&mut ledger, batch), BatchSize::PerIteration);
+            bencher.iter_custom(|batches| (0..batches).map(|_| handle(&mut ledger, feed.batch())).sum());
         });
 
         // A fast run that dropped its events does not count.

@@ -10,7 +10,9 @@ use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 use arc_swap::ArcSwap;
+use cpu_time::ProcessTime;
 use gapwatch::admin::{self, Admin, Controls, Switches};
+use gapwatch::guard::Guard;
 use gapwatch::store::{self, Store};
 use gapwatch::tracker::{self, Tracker};
 use tokio::runtime::Runtime;
@@ -63,7 +65,8 @@ fn measure(topics: u64, groups: u64) {
         }
     }
     scrapes.sort();
-    let cpu = cpu_seconds();
+    // Of all threads, the one that makes up the traffic included.
+    let cpu = ProcessTime::now().as_duration().as_secs_f64();
     // Lets a whole checkpoint pass, and the last tally reach the counters.
     thread::sleep(Duration::from_secs(3));
     let metrics = scrape(&url);
@@ -130,7 +133,9 @@ fn serve(runtime: &Runtime, tracker: &Tracker) -> String {
     registry.register(Box::new(tracker.clone())).expect("new names");
     registry.register(Box::new(tracker.store().clone())).expect("new names");
     let settings = Arc::new(ArcSwap::from_pointee(admin::Settings::default()));
-    let admin = Admin { tracker: tracker.clone(), controls: Arc::new(AlwaysReady), registry, tls: None, settings };
+    let guard = Guard::new(tracker.clone(), Default::default());
+    let admin =
+        Admin { tracker: tracker.clone(), guard, controls: Arc::new(AlwaysReady), registry, tls: None, settings };
     runtime.spawn(admin::serve(listener, admin, CancellationToken::new()));
     url
 }
@@ -156,13 +161,4 @@ fn peak_mib() -> f64 {
     let status = fs::read_to_string("/proc/self/status").expect("Linux");
     let kib = status.split_once("VmHWM:").and_then(|(_, rest)| rest.split_whitespace().next()?.parse::<f64>().ok());
     kib.expect("a peak") / 1024.0
-}
-
-/// Of all threads, the one that makes up the traffic included.
-fn cpu_seconds() -> f64 {
-    let threads = fs::read_dir("/proc/self/task").expect("Linux");
-    let nanoseconds = threads.filter_map(|thread| {
-        fs::read_to_string(thread.ok()?.path().join("schedstat")).ok()?.split(' ').next()?.parse::<f64>().ok()
-    });
-    nanoseconds.sum::<f64>() / 1e9
 }

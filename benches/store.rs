@@ -3,6 +3,7 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
+use cpu_time::ProcessTime;
 use gapwatch::ledger::{Change, Finding, Kind, Verdict};
 use gapwatch::store::{Filter, Settings, Store};
 use jiff::Timestamp;
@@ -23,16 +24,17 @@ fn main() {
     println!("opened in {:.0?}", began.elapsed());
 
     let runtime = tokio::runtime::Builder::new_current_thread().build().expect("a runtime");
-    println!("{:<52} {:>8} {:>10} {:>10}", "filter", "findings", "median ms", "worst ms");
+    println!("{:<52} {:>8} {:>10} {:>10} {:>12}", "filter", "findings", "median ms", "worst ms", "mean CPU ms");
     for (name, filter) in filters() {
-        let mut found = 0;
+        let (mut found, cpu) = (0, ProcessTime::now());
         let mut times = [0.0; RUNS].map(|_| {
             let began = Instant::now();
             found = runtime.block_on(store.findings(filter.clone())).expect("a page").findings.len();
             began.elapsed().as_secs_f64() * 1e3
         });
         times.sort_by(f64::total_cmp);
-        println!("{name:<52} {found:>8} {:>10.1} {:>10.1}", times[RUNS / 2], times[RUNS - 1]);
+        let cpu = cpu.elapsed().as_secs_f64() * 1e3 / RUNS as f64;
+        println!("{name:<52} {found:>8} {:>10.1} {:>10.1} {cpu:>12.1}", times[RUNS / 2], times[RUNS - 1]);
     }
     store.close();
 }
