@@ -10,6 +10,8 @@ use crate::ledger::{Finding, Verdict};
 
 /// An acknowledgement's note is cut at this many bytes.
 pub const NOTE_MAX: usize = 2000;
+/// Suspects and notices fold for good, so one that comes back this long after its acknowledgement is news again.
+const ACKNOWLEDGED_DOUBT: Duration = Duration::from_secs(24 * 60 * 60);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StoredFinding {
@@ -21,9 +23,12 @@ pub struct StoredFinding {
 }
 
 impl StoredFinding {
-    /// False again once it has lost more records than were acknowledged.
+    /// False again once it has lost more records than were acknowledged, or is no loss and came back a day later.
     pub fn is_acknowledged(&self) -> bool {
-        self.acknowledgement.as_ref().is_some_and(|seen| lost_records(&self.finding) <= seen.lost_records)
+        self.acknowledgement.as_ref().is_some_and(|seen| match self.finding.verdict {
+            Verdict::Loss => lost_records(&self.finding) <= seen.lost_records,
+            _ => seen.time.checked_add(ACKNOWLEDGED_DOUBT).is_ok_and(|until| self.finding.last_time <= until),
+        })
     }
 
     pub fn pages(&self) -> bool {

@@ -15,7 +15,7 @@ from lab.cluster import Cluster
 from lab.postgres import PASSWORD, Postgres, query
 from lab.proxy import finding, watch
 from lab.system import free_ports, listening, serving
-from lab.topic import Reader, Topic
+from lab.topic import Reader, Topic, trimmed
 from lab.wait import PATIENCE, until
 
 pytestmark = [pytest.mark.replicas, pytest.mark.xdist_group("postgres")]
@@ -44,13 +44,6 @@ def pair(cluster, url):
 def expect_sharing(up, *replicas):
     for replica in replicas:
         replica.expect_metric("gapwatch_shared_store_up", up)
-
-
-def trimmed(cluster, **options):
-    topic = Topic(cluster, **options)
-    topic.write(100)
-    topic.delete_below(40)
-    return topic
 
 
 def lose(bootstrap, topic, client_id="reader"):
@@ -229,7 +222,7 @@ def test_three_replicas_behind_haproxy_ride_out_kills_under_load(tmp_path):
         (tmp_path / "haproxy.cfg").write_text(balancer(port, replicas, cluster.nodes))
         haproxy = shutil.which("haproxy") or "/usr/sbin/haproxy"
         stack.enter_context(serving([haproxy, "-db", "-f", str(tmp_path / "haproxy.cfg")], port, tmp_path / "log"))
-        busy, short = Topic(cluster, replicas=[[1, 2, 3], [2, 3, 1], [3, 1, 2]]), trimmed(cluster, replicas=[[2, 3]])
+        busy, short = Topic(cluster, replicas=[[1, 2, 3], [2, 3, 1], [3, 1, 2]]), trimmed(cluster)
         consumers = [stack.enter_context(clients.start(family, front, busy.name, family, idle_ms=10**9))
                      for family in ("java", "librdkafka", "franz-go")]
         done = threading.Event()

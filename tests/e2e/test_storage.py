@@ -6,16 +6,14 @@ import resource
 import pytest
 
 from lab.proxy import finding, watch
-from lab.topic import Reader, Topic
+from lab.topic import Reader, trimmed
 from lab.wait import until
 
 pytestmark = pytest.mark.groups
 
 
 def lose(cluster, proxy, client_id="reader"):
-    topic = Topic(cluster)
-    topic.write(100)
-    topic.delete_below(40)
+    topic = trimmed(cluster)
     with Reader(proxy.bootstrap, topic, 10, client_id=client_id) as reader:
         assert reader.offsets(60) == list(range(40, 100))
     return topic

@@ -151,6 +151,17 @@ async fn an_acknowledged_suspect_pages_when_it_becomes_a_loss_and_so_does_a_reop
     assert_eq!(scratch.gauge(LAST_LOSS).len(), 1);
 }
 
+#[test]
+fn a_day_after_its_acknowledgement_a_suspect_that_comes_back_is_open_and_a_loss_is_not() {
+    let acknowledged = |verdict, hours: u64| {
+        let finding = Finding { verdict, last_time: sample().time + Duration::from_secs(3600 * hours), ..sample() };
+        let seen = Acknowledgement { time: finding.time, note: String::new(), lost_records: finding.records_max };
+        StoredFinding { finding, ignored: false, acknowledgement: Some(seen) }.is_acknowledged()
+    };
+    assert!(acknowledged(Verdict::Suspect, 24) && acknowledged(Verdict::Loss, 25));
+    assert!(!acknowledged(Verdict::Suspect, 25));
+}
+
 #[tokio::test]
 async fn the_gauge_falls_back_to_the_older_loss_when_the_newer_is_withdrawn() {
     let scratch = Scratch::new();
