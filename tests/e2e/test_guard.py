@@ -6,7 +6,7 @@ import time
 import pytest
 
 from lab import clients, raw
-from lab.guard import await_hold, holds, left_behind, offsets, overtake, release
+from lab.guard import await_hold, holds, left_behind, offsets, overtake, recreate_under, release
 from lab.proxy import finding, watch
 from lab.topic import Reader, Topic
 from lab.wait import until
@@ -72,6 +72,19 @@ def test_rescue_restarts_a_recreated_topic_from_its_beginning(cluster):
         with Reader(proxy.bootstrap, topic, 50, reset="latest") as reader:
             assert reader.offsets(80) == list(range(80))
         proxy.expect(topic, {"kind": "recreated", "verdict": "notice", "records_saved": 50})
+
+
+@pytest.mark.parametrize(("family", "first", "verdict"), [("sarama", 0, "notice"), ("kafka-go", 50, "loss")])
+def test_a_library_that_checks_the_log_by_itself_gets_on_in_a_recreated_topic(cluster, family, first, verdict):
+    topic = Topic(cluster)
+    topic.write(50)
+    topic.set_commit(topic.name, 0)
+    with watch(cluster, "--rescue", topic.name) as proxy, start(family, proxy, topic, reset="latest") as running:
+        running.await_records(50)
+        recreate_under(running, topic, proxy)
+        await_offset(running, 79)
+        assert offsets(running) == [*range(50), *range(first, 80)]
+        proxy.expect(topic, finding("recreated", verdict, 0, 50))
 
 
 def test_rescue_leaves_a_new_group_a_lag_query_and_other_topics_alone(cluster):

@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+from lab import raw
 from lab.clients import Running
 from lab.cluster import Cluster
 from lab.proxy import Proxy
@@ -54,6 +55,16 @@ def overtake(running: Running, topic: Topic) -> None:
     with frozen(running):
         topic.write(90)
         topic.delete_below(end + 30)
+
+
+def recreate_under(running: Running, topic: Topic, proxy: Proxy) -> None:
+    """A driver that stands at the end finds a new topic of 80 records. Another client lets both topic ids pass."""
+    with raw.Connection(proxy.port) as other:
+        other.metadata(topic.name)
+        with frozen(running):
+            topic.recreate()
+            topic.write(80)
+            other.metadata(topic.name)
 
 
 def left_behind(cluster: Cluster, partitions: int = 1) -> Topic:
