@@ -11,7 +11,7 @@ FUZZ_SECONDS ?= 600
 export GAPWATCH ?= $(DEBUG)
 kill-loop chaos limits bench: export GAPWATCH := $(if $(filter $(DEBUG),$(GAPWATCH)),$(RELEASE),$(GAPWATCH))
 
-.PHONY: help demo test e2e lint licences install-check kill-loop chaos limits fuzz bench debug release lab
+.PHONY: help demo test e2e lint licences install-check kill-loop chaos guard-table limits fuzz bench debug release lab
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -44,6 +44,9 @@ kill-loop: lab release ## 200 kill -9s under load lose no shown finding and inve
 
 chaos: lab release ## A million records through broker kills, proxy kills, cut connections and slow readers
 	$(LAB) -s tests/e2e/trials/chaos.py
+
+guard-table: lab debug ## What each client family does in a recreated topic, and under the guard's fatal code
+	$(LAB) -n $(WORKERS) tests/e2e/trials/guard_table.py
 
 limits: lab release ## Each limit under a cap on memory and time, and ten times the load
 	$(LAB) -s -vv tests/e2e/trials/limits.py

@@ -20,7 +20,8 @@ def main() -> None:
         topic = fill(cluster, WORKLOAD)
         bodies = plan(cluster, topic, WORKLOAD)
         relays = {}
-        for name, glob in {"no guard": "", "another topic guarded": "other-*", "this topic guarded": topic.name}.items():
+        globs = {"no guard": "", "another topic guarded": "other-*", "this topic guarded": topic.name}
+        for name, glob in globs.items():
             flags = ["--hold", glob, "--rescue", glob] if glob else []
             proxy = stack.enter_context(Proxy(cluster, *flags, upstream=cluster.bootstrap))
             with Connection(proxy.port) as bootstrap:
