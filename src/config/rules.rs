@@ -23,7 +23,14 @@ pub(super) fn check(config: &Config) -> Result<(), Breach> {
     if config.admin_token.is_some() && config.admin_token_file.is_some() {
         return Err(("admin_token_file", "--admin-token is set too; keep one".to_owned()));
     }
-    for (field, globs) in [("delete_only", &config.delete_only), ("compacted", &config.compacted)] {
+    let glob_sets = [
+        ("delete_only", &config.delete_only),
+        ("compacted", &config.compacted),
+        ("hold", &config.hold),
+        ("hold_fatal", &config.hold_fatal),
+        ("rescue", &config.rescue),
+    ];
+    for (field, globs) in glob_sets {
         GlobSet::new(globs).map_err(|error| (field, format!("{}; use fewer or simpler globs", error.kind())))?;
     }
     let times = [

@@ -117,6 +117,16 @@ fn globs_and_ignore_rules_keep_their_commas() {
 }
 
 #[test]
+fn a_glob_that_cannot_be_compiled_is_refused_under_every_key() {
+    let glob = "{a,".repeat(300) + "b" + &"}".repeat(300);
+    let keys = KEYS.iter().filter(|key| key.placeholder == "GLOB").map(|key| (key.name(), glob.clone()));
+    for (name, value) in keys.chain([("ignore".to_owned(), format!("topic={glob}"))]) {
+        let error = flags(&format!("--{name} {value}")).err().unwrap_or_else(|| panic!("--{name} took it"));
+        assert!(error.starts_with(&format!("--{name}")), "{error}");
+    }
+}
+
+#[test]
 fn a_mistake_in_the_file_names_the_key_the_line_and_the_mend() {
     let cases = [
         ("lisen = ':1'", "line 2: there is no key \"lisen\"; did you mean listen?"),

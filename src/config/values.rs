@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use globset::Glob;
+use globset::{Glob, GlobSet};
 use jiff::{SignedDuration, Span, SpanRelativeTo};
 use tracing::Level;
 
@@ -231,7 +231,8 @@ impl Value for IgnoreRule {
                     ));
                 }
             };
-            Glob::new(glob).map_err(|error| format!("{name}: {error}"))?;
+            // A glob can parse and yet be too large to compile.
+            Glob::new(glob).and_then(|glob| GlobSet::new([glob])).map_err(|error| format!("{name}: {error}"))?;
             if slot.replace(glob.clone()).is_some() {
                 return Err(format!("a rule has one {name}; part two rules with a semicolon"));
             }
