@@ -1,6 +1,7 @@
 //! Connecting to brokers.
 
 use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -83,14 +84,14 @@ pub(super) async fn dial_bootstrap(shared: &Arc<Shared>) -> (Address, Result<Str
 
 pub(super) async fn dial(shared: &Shared, broker: &Address) -> Result<Stream, DialError> {
     let allowed = shared.settings.load().limits.connect;
-    let outcome = timeout(allowed, connect(shared, broker)).await.unwrap_or(Err(DialError::Timeout));
+    let outcome = timeout(allowed, connect(shared, broker, allowed)).await.unwrap_or(Err(DialError::Timeout));
     outcome.inspect_err(|error| shared.metrics.upstream_errors.with_label_values(&[error.label()]).inc())
 }
 
-async fn connect(shared: &Shared, broker: &Address) -> Result<Stream, DialError> {
+async fn connect(shared: &Shared, broker: &Address, allowed: Duration) -> Result<Stream, DialError> {
     let host = broker.host.trim_matches(['[', ']']);
     let addresses: Vec<_> = lookup_host((host, broker.port)).await.map_err(DialError::Dns)?.collect();
-    let socket = TcpStream::connect(addresses.as_slice()).await.map_err(DialError::Connect)?;
+    let socket = connect_to_any(&addresses, allowed).await?;
     let (local, peer) = (socket.local_addr(), socket.peer_addr());
     if shared.routes.is_own(local.map_err(DialError::Connect)?, peer.map_err(DialError::Connect)?) {
         return Err(DialError::Loop);
@@ -104,9 +105,42 @@ async fn connect(shared: &Shared, broker: &Address) -> Result<Stream, DialError>
     Ok(Stream::new(socket, Some(tls.into()), backlogs))
 }
 
+/// Each of a name's addresses gets a share of the time, or one that is silent would hide those after it.
+async fn connect_to_any(addresses: &[SocketAddr], allowed: Duration) -> Result<TcpStream, DialError> {
+    let mut failure = DialError::Dns(ErrorKind::NotFound.into());
+    for address in addresses {
+        let share = (allowed / addresses.len() as u32).max(STAGGER);
+        match timeout(share, TcpStream::connect(address)).await {
+            Ok(Ok(socket)) => return Ok(socket),
+            Ok(Err(error)) => failure = DialError::Connect(error),
+            Err(_) => failure = DialError::Timeout,
+        }
+    }
+    Err(failure)
+}
+
 /// For both sides. Keepalive finds a peer that vanished while the connection waited on it.
 pub(super) fn tune(socket: &TcpStream) -> io::Result<()> {
     socket.set_nodelay(true)?;
     let keepalive = TcpKeepalive::new().with_time(Duration::from_secs(60)).with_interval(Duration::from_secs(10));
     SockRef::from(socket).set_tcp_keepalive(&keepalive.with_retries(6))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_silent_address_does_not_hide_the_next() {
+        let listeners = [(); 2].map(|()| net::TcpListener::bind("127.0.0.1:0").unwrap());
+        let [silent, live] = listeners.each_ref().map(|listener| listener.local_addr().unwrap());
+        // A listener whose queue is full answers no more.
+        SockRef::from(&listeners[0]).listen(1).unwrap();
+        let _queued: Vec<_> = (0..64).map_while(|_| net::TcpStream::connect_timeout(&silent, STAGGER).ok()).collect();
+        let addresses = [silent, live];
+        let outcome = timeout(Duration::from_secs(60), connect_to_any(&addresses, Duration::from_secs(2))).await;
+        assert_eq!(outcome.unwrap().unwrap().peer_addr().unwrap(), live);
+    }
 }
