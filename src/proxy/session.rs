@@ -102,8 +102,7 @@ impl Session {
         expect_tls(&socket).await?;
         let (socket, tls) = TlsAcceptor::from(config.current()).accept(socket).await.map_err(failed)?.into_inner();
         let named_node = tls.server_name().and_then(|name| self.shared.routes.node_named(name));
-        let principal = tls.peer_certificates().and_then(<[_]>::first).and_then(tls::principal);
-        let principal = principal.map(|name| name[..name.floor_char_boundary(settings.limits.wire.name_bytes)].into());
+        let principal = tls.peer_certificates().and_then(<[_]>::first).and_then(tls::principal).map(Name::from);
         Ok(Greeted { stream: Stream::new(socket, Some(tls.into()), backlogs), dialled, named_node, principal, seat })
     }
 

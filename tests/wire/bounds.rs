@@ -1,8 +1,8 @@
 //! Each bound, and what a connection allocates.
 
 use allocation_counter::measure;
-use gapwatch::event::{Body, Unobserved};
-use gapwatch::wire::{Cause, Connection, Limits, Side, SoftLimit};
+use gapwatch::event::{Body, ConnectionId, Event, Unobserved};
+use gapwatch::wire::{Cause, Connection, Limits, Origin, Side, SoftLimit};
 use kafka_protocol::messages::create_topics_response::CreatableTopicResult;
 use kafka_protocol::messages::metadata_response::{MetadataResponseBroker, MetadataResponseTopic};
 use kafka_protocol::messages::offset_commit_request::OffsetCommitRequestTopic;
@@ -163,4 +163,19 @@ fn unanswered_requests_saturate_by_number_and_by_size() {
         rig.pass(Side::Broker, &response(12, &FetchResponse::default()));
         assert!(!rig.wire.saturated());
     }
+}
+
+#[test]
+fn long_certificate_subjects_are_cut_and_stay_apart() {
+    let [one, other] = ["one", "other"].map(|end| {
+        let principal = Some(format!("CN={},O={end}", "x".repeat(300)).into());
+        let origin = Origin { connection: ConnectionId(7), broker: None, client_host: "10.0.0.9".into(), principal };
+        let mut rig = Rig { wire: Connection::new(origin, Limits::default()), ..rig() };
+        rig.pass(Side::Client, &request(12, &fetch_of(&[("orders", &[(0, 10)])])));
+        rig.pass(Side::Broker, &response(12, &answer_of(Vec::new())));
+        let [Event::Exchange(exchange)] = &rig.host.events[..] else { panic!() };
+        exchange.peer.principal.clone().unwrap()
+    });
+    assert_eq!((one.len(), other.len()), (255, 255));
+    assert_ne!(one, other);
 }
