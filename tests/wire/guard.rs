@@ -97,6 +97,19 @@ fn only_latest_turns_into_earliest_and_only_where_the_answer_says() {
     }
 }
 
+#[test]
+fn latest_is_left_alone_only_while_a_question_for_earliest_is_in_flight() {
+    for mut rig in guarding(|_| Answer::Earliest(vec![("guarded".into(), 0)])) {
+        let (earliest, latest) = (list_offsets(7, &[-2]), list_offsets(7, &[-1]));
+        let answer = response(7, &ListOffsetsResponse::default());
+        rig.pass(Side::Client, &[&earliest[..], &latest].concat());
+        assert!(rig.questions.is_empty());
+        rig.pass(Side::Broker, &answer.repeat(2));
+        // The second is a retry: the guard's own edit of the first is no question for earliest.
+        assert_eq!(rig.send(Side::Client, &latest.repeat(2)), Ok(earliest.repeat(2)));
+    }
+}
+
 /// Partitions 0 and 3 of the guarded topic have this code.
 fn refusal(version: i16, code: i16) -> Vec<u8> {
     let failed = |index, code| PartitionData::default().with_partition_index(index).with_error_code(code);
