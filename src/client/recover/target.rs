@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 use std::time::Duration;
 
+use rdkafka::Timestamp;
 use rdkafka::error::KafkaError;
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer, PurgeConfig};
@@ -101,7 +102,7 @@ impl<'a> TopicWriter<'a> {
             partition: (!self.places_by_key || record.key.is_none()).then_some(self.partition),
             key: record.key,
             payload: record.value,
-            timestamp: record.timestamp.to_millis(),
+            timestamp: writable(record.timestamp),
             headers: Some(headers),
             delivery_opaque: Box::new(record.offset),
         };
@@ -153,5 +154,20 @@ impl<'a> TopicWriter<'a> {
             context.failure(&format!("write the record of offset {offset} to {}", self.topic), &reason),
             deliveries.written,
         )))
+    }
+}
+
+/// librdkafka takes 0 for "now", which would move the record's event time by decades. It writes 1 as it is.
+fn writable(timestamp: Timestamp) -> Option<i64> {
+    timestamp.to_millis().map(|millis| if millis == 0 { 1 } else { millis })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_timestamp_of_zero_does_not_become_the_present() {
+        assert_eq!([0, 5].map(|millis| writable(Timestamp::CreateTime(millis))), [Some(1), Some(5)]);
     }
 }
