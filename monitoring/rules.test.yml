@@ -124,6 +124,19 @@ tests:
           - {labels: '{alertname="GapwatchWasBlind", severity="ticket", instance="a", reason="queue_full"}', value: 1}
           - {labels: '{alertname="GapwatchBypassed", severity="ticket", group="direct"}', value: 1}
 
+  - name: a kill makes a ticket for an hour, also when the run before began with one
+    interval: 1m
+    input_series:
+      - {series: 'gapwatch_build_info{job="g", instance="a"}', values: 1x150}
+      - {series: 'gapwatch_unobserved_total{job="g", instance="a", reason="crash"}', values: 1x150}
+      - {series: 'process_start_time_seconds{job="g", instance="a"}', values: 0x79 4800x70}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 75m, exp_samples: []}
+      - expr: *firing
+        eval_time: 85m
+        exp_samples: [{labels: '{alertname="GapwatchWasBlind", severity="ticket", instance="a", reason="crash"}', value: 1}]
+      - {expr: *firing, eval_time: 145m, exp_samples: []}
+
   - name: one dead replica warns, and the last one pages although another cluster's is alive
     interval: 1m
     input_series:

@@ -104,8 +104,11 @@ groups:
           runbook_url: docs/runbook.md#gapwatchblind
 
       - alert: GapwatchWasBlind
+        # Each run after a kill starts with crash at 1, so increase() would miss every kill but the first.
         expr: |
           sum by (job, instance, reason) (increase(gapwatch_unobserved_total{reason=~"queue_full|ledger_panic|crash"}[1h])) > 0
+          or sum by (job, instance, reason) (gapwatch_unobserved_total{reason="crash"}) > 0
+          and on (job, instance) time() - process_start_time_seconds < 3600
         labels:
           severity: ticket
         annotations:
