@@ -6,7 +6,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use jiff::Timestamp;
 
-use super::record::{ago, is_loss, keys};
+use super::record::{ago, covers, is_loss, keys};
 use super::{IgnoreRules, OTHER, StoredFinding};
 use crate::event::Name;
 
@@ -29,6 +29,7 @@ pub(super) struct Loss {
     recoverable: bool,
     time: Timestamp,
     records: u64,
+    is_open_ended: bool,
     ignored: bool,
     acknowledged_records: Option<u64>,
 }
@@ -63,7 +64,10 @@ impl Alarms {
     pub(super) fn open(&mut self) -> Vec<Loss> {
         let since = ago(LOSS_SERIES_IDLE);
         self.by_id.retain(|_, loss| loss.time >= since);
-        let is_open = |loss: &&Loss| !loss.ignored && loss.acknowledged_records.is_none_or(|seen| loss.records > seen);
+        let is_open = |loss: &&Loss| {
+            !loss.ignored
+                && !loss.acknowledged_records.is_some_and(|seen| covers(seen, loss.records, loss.is_open_ended))
+        };
         self.by_id.values().filter(is_open).cloned().collect()
     }
 
@@ -83,6 +87,7 @@ impl Alarms {
             recoverable: finding.recoverable,
             time: finding.last_time,
             records: finding.records_max,
+            is_open_ended: finding.to.is_none(),
             ignored: stored.ignored,
             acknowledged_records,
         };

@@ -6,6 +6,7 @@ use rusqlite::{Connection, OptionalExtension, Params, Result, params};
 use super::backlog::Arrival;
 use super::record::{keys, lost_records, signed};
 use super::{Acknowledgement, StoredFinding, merge};
+use crate::ledger::Verdict;
 
 /// A stored finding that shares a key with another.
 pub(super) struct Match {
@@ -67,15 +68,17 @@ pub(super) fn newest(connection: &Connection, limit: usize) -> Result<Vec<Stored
     Ok(found)
 }
 
-pub(super) fn each_recent_loss(
+/// Those that happened last come first, however long ago they were first found. Withdrawn ones are left out.
+pub(super) fn each_recent(
     connection: &Connection,
+    verdict: Verdict,
     since: Timestamp,
     limit: usize,
     visit: impl FnMut(StoredFinding),
 ) -> Result<()> {
     let sql = "SELECT body FROM findings INDEXED BY findings_by_last_time
-               WHERE last_time >= ? AND verdict = 'loss' ORDER BY last_time DESC LIMIT ?";
-    each(connection, sql, [since.as_microsecond(), signed(limit)], visit)
+               WHERE last_time >= ? AND verdict = ? AND NOT withdrawn ORDER BY last_time DESC LIMIT ?";
+    each(connection, sql, params![since.as_microsecond(), verdict.label(), signed(limit)], visit)
 }
 
 /// Reads a corrupt file from both ends, each as far as the damage.

@@ -41,6 +41,7 @@ pub use self::metrics::{Family, OTHER};
 pub use self::query::{BadCursor, Filter, PAGE_MAX, Page, PageCursor};
 pub use self::record::{Acknowledgement, BlindPeriod, NOTE_MAX, Route, StoredFinding};
 pub use self::shared::{BadUrl, SharedUrl};
+use crate::ledger::Verdict;
 
 /// API reads that run at once. Further ones wait their turn.
 const READERS_MAX: usize = 4;
@@ -165,6 +166,19 @@ impl Store {
         .await
     }
 
+    /// Up to `limit` suspects of the last [`LOSS_SERIES_IDLE`], by when they last happened.
+    pub async fn recent_suspects(&self, limit: usize) -> Result<Vec<StoredFinding>, StoreError> {
+        self.blocking(move |core| {
+            let (since, mut found) = (record::ago(LOSS_SERIES_IDLE), Vec::new());
+            core.database.read(|connection| {
+                findings::each_recent(connection, Verdict::Suspect, since, limit, |stored| found.push(stored))
+            })?;
+            found.iter_mut().for_each(|stored| core.mark_ignored(stored));
+            Ok(found)
+        })
+        .await
+    }
+
     pub async fn finding(&self, id_or_alias: &str) -> Result<Option<StoredFinding>, StoreError> {
         let key = id_or_alias.to_owned();
         self.blocking(move |core| {
@@ -243,7 +257,9 @@ impl Core {
         let _ = self.database.read(|connection| {
             self.routes.send_replace(memory::routes(connection)?);
             let mut alarms = self.alarms.lock();
-            findings::each_recent_loss(connection, since, alarms::LOSSES_MAX, |stored| alarms.note_stored(&stored))
+            findings::each_recent(connection, Verdict::Loss, since, alarms::LOSSES_MAX, |stored| {
+                alarms.note_stored(&stored)
+            })
         });
     }
 

@@ -26,7 +26,7 @@ impl StoredFinding {
     /// False again once it has lost more records than were acknowledged, or is no loss and came back a day later.
     pub fn is_acknowledged(&self) -> bool {
         self.acknowledgement.as_ref().is_some_and(|seen| match self.finding.verdict {
-            Verdict::Loss => lost_records(&self.finding) <= seen.lost_records,
+            Verdict::Loss => covers(seen.lost_records, lost_records(&self.finding), self.finding.to.is_none()),
             _ => seen.time.checked_add(ACKNOWLEDGED_DOUBT).is_ok_and(|until| self.finding.last_time <= until),
         })
     }
@@ -68,6 +68,11 @@ pub(super) fn is_loss(finding: &Finding) -> bool {
 
 pub(super) fn lost_records(finding: &Finding) -> u64 {
     if is_loss(finding) { finding.records_max } else { 0 }
+}
+
+/// Whether a loss of `records` is the one that was acknowledged. With no end yet, its count only follows the log's end.
+pub(super) fn covers(acknowledged: u64, records: u64, is_open_ended: bool) -> bool {
+    records <= acknowledged || (is_open_ended && acknowledged > 0)
 }
 
 /// A finding's id, then its aliases.

@@ -19,8 +19,7 @@ use self::gauges::Gauges;
 use super::refusal::Refusal;
 use super::{Context, survey};
 use crate::event::Name;
-use crate::ledger::Verdict;
-use crate::store::{Family, Filter, LOSS_SERIES_IDLE, PAGE_MAX};
+use crate::store::{Family, PAGE_MAX};
 
 /// Scrapes whose answers are being made or sent. Each holds its gauges until then; further ones wait.
 const SCRAPES_MAX: usize = 4;
@@ -86,19 +85,15 @@ async fn read_ledger(context: &Context) -> Result<(Option<Name>, Gauges), Refusa
     Ok((cluster, gauges))
 }
 
-/// From the newest page of suspects: they fold per kind, client and topic, so a page holds a great many causes.
+/// From the suspects that happened last: they fold per kind, client and topic, so a page holds a great many causes.
 async fn read_suspects(context: &Context) -> Result<MetricFamily, Refusal> {
-    let filter = Filter { verdict: Some(Verdict::Suspect), limit: Some(PAGE_MAX), ..Filter::default() };
-    let page = context.admin.tracker.store().findings(filter).await.map_err(Refusal::unavailable)?;
-    let now = jiff::Timestamp::now();
+    let suspects = context.admin.tracker.store().recent_suspects(PAGE_MAX).await.map_err(Refusal::unavailable)?;
     let mut newest: BTreeMap<[&str; 4], f64> = BTreeMap::new();
-    for stored in page.findings.iter().filter(|stored| !stored.ignored && !stored.is_acknowledged()) {
+    for stored in suspects.iter().filter(|stored| !stored.ignored && !stored.is_acknowledged()) {
         let finding = &stored.finding;
-        if now.duration_since(finding.last_time).unsigned_abs() < LOSS_SERIES_IDLE {
-            let time =
-                newest.entry([&finding.client_id, &finding.group, &finding.topic, finding.kind.label()]).or_default();
-            *time = time.max(finding.last_time.as_second() as f64);
-        }
+        let time =
+            newest.entry([&finding.client_id, &finding.group, &finding.topic, finding.kind.label()]).or_default();
+        *time = time.max(finding.last_time.as_second() as f64);
     }
     Ok(LAST_SUSPECT.series(newest))
 }

@@ -163,6 +163,35 @@ fn a_day_after_its_acknowledgement_a_suspect_that_comes_back_is_open_and_a_loss_
 }
 
 #[tokio::test]
+async fn an_acknowledged_loss_with_no_end_stays_silent_while_the_log_grows() {
+    let scratch = Scratch::new();
+    let looping = Finding { kind: Kind::Unreachable, to: None, ..loss("a", 9) };
+    scratch.save(&looping, Change::Found);
+    scratch.store.acknowledge(vec!["a".to_owned()], String::new()).await.unwrap();
+    let grown = Finding { records_max: 90, ..again(&looping) };
+    scratch.save(&grown, Change::Extended);
+    assert_eq!((scratch.gauge(LAST_LOSS).len(), scratch.get("a").await.pages()), (0, false));
+    scratch.save(&Finding { to: Some(grown.from + 90), ..again(&grown) }, Change::Extended);
+    assert_eq!((scratch.gauge(LAST_LOSS).len(), scratch.get("a").await.pages()), (1, true));
+}
+
+#[tokio::test]
+async fn an_old_suspect_that_happens_again_is_not_hidden_by_those_found_since() {
+    let scratch = Scratch::new();
+    let suspect = |id, age| Finding { verdict: Verdict::Suspect, ..loss(id, age) };
+    let long_ago = LOSS_SERIES_IDLE.as_secs() + 9;
+    let recurring = Finding { last_time: loss("", 5).time, ..suspect("recurring", long_ago) };
+    let withdrawn = Finding { withdrawn: true, ..suspect("withdrawn", 1) };
+    for finding in [recurring, withdrawn, suspect("newer", 100), suspect("stale", long_ago), loss("loss", 1)] {
+        scratch.save(&finding, Change::Found);
+    }
+    for (limit, wanted) in [(1, &["recurring"][..]), (9, &["recurring", "newer"][..])] {
+        let found = scratch.store.recent_suspects(limit).await.unwrap();
+        assert_eq!(found.iter().map(|stored| &*stored.finding.id).collect::<Vec<_>>(), wanted);
+    }
+}
+
+#[tokio::test]
 async fn the_gauge_falls_back_to_the_older_loss_when_the_newer_is_withdrawn() {
     let scratch = Scratch::new();
     let (stale, older, newer) = (loss("stale", LOSS_SERIES_IDLE.as_secs() + 9), loss("older", 100), loss("newer", 10));
