@@ -150,7 +150,8 @@ function nextSteps(incident, findings, chosen, status) {
   const brokers = `--bootstrap ${shell(status.bootstrap)}${login ? " --command-config client.properties" : ""}`;
   /** @param {string} id It appends: a second run may find fewer records than the first saved. */
   const recover = (id) => `gapwatch recover ${id} ${admin} ${brokers} >> recovered-${id}.jsonl`;
-  const ids = findings.filter((finding) => finding.recoverable).map((finding) => shell(finding.id));
+  // A rewound group has missed nothing, and `recover` refuses it.
+  const ids = findings.filter(({ recoverable, kind }) => recoverable && kind !== "rewind").map(({ id }) => shell(id));
   const recovering = h(
     "li",
     {},

@@ -57,7 +57,7 @@ pub(super) fn run(arguments: &Arguments, out: &mut dyn Write) -> Result<Exit, Fa
     let status: Status = api.get("status", &Query::new()).unwrap_or_default();
 
     let has_expired = picture.log_start.zip(finding.to).is_some_and(|(start, to)| start >= to);
-    let may_be_read = finding.recoverable || matches!(finding.kind, Kind::Jump | Kind::Unreachable);
+    let may_be_read = is_worth_reading(finding);
     let command = (may_be_read && !has_expired && !finding.withdrawn).then(|| {
         let bootstrap = if status.bootstrap.is_empty() { "BROKER:PORT" } else { &status.bootstrap };
         let login =
@@ -74,6 +74,15 @@ pub(super) fn run(arguments: &Arguments, out: &mut dyn Write) -> Result<Exit, Fa
     let explanation = Explanation { stored, log_start_now: picture.log_start, advice, command, permalink };
     if arguments.json { write_json(out, &explanation) } else { write_text(out, &explanation) }?;
     Ok(Exit::Success)
+}
+
+/// A rewound group's records are in the log too, but it has missed none of them, and `recover` refuses.
+fn is_worth_reading(finding: &Finding) -> bool {
+    match finding.kind {
+        Kind::Rewind => false,
+        Kind::Jump | Kind::Unreachable => true,
+        _ => finding.recoverable,
+    }
 }
 
 fn advice(finding: &Finding) -> &'static str {
@@ -162,4 +171,16 @@ fn facts(explanation: &Explanation) -> Vec<(&'static str, String)> {
         ("Page", Some(permalink.clone())),
     ];
     facts.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::tests::loss;
+
+    #[test]
+    fn a_rewind_is_not_offered_for_recovery() {
+        let offered = |kind| is_worth_reading(&Finding { kind, recoverable: true, ..loss("a", 0) });
+        assert_eq!([Kind::ResetSkip, Kind::Rewind].map(offered), [true, false]);
+    }
 }
