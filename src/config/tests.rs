@@ -118,7 +118,8 @@ fn globs_and_ignore_rules_keep_their_commas() {
 
 #[test]
 fn a_glob_that_cannot_be_compiled_is_refused_under_every_key() {
-    let glob = "{a,".repeat(300) + "b" + &"}".repeat(300);
+    let glob = "{a,b".repeat(99) + &"}".repeat(99);
+    assert!(Glob::new(&glob).is_ok(), "it must get past the parser");
     let keys = KEYS.iter().filter(|key| key.placeholder == "GLOB").map(|key| (key.name(), glob.clone()));
     for (name, value) in keys.chain([("ignore".to_owned(), format!("topic={glob}"))]) {
         let error = flags(&format!("--{name} {value}")).err().unwrap_or_else(|| panic!("--{name} took it"));
