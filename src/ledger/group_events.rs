@@ -29,8 +29,11 @@ impl Ledger {
                 let connection = self.context.connections.of(&exchange.peer);
                 let was_tied = connection.tie(name) >= Some(Tie::Commits);
                 connection.ties.retain(|(tied, _)| tied != name);
-                if let Some(group) = self.context.groups.by_name.get_mut(name).filter(|_| was_tied) {
-                    group.depart(&connection.client, true, now);
+                if let Some(group) = self.context.groups.by_name.get_mut(name) {
+                    group.leave(&connection.client, now);
+                    if was_tied {
+                        group.depart(&connection.client, now);
+                    }
                 }
             }
         }
@@ -40,7 +43,7 @@ impl Ledger {
         let Some(connection) = self.context.connections.close(connection) else { return };
         for (name, _) in connection.ties.iter().filter(|(_, tie)| *tie >= Tie::Commits) {
             if let Some(group) = self.context.groups.by_name.get_mut(name) {
-                group.depart(&connection.client, false, self.context.now);
+                group.depart(&connection.client, self.context.now);
             }
         }
     }
@@ -49,7 +52,11 @@ impl Ledger {
         for Committed { group, offsets } in groups {
             let connection = self.context.connections.get(exchange.peer.connection);
             let is_own = connection.is_some_and(|connection| connection.tie(group) >= Some(Tie::Commits));
+            // franz-go joins on one connection and asks on another. "No commit" opens no episode by itself, so there
+            // it is enough that the client is a member.
+            let is_members = self.context.groups.includes(group, &exchange.peer.client, self.context.now);
             for committed in offsets {
+                let is_own = is_own || is_members && committed.offset.is_none();
                 // OffsetFetch answers "no commit" for any name at all, which is no reason to make state.
                 let scene = if is_own || committed.offset.is_some() {
                     self.scene_of(committed)

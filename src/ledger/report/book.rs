@@ -95,6 +95,14 @@ impl Book {
         self.findings.insert(finding.id.clone(), finding);
     }
 
+    /// A ground to think a range empty does not make a second finding of a loss that was reported before it showed.
+    pub fn uphold(&self, draft: &mut Draft) {
+        let verdict = std::mem::replace(&mut draft.finding.verdict, Verdict::Loss);
+        if !keys::of(&draft.finding, draft.may_lack_topic_id).iter().any(|key| self.ids.contains_key(key)) {
+            draft.finding.verdict = verdict;
+        }
+    }
+
     pub fn amend(&mut self, id: &str, edit: impl FnOnce(&mut Finding)) {
         let Some(finding) = self.findings.get_mut(id) else { return };
         let old = finding.clone();
@@ -115,7 +123,7 @@ impl Book {
 
     /// `known` differs from `draft` only in what had not been learned when it was made.
     fn was_unsure_of(known: &Finding, draft: &Finding) -> bool {
-        (known.group.is_empty() || known.group == draft.group)
+        (known.group.is_empty() || known.group == draft.group || known.kind == Kind::Hole)
             && (known.topic_id.is_none() || known.topic_id == draft.topic_id || known.verdict != Verdict::Loss)
     }
 
@@ -170,8 +178,9 @@ fn widen_hole(known: &mut Finding, new: &Finding) {
 }
 
 fn extend_loss(known: &mut Finding, new: &Finding) {
-    if new.to.is_none() != known.to.is_none() {
-        (known.to, known.before) = (new.to, new.before);
+    // Counts for two isolation levels do not mix. A member that has not fetched yet has its level guessed.
+    if new.to.is_none() != known.to.is_none() || (new.isolation != known.isolation && new.to >= known.to) {
+        (known.to, known.before, known.isolation) = (new.to, new.before, new.isolation);
         (known.records_min, known.records_max) = (new.records_min, new.records_max);
     } else if new.to >= known.to {
         known.before = if new.to == known.to { known.before.or(new.before) } else { new.before };

@@ -14,7 +14,8 @@ pub(super) fn of(finding: &Finding, may_lack_topic_id: bool) -> Vec<String> {
         topic_ids.push(None);
     }
     let mut groups = vec![&*finding.group];
-    if !finding.group.is_empty() {
+    // A suspect shows only its latest occurrence, which must not pass for another consumer's.
+    if !finding.group.is_empty() && finding.verdict == Verdict::Loss {
         groups.push("");
     }
     let mut keys: Vec<String> =

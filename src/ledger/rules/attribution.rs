@@ -74,6 +74,10 @@ impl Scene<'_> {
     fn group_by_circumstance(&self, step: &Step<'_>) -> Option<Name> {
         let partition = &*self.partition;
         let is_at = |handed: &&Handed| is_followed_by(handed, step) && handed.offset == Some(step.offset);
+        // A reader that was refused has a reason of its own to go elsewhere.
+        if partition.episodes.iter().any(|episode| episode.reader == Some(step.fetcher.reader)) {
+            return None;
+        }
         if !step.continues {
             if partition.handed.iter().any(|handed| is_at(&handed)) {
                 return None;
@@ -82,12 +86,11 @@ impl Scene<'_> {
             if reset.peek().is_some() {
                 return only(reset.map(|handed| &handed.group));
             }
-            if self.was_given(step) {
-                return None;
-            }
             // A consumer that assigns its own partitions asks for its commit like any lag monitor.
-            let mut queried = partition.queried.iter().filter(is_at).peekable();
-            if queried.peek().is_some() {
+            let is_unused =
+                |queried: &&Handed| self.position_of(&queried.group).is_none_or(|position| position.at < queried.at);
+            let mut queried = partition.queried.iter().filter(is_at).filter(is_unused).peekable();
+            if queried.peek().is_some() && !self.was_given(step) {
                 return only(queried.map(|queried| &queried.group)).filter(|group| !self.is_being_read(group));
             }
         }
@@ -105,6 +108,7 @@ impl Scene<'_> {
             })
         };
         is_followed_by(handed, step)
+            && !(handed.maybe_reading && step.previous.is_some())
             && listed().any(|listed| listed.offset == step.offset && listed.answered.since(handed.at) < JUST_NOW)
             && handed.offset.is_none_or(is_unusable)
     }
@@ -120,6 +124,8 @@ impl Scene<'_> {
             (position.who.client == step.who.client
                 && (position.asked..=position.next).contains(&first)
                 && self.context.groups.includes(group, &step.who.client, self.context.now)
+                && (step.continues
+                    || !self.listed_to(&step.who.client, position.at).any(|listed| listed.offset == step.offset))
                 && is_gone)
                 .then_some(group)
         })

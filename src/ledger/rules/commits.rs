@@ -77,7 +77,9 @@ impl Scene<'_> {
     pub fn on_handed(&mut self, exchange: &Exchange, group: &Name, offset: Option<Offset>, is_own: bool) {
         self.see_commit(exchange, group, offset);
         let (peer, at) = (&exchange.peer, exchange.answered);
-        let answer = Handed { peer: peer.clone(), group: group.clone(), offset, at, maybe_reading: false };
+        let commit = self.partition.commits.get(group).filter(|_| offset.is_none());
+        let vanished = commit.map(|commit| (commit.offset.max(commit.processed), commit.changed_at));
+        let answer = Handed { peer: peer.clone(), group: group.clone(), offset, at, maybe_reading: false, vanished };
         let is_superseded = |old: &Handed| old.group == *group && old.peer.client == peer.client;
         if !is_own {
             self.partition.queried.retain(|old| !is_superseded(old) && at.since(old.at) < QUERIED_TTL);
@@ -87,11 +89,14 @@ impl Scene<'_> {
             return;
         }
         // A member that rejoins in a loop must not start its grace again each time.
+        let is_recent = |old: &Handed| {
+            at.since(old.at) < GRACE && self.context.sight.lapse_since(old.at, &peer.client) == Lapse::None
+        };
         if self
             .partition
             .handed
             .iter()
-            .any(|old| is_superseded(old) && offset.is_some() && old.offset == offset && at.since(old.at) < GRACE)
+            .any(|old| is_superseded(old) && offset.is_some() && old.offset == offset && is_recent(old))
         {
             return;
         }
@@ -146,7 +151,7 @@ impl Scene<'_> {
             Some(commit) if self.led_to_reset(handed, step) => {
                 let mut episode = Episode::new(step.who.clone(), Cause::LeaderRefused, commit, handed.at);
                 episode.evidence.push(fact(handed.at, format_args!("OffsetFetch handed a member the commit {commit}")));
-                self.explain_by_truncation(&mut episode);
+                self.explain_by_replacement(&mut episode, step);
                 episode
             }
             Some(_) => return None,
@@ -165,12 +170,19 @@ impl Scene<'_> {
         let (now, Some(start)) = (self.context.now, self.partition.log.start()) else { return };
         let is_due =
             |handed: &Handed| now.since(handed.at) >= GRACE && handed.offset.is_some_and(|commit| commit < start);
-        let due: Vec<Handed> =
-            self.partition.handed.extract_if(.., |handed| is_due(handed) && !handed.maybe_reading).collect();
+        let episodes = &self.partition.episodes;
+        let is_open =
+            |handed: &Handed| episodes.iter().any(|episode| episode.who.group.as_ref() == Some(&handed.group));
+        let due: Vec<Handed> = self
+            .partition
+            .handed
+            .extract_if(.., |handed| is_due(handed) && !handed.maybe_reading && !is_open(handed))
+            .collect();
         for handed in due {
             let group = self.context.groups.by_name.get(&handed.group);
             let wants_it = group.is_some_and(|group| group.is_present(now) && !group.shuns(&self.topic.name));
             let is_watched = self.context.sight.lapse_since(handed.at, &handed.peer.client) == Lapse::None;
+            // Another of its members may have been handed the same.
             let is_open =
                 self.partition.episodes.iter().any(|episode| episode.who.group.as_ref() == Some(&handed.group));
             let is_elsewhere = self.partition.commits.get(&handed.group).is_some_and(|commit| commit.bypassing);
@@ -205,21 +217,19 @@ impl Scene<'_> {
 
     fn without_commit(&self, handed: &Handed, step: &Step<'_>, returned: Return) -> Option<Episode> {
         let told = fact(handed.at, format_args!("OffsetFetch told a member that the group has no commit"));
-        let commit = self
-            .partition
-            .commits
-            .get(&handed.group)
-            .map(|commit| (commit.offset.max(commit.processed), commit.changed_at, "commit"));
+        let commit = handed.vanished.map(|(offset, at)| (offset, at, "commit"));
         let fetched = self.position_of(&handed.group).map(|position| (position.asked, position.at, "Fetch"));
         if let Some((offset, at, what)) = commit.or(fetched) {
             let mut episode = Episode::new(step.who.clone(), Cause::CommitVanished, offset, handed.at);
+            episode.wants_oldest = true;
             episode.after = self.timestamp_at(&step.who, offset);
             episode.evidence = vec![fact(at, format_args!("the group's last {what} was at {offset}")), told];
             return Some(episode);
         }
         let growth = self.topic.growth_of(self.number)?;
         let since = self.context.groups.by_name.get(&handed.group)?.subscribed_since(&self.topic.name)?;
-        let was_subscribed = since <= growth.absent_at + JOINING && since < growth.present_at;
+        let joining = if growth.was_missing { JOINING } else { Duration::ZERO };
+        let was_subscribed = since <= growth.absent_at + joining && since < growth.present_at;
         (was_subscribed && returned != Return::KeptOffset).then(|| {
             let mut episode = Episode::new(step.who.clone(), Cause::PartitionAdded, 0, since.min(growth.absent_at));
             let created = fact(growth.present_at, format_args!("Metadata listed the partition for the first time"));
@@ -288,11 +298,15 @@ impl Scene<'_> {
     fn is_fetching(&self, client: &Client, group: &Name, offset: Offset, old: Option<&GroupCommit>) -> bool {
         let may_be_for_group = |other: &Option<Name>| other.as_ref().is_none_or(|other| other == group);
         let moves_on = old.is_none_or(|old| offset >= old.offset);
+        // Its Fetches may have passed unseen, or have been forgotten in a crash.
+        let recently = Time(self.context.now.0.saturating_sub(HANDED_TTL.as_micros() as u64));
+        let has_lapsed = old
+            .is_some_and(|old| self.context.sight.lapse_since(old.changed_at.max(recently), client) > Lapse::Restart);
         let has_read = |position: &Position| {
             position.who.client == *client && may_be_for_group(&position.who.group) && position.has_reached(offset)
         };
         self.open_runs().any(|(_, run)| run.peer.client == *client && may_be_for_group(&run.group))
-            || (moves_on && self.partition.positions.values().any(has_read))
+            || (moves_on && (has_lapsed || self.partition.positions.values().any(has_read)))
     }
 
     fn report_outside_commit(&mut self, exchange: &Exchange, group: &Name, old: &GroupCommit, offset: Offset) {
@@ -317,9 +331,16 @@ impl Scene<'_> {
         if let Some(at) = self.partition.handed.iter().position(is_stale) {
             self.partition.handed.remove(at);
         }
+        // An application may commit the target of its seek before it fetches there.
+        let is_read = self.is_being_read(group);
         self.partition.episodes.retain(|episode| {
+            let will_fetch =
+                episode.reader.is_some_and(|reader| self.context.connections.is_reading(reader)) && !is_read;
             let is_landing = episode.given.iter().any(|(given, _)| *given == commit);
-            episode.who.group.as_ref() != Some(group) || commit <= episode.claim.max(episode.offset) || is_landing
+            episode.who.group.as_ref() != Some(group)
+                || commit <= episode.claim.max(episode.offset)
+                || is_landing
+                || will_fetch
         });
     }
 
@@ -337,7 +358,7 @@ impl Scene<'_> {
         }
     }
 
-    fn position_of(&self, group: &Name) -> Option<&Position> {
+    pub(super) fn position_of(&self, group: &Name) -> Option<&Position> {
         self.partition.positions.get(&Consumer::Group(group.clone()))
     }
 

@@ -43,6 +43,26 @@ impl Scene<'_> {
         Some(episode)
     }
 
+    /// A client has one connection for Fetches to a broker, so a second one is another client's.
+    fn is_anothers(&self, episode: &Episode, step: &Step<'_>) -> bool {
+        episode.broker == step.fetcher.peer().broker
+            && episode.reader.is_some_and(|reader| self.context.connections.is_reading(reader))
+    }
+
+    /// A new run may be that of a stranded consumer, with too little evidence to settle its episode. Left open, the
+    /// episode would go on losing whatever retention takes from behind a consumer that reads.
+    pub(super) fn give_up_episodes(&mut self, step: &Step<'_>) {
+        if step.continues || self.partition.episodes.is_empty() {
+            return;
+        }
+        let mut episodes = std::mem::take(&mut self.partition.episodes);
+        episodes.retain(|episode| {
+            let may_be_its = episode.who.may_be(&step.who) && episode.opened <= step.fetcher.exchange.asked;
+            !may_be_its || self.is_anothers(episode, step)
+        });
+        self.partition.episodes = episodes;
+    }
+
     fn episode_of(&self, step: &Step<'_>) -> Option<usize> {
         let episodes = &self.partition.episodes;
         let own = episodes.iter().position(|episode| episode.reader == Some(step.fetcher.reader));
@@ -51,12 +71,18 @@ impl Scene<'_> {
         }
         let asked = step.fetcher.exchange.asked;
         let may_be_its = |episode: &Episode| {
-            // A client has one connection for Fetches to a broker, so a second one is another client's.
-            let is_still_there = episode.broker == step.fetcher.peer().broker
-                && episode.reader.is_some_and(|reader| self.context.connections.is_reading(reader));
+            let is_still_there = self.is_anothers(episode, step);
             let last_sign = episode.given.last().map_or(episode.repeated, |(_, at)| episode.repeated.max(*at));
+            // Java resets only when the application polls again, and the answer can send it to another broker.
+            let is_resetting = episode.given.iter().any(|(given, _)| *given == step.offset)
+                && episode
+                    .who
+                    .group
+                    .as_ref()
+                    .is_some_and(|group| self.context.groups.is_connected(group, &step.who.client));
             let is_prompt = asked.since(episode.repeated) < RECONNECTING
-                || (!episode.cause.is_refusal() && asked.since(last_sign) < RECONNECTING);
+                || (episode.reader.is_none() && asked.since(last_sign) < RECONNECTING)
+                || is_resetting;
             episode.who.may_be(&step.who)
                 && episode.opened <= asked
                 && match (&episode.who.group, &step.who.group) {
@@ -74,11 +100,17 @@ impl Scene<'_> {
     }
 
     /// `earlier` is the episode that the consumer was still in: its reset may have landed too late, or it restarted.
-    pub(super) fn open_episode(&mut self, step: &Step<'_>, earlier: Option<Episode>, handed: Option<&Handed>) {
+    pub(super) fn open_episode(
+        &mut self,
+        step: &Step<'_>,
+        earlier: Option<Episode>,
+        handed: Option<&Handed>,
+        leapt_from: Option<Offset>,
+    ) {
         let (exchange, offset) = (step.fetcher.exchange, step.offset);
         let mut episode = Episode::new(step.who.clone(), cause_of(step), offset, exchange.answered);
         (episode.broker, episode.reader) = (exchange.peer.broker, Some(step.fetcher.reader));
-        episode.claim = self.claim_of(step.who.group.as_ref(), offset);
+        (episode.claim, episode.leapt_from) = (self.claim_of(step.who.group.as_ref(), offset), leapt_from);
         let handed = handed.filter(|handed| handed.offset == Some(offset));
         if let Some(handed) = handed {
             episode.evidence.push(fact(handed.at, format_args!("OffsetFetch handed a member the commit {offset}")));
@@ -95,11 +127,25 @@ impl Scene<'_> {
 
         match earlier {
             Some(earlier) if earlier.offset == offset => {
-                episode.wants_oldest = earlier.wants_oldest;
-                episode.claim = episode.claim.max(earlier.claim);
+                episode.wants_oldest = earlier.wants_oldest && handed.is_none();
+                (episode.claim, episode.leapt_from) = (episode.claim.max(earlier.claim), earlier.leapt_from);
+            }
+            // It has not found its way into the new log yet.
+            Some(earlier)
+                if earlier.cause == Cause::RefusedAfterReplacement
+                    && self.partition.log.start().is_none_or(|start| start <= offset)
+                    && earlier.claim < offset =>
+            {
+                (episode.cause, episode.claim, episode.wants_oldest) =
+                    (earlier.cause, earlier.claim, earlier.wants_oldest);
             }
             Some(earlier) => {
-                episode.wants_oldest = earlier.wants_oldest;
+                let may_start_over =
+                    offset < earlier.offset && earlier.reader != episode.reader && self.may_want_oldest(step);
+                episode.wants_oldest = (earlier.wants_oldest || may_start_over) && handed.is_none();
+                self.fall_back(&earlier, episode.claim, episode.wants_oldest);
+                // What is reported already stays a loss as it grows.
+                episode.wants_oldest &= earlier.wants_oldest || earlier.reported == Reported::Nothing;
                 if let Reported::ExpiredTo(to) = earlier.reported {
                     episode.claim = episode.claim.max(to);
                 }
@@ -107,11 +153,7 @@ impl Scene<'_> {
             }
             None => episode.wants_oldest = handed.is_none() && self.may_want_oldest(step),
         }
-        if self.is_carried_over(step) {
-            (episode.cause, episode.claim, episode.wants_oldest) = (Cause::RefusedAfterReplacement, 0, true);
-        } else {
-            self.explain_by_truncation(&mut episode);
-        }
+        self.explain_by_replacement(&mut episode, step);
         if step.is_at_leader
             && self.partition.log.start().is_none_or(|start| start <= offset)
             && episode.end_before.is_none()
@@ -123,14 +165,28 @@ impl Scene<'_> {
     }
 
     pub(super) fn add_episode(&mut self, episode: Episode) {
+        // A group stands in one place, although the member that was refused before may still be connected.
+        self.partition.episodes.retain(|other| other.who.group.is_none() || other.who.group != episode.who.group);
         push_bounded(&mut self.partition.episodes, episode, self.context.settings.limits.consumers_per_partition);
         self.touch_urgently();
     }
 
-    /// An offset in what a truncation took back is of the old log, unless the new one has grown past it.
-    pub(super) fn explain_by_truncation(&self, episode: &mut Episode) {
+    /// The consumer now stands at `claim`, having dropped what it had prefetched beyond it.
+    pub(super) fn fall_back(&mut self, episode: &Episode, claim: Offset, wants_oldest: bool) {
+        if claim < episode.claim && matches!(episode.reported, Reported::ExpiredTo(_)) {
+            let doubt = self.doubt_of(episode).or(wants_oldest.then_some(Doubt::WantedOldest));
+            let report = self.episode_report(episode, Kind::Expired, claim..episode.claim, doubt);
+            self.report(Report { after: None, ..report });
+        }
+    }
+
+    /// The offset may be of an earlier topic. One in what a truncation took back is of the old log too, unless the new one
+    /// has grown past it.
+    pub(super) fn explain_by_replacement(&self, episode: &mut Episode, step: &Step<'_>) {
         let log = &self.partition.log;
-        if let Some(truncation) = &log.truncation
+        if self.is_carried_over(step, episode.offset) {
+            (episode.cause, episode.claim, episode.wants_oldest) = (Cause::RefusedAfterReplacement, 0, true);
+        } else if let Some(truncation) = &log.truncation
             && (truncation.lost.start + 1..=truncation.lost.end).contains(&episode.offset)
             && log.end().is_none_or(|end| end < episode.offset)
         {
@@ -147,9 +203,15 @@ impl Scene<'_> {
     /// A first Fetch with no commit, at 0 or just after a ListOffsets, means "the oldest" or "the last n".
     pub(super) fn may_want_oldest(&self, step: &Step<'_>) -> bool {
         let position = self.partition.positions.get(&step.who.consumer());
-        let is_own = position.is_some_and(|position| position.next == step.offset && position.has_reached(step.offset));
+        let is_own = position.is_some_and(|position| {
+            // A client that loses an answer asks again.
+            let asks_again = position.asked == step.offset
+                && (step.who.group.is_some() || position.reader == Some(step.fetcher.reader));
+            (position.next == step.offset || asks_again) && position.has_reached(step.offset)
+        });
         let just_now = Time(step.fetcher.exchange.asked.0.saturating_sub(JUST_NOW.as_micros() as u64));
-        let has_listed = self.listed_to(&step.who.client, just_now).any(|listed| !listed.is_used);
+        let since = step.previous.as_ref().map_or(just_now, |run| run.at.max(just_now));
+        let has_listed = self.listed_to(&step.who.client, since).any(|listed| !listed.is_used);
         let is_first = step.previous.as_ref().is_none_or(|run| !run.window.contains(&step.offset));
         is_first && !is_own && !self.was_queried(step) && (step.offset == 0 || has_listed)
     }
@@ -165,7 +227,7 @@ impl Scene<'_> {
             // After a lapse it may be long gone, so the range does not follow the log start any further.
             let has_lapsed = self.context.sight.lapse_since(episode.repeated, &episode.who.client) > Lapse::Restart;
             if !(has_lapsed && episode.reported != Reported::Nothing) {
-                self.report_expired(episode, Offset::MAX, doubt);
+                self.report_expired(episode, None, doubt);
                 self.report_refusal(episode, None, doubt);
             }
         }
@@ -175,6 +237,14 @@ impl Scene<'_> {
     /// The consumer has gone on, at the offset of `step`.
     pub(super) fn settle(&mut self, mut episode: Episode, step: &Step<'_>) {
         let (resumed, at) = (step.offset, step.fetcher.exchange.answered);
+        if let Some(from) = episode.leapt_from.filter(|_| step.is_stated) {
+            self.report(self.episode_report(
+                &episode,
+                Kind::Jump,
+                from..resumed.min(episode.offset),
+                Some(Doubt::Seek),
+            ));
+        }
         if resumed == episode.offset {
             return;
         }
@@ -199,7 +269,7 @@ impl Scene<'_> {
         let seek = (!is_reset).then_some(Doubt::Seek);
         let was_blind = (lapse > Lapse::Restart && episode.cause != Cause::CommitVanished).then_some(Doubt::WasBlind);
         let doubt = self.doubt_of(&episode).or(seek).or(was_blind.filter(|_| start != Some(resumed)));
-        self.report_expired(&mut episode, resumed, doubt);
+        self.report_expired(&mut episode, Some(resumed), doubt);
         let doubt =
             self.doubt_of_offset(&episode).or(seek).or(was_blind).or(is_late.then_some(Doubt::MaybeAnotherClient));
         if !self.report_refusal(&mut episode, Some(resumed), doubt) {
@@ -225,9 +295,9 @@ impl Scene<'_> {
     }
 
     /// `resumed` caps the range: what the log start took beyond it is another episode's.
-    fn report_expired(&mut self, episode: &mut Episode, resumed: Offset, doubt: Option<Doubt>) {
+    fn report_expired(&mut self, episode: &mut Episode, resumed: Option<Offset>, doubt: Option<Doubt>) {
         let Some(start) = self.partition.log.start else { return };
-        let to = start.offset.min(resumed);
+        let to = start.offset.min(resumed.or(episode.landing(self.context.now, JUST_NOW)).unwrap_or(Offset::MAX));
         let is_new_occurrence = match episode.reported {
             Reported::Nothing => true,
             Reported::ExpiredTo(_) => false,
@@ -235,7 +305,7 @@ impl Scene<'_> {
         };
         let has_grown = !matches!(episode.reported, Reported::ExpiredTo(reported) if reported >= to);
         // One who goes on at the log start only adds evidence. One who seeks leaves what was said while it was stranded.
-        let adds_evidence = resumed != Offset::MAX && doubt != Some(Doubt::Seek);
+        let adds_evidence = resumed.is_some() && doubt != Some(Doubt::Seek);
         if to <= episode.claim || !(has_grown || adds_evidence) {
             return;
         }
@@ -266,8 +336,9 @@ impl Scene<'_> {
             self.report_past_end(report);
             return false;
         }
-        let is_inside =
-            start.is_some_and(|start| start.offset <= episode.offset) && end.is_some() && episode.end_before.is_some();
+        // A log that has shrunk was cut or recreated, and may have grown past the offset again since the error.
+        let has_kept_its_end = end.zip(episode.end_before).is_some_and(|(after, before)| after.offset >= before);
+        let is_inside = start.is_some_and(|start| start.offset <= episode.offset) && has_kept_its_end;
         let is_proven = is_first && is_inside && !self.topic.leader_changed_since(self.number, episode.opened);
         if !is_proven && (episode.reported != Reported::Unreachable || resumed.is_none()) {
             return false;

@@ -73,11 +73,19 @@ impl Scene<'_> {
 
     fn on_served(&mut self, fetcher: Fetcher<'_>, stated: Option<Stated>, served: &Served) -> OffsetCounts {
         let is_at_leader = self.is_leader(fetcher);
+        if self.may_be_of_old_topic(fetcher, served) {
+            return OffsetCounts::default();
+        }
         let spans = self.credible_spans(fetcher, is_at_leader, &served.spans);
         if is_at_leader {
             self.see_watermarks(fetcher.exchange, served.log_start, served.high_watermark);
         } else if let Some(high_watermark) = served.high_watermark {
             self.partition.log.see_end_at_least(high_watermark);
+        }
+        if fetcher.by_id && is_at_leader {
+            self.partition.log.sure_end = served.high_watermark.or(self.partition.log.sure_end);
+        } else if !fetcher.by_id && !spans.is_empty() {
+            self.partition.log.read_by_name_at = fetcher.exchange.answered;
         }
         let certain = stated.filter(|stated| stated.is_certain).map(|stated| stated.offset);
         // With no stated offset, the batches still show roughly where the consumer is.
@@ -97,11 +105,20 @@ impl Scene<'_> {
         let returned = self.on_return(&step, settled.as_ref());
         let was_settled = settled.is_some();
         match settled {
-            Some(episode) => self.settle(episode, &step),
-            None if returned == Return::KeptOffset || step.continues || !step.is_stated => {}
+            Some(mut episode) => {
+                // sarama rejoins after a refusal, and goes by its commit from then on.
+                if let Some(commit) = handed.and_then(|handed| handed.offset).filter(|&commit| commit != offset) {
+                    episode.wants_oldest &= commit != episode.offset;
+                    self.fall_back(&episode, self.claim_of(step.who.group.as_ref(), commit), false);
+                }
+                self.settle(episode, &step);
+            }
+            None if returned == Return::KeptOffset || !step.is_stated => {}
+            None if step.continues && !self.has_started_over(&step, handed.as_ref()) => {}
             None => self.on_new_offset(&step, handed.as_ref(), returned),
         }
         self.review_episodes();
+        self.give_up_episodes(&step);
         self.revisit_for_batches(&step, spans);
         if !step.continues {
             self.use_listed(&step.who.client, offset);
@@ -109,7 +126,8 @@ impl Scene<'_> {
         }
 
         let next = served.spans.last().map_or(offset, |last| last.to.max(offset));
-        self.move_position(&step, offset..=next, spans, was_settled);
+        let position = self.move_position(&step, offset..=next, spans, was_settled);
+        position.end = served.high_watermark.or(position.end);
         self.move_run(step, offset..=next, served.unread_tail);
         if served.unread_tail {
             self.context.count_unobserved(Unobserved::LegacyFormat);
@@ -122,12 +140,15 @@ impl Scene<'_> {
         let is_at_leader = self.is_leader(fetcher);
         let mut step = self.step(fetcher, stated.offset, stated.is_certain, true, is_at_leader);
         let handed = self.take_handed(&step);
-        if !self.repeat_episode(&mut step) {
+        if handed.is_some() || !self.repeat_episode(&mut step) {
             let earlier = self.take_episode(&mut step);
-            if earlier.is_none() && step.is_stated && !step.continues {
-                self.look_for_jump(&step, handed.as_ref());
+            let earlier = earlier.or_else(|| self.episode_from_handed(handed.as_ref()?, &step, Return::NotAtAll));
+            let mut leap = self.leap_to(&step, handed.as_ref()).filter(|_| earlier.is_none() && step.is_stated);
+            // Beyond the end, it has passed nothing yet: its reset will show.
+            if let Some(run) = leap.take_if(|_| Some(step.offset) <= self.partition.log.end()) {
+                self.report_jump(&step, run);
             }
-            self.open_episode(&step, earlier, handed.as_ref());
+            self.open_episode(&step, earlier, handed.as_ref(), leap.map(|run| *run.window.end()));
         }
         self.review_episodes();
         self.move_position(&step, stated.offset..=stated.offset, &[], false);
@@ -153,22 +174,30 @@ impl Scene<'_> {
         step
     }
 
+    /// sarama keeps its connection through a rebalance, and its reset can land in what it had prefetched.
+    fn has_started_over(&self, step: &Step<'_>, handed: Option<&Handed>) -> bool {
+        step.previous.as_ref().is_some_and(|run| (run.window.start() + 1..*run.window.end()).contains(&step.offset))
+            && handed.is_some_and(|handed| handed.offset.is_some() && self.led_to_reset(handed, step))
+    }
+
     /// The reader starts here, or has moved here, with no error to make it.
     fn on_new_offset(&mut self, step: &Step<'_>, handed: Option<&Handed>, returned: Return) {
         match handed.and_then(|handed| self.episode_from_handed(handed, step, returned)) {
             Some(episode) => self.settle(episode, step),
-            None => self.look_for_jump(step, handed),
+            None if returned == Return::Reset => self.report_silent_reset(step),
+            None => self.leap_to(step, handed).into_iter().for_each(|run| self.report_jump(step, run)),
         }
     }
 
-    fn look_for_jump(&mut self, step: &Step<'_>, handed: Option<&Handed>) {
-        let Some(run) = step.previous.as_ref().filter(|run| !run.broken) else { return };
-        let from = *run.window.end();
-        let to = if step.is_refused { self.partition.log.end().unwrap_or(0).min(step.offset) } else { step.offset };
+    /// The run that this Fetch has leapt forward from, by the application's own doing.
+    fn leap_to<'a>(&self, step: &'a Step<'_>, handed: Option<&Handed>) -> Option<&'a Run> {
+        let run = step.previous.as_ref().filter(|run| !run.broken && *run.window.end() < step.offset)?;
         let was_handed = handed.is_some_and(|handed| handed.offset == Some(step.offset)) || self.was_queried(step);
-        if to <= from || was_handed || !self.is_unbroken(run, step) {
-            return;
-        }
+        (!was_handed && self.is_unbroken(run, step)).then_some(run)
+    }
+
+    fn report_jump(&mut self, step: &Step<'_>, run: &Run) {
+        let (from, to) = (*run.window.end(), step.offset);
         let evidence = vec![
             fact(run.at, format_args!("Fetch at {} was served up to {from}", run.window.start())),
             fact(
@@ -227,16 +256,31 @@ impl Scene<'_> {
         }
     }
 
-    fn move_position(&mut self, step: &Step<'_>, window: RangeInclusive<Offset>, spans: &[Span], was_reset: bool) {
+    fn move_position(
+        &mut self,
+        step: &Step<'_>,
+        window: RangeInclusive<Offset>,
+        spans: &[Span],
+        was_reset: bool,
+    ) -> &mut Position {
         let (at, consumer) = (step.fetcher.exchange.answered, step.who.consumer());
         if !step.continues || self.partition.positions.get(&consumer).is_none() {
             self.make_room_for_position(step, &consumer);
         }
-        let epoch_below = || self.partition.log.epochs.of(step.offset.checked_sub(1)?);
+        let stood = self.partition.positions.get(&consumer).map(|position| position.asked..=position.next);
+        if stood.as_ref() != Some(&window) || !step.continues {
+            self.touch();
+        }
+        // Since an election, the offsets below may be those of another log.
+        let epoch_below = || {
+            let seen = self.partition.log.epochs.of(step.offset.checked_sub(1)?)?;
+            (!self.topic.leader_changed_since(self.number, seen.grown_at) && !self.was_given(step))
+                .then_some(seen.epoch)
+        };
         let standing_epoch = if step.continues || step.is_refused { None } else { epoch_below() };
         let position =
             self.partition.positions.get_or_insert_with(consumer, || Position::new(step.who.clone(), step.offset, at));
-        let has_moved = (position.asked, position.next) != (*window.start(), *window.end());
+
         if position.who != step.who {
             position.who = step.who.clone();
         }
@@ -261,9 +305,7 @@ impl Scene<'_> {
         if was_reset {
             position.reset_at = at;
         }
-        if has_moved || !step.continues {
-            self.touch();
-        }
+        position
     }
 
     fn make_room_for_position(&mut self, step: &Step<'_>, consumer: &Consumer) {

@@ -36,7 +36,7 @@ impl Scene<'_> {
                 return held;
             }
         }
-        let is_for_rescue = self.topic.is_rescued && self.is_carried_over(&step);
+        let is_for_rescue = self.topic.is_rescued && self.is_carried_over(&step, step.offset);
         if !is_at_leader || is_for_rescue || self.is_harmless(&step) || !self.may_decide(&step.who, true) {
             return false;
         }

@@ -54,7 +54,11 @@ impl Scene<'_> {
     /// Weighs a report against this log. Returns the finding's id, unless the range is known to hold no record.
     fn report(&mut self, report: Report) -> Option<String> {
         let end = report.range.end;
-        let draft = self.draft(report, &self.partition.log, self.topic.id)?;
+        let goes_on_as_loss = !report.is_new_occurrence && report.strength == Strength::Loss;
+        let mut draft = self.draft(report, &self.partition.log, self.topic.id)?;
+        if goes_on_as_loss {
+            self.context.book.uphold(&mut draft);
+        }
         let has_before = self.partition.log.timestamp_from(end).is_some_and(|(at, _)| at == end);
         let wants_before = !has_before && draft.finding.verdict == Verdict::Loss && draft.finding.to.is_some();
         let id = self.enter(draft);

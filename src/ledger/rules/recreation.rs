@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::fetch::Step;
+use super::fetch::{Fetcher, Step};
 use super::{JUST_NOW, Scene};
-use crate::event::{Offset, Time, TopicId};
+use crate::event::{Client, Offset, OffsetQuery, Served, Time, TopicId};
 use crate::ledger::Kind;
 use crate::ledger::report::{Doubt, Report, Strength, fact};
 use crate::ledger::state::episode::{Cause, Episode, Reported};
@@ -19,6 +19,8 @@ pub(super) enum Return {
     NotAtAll,
     KeptOffset,
     StartedAfresh,
+    /// It went where ListOffsets sent it, while its connection from the old topic was still open.
+    Reset,
 }
 
 impl Scene<'_> {
@@ -29,7 +31,19 @@ impl Scene<'_> {
         for (consumer, position) in std::mem::take(&mut self.partition.positions) {
             if position.reached.is_some() {
                 let origin = self.origin_of(&position, &log);
-                let carried = Carried { position, topic_id, log: log.clone(), origin, replaced_at: at, diverted: None };
+                // Whatever went by name since the old id last passed may have been of the new topic.
+                let is_mixed = log.read_by_name_at > confirmed_at.max(position.at);
+                let end = log.end_as_of(confirmed_at).max(position.end);
+                let log = if is_mixed { Arc::default() } else { log.clone() };
+                let carried = Carried {
+                    position: Position { end, ..position },
+                    topic_id,
+                    log,
+                    origin,
+                    replaced_at: at,
+                    diverted: None,
+                    sent_back_to: None,
+                };
                 self.partition
                     .carried
                     .make_room(self.context.settings.limits.consumers_per_partition, |old| old.position.at);
@@ -42,17 +56,34 @@ impl Scene<'_> {
         partition.episodes.retain(|episode| episode.cause.is_refusal() && episode.opened > confirmed_at);
         partition.episodes.retain(|episode| matches!(episode.reported, Reported::Nothing | Reported::PastEnd));
         for episode in &mut partition.episodes {
-            (episode.cause, episode.claim, episode.after) = (Cause::RefusedAfterReplacement, 0, None);
+            (episode.cause, episode.claim, episode.after, episode.leapt_from) =
+                (Cause::RefusedAfterReplacement, 0, None, None);
         }
         partition.listed.retain(|listed| {
             listed.asked > confirmed_at && log.doubted_at.is_some_and(|doubted| listed.answered >= doubted)
         });
         partition.runs.values_mut().for_each(|run| run.broken = true);
-        (partition.handed, partition.queried, partition.holes) = Default::default();
+        partition.handed.iter_mut().for_each(|handed| handed.vanished = None);
+        partition.holes = Vec::new();
         self.explain_positions_past_end("the topic was recreated");
         (self.partition.revisits, self.partition.holds) = Default::default();
         self.context.guard.forget_holds(&self.topic.name, self.number);
         self.touch();
+    }
+
+    /// A Fetch by name that was on its way when the new id showed may have been served from either topic. Its consumer
+    /// will go on from the end of it.
+    pub(super) fn may_be_of_old_topic(&mut self, fetcher: Fetcher<'_>, served: &Served) -> bool {
+        if fetcher.by_id || self.topic.former_ids.is_empty() || fetcher.exchange.asked >= self.topic.identified_at {
+            return false;
+        }
+        for old in self.partition.carried.values_mut().filter(|old| old.position.reader == Some(fetcher.reader)) {
+            if let Some(last) = served.spans.last() {
+                old.position.reach(&(last.to..=last.to));
+                old.origin = Origin::Unsure;
+            }
+        }
+        true
     }
 
     /// The log did something that a recreation would explain.
@@ -93,10 +124,20 @@ impl Scene<'_> {
     }
 
     /// The refused offset is one that the consumer has brought from the old topic.
-    pub(super) fn is_carried_over(&self, step: &Step<'_>) -> bool {
-        let old = self.carried_for(step, step.offset).and_then(|consumer| self.partition.carried.get(&consumer));
-        old.is_some_and(|old| old.origin != Origin::NewTopic && old.position.has_reached(step.offset))
-            && !self.was_given(step)
+    pub(super) fn is_carried_over(&self, step: &Step<'_>, offset: Offset) -> bool {
+        let old = self.carried_for(step, offset).and_then(|consumer| self.partition.carried.get(&consumer));
+        old.is_some_and(|old| old.origin != Origin::NewTopic && old.position.has_reached(offset))
+            && !(offset == step.offset && self.was_given(step))
+    }
+
+    /// A client that validates its old offset against the new topic is sent back to `end`, and keeps that much of it.
+    pub(super) fn rewind_carried(&mut self, client: &Client, end: Offset) {
+        for old in self.partition.carried.values_mut() {
+            if old.position.who.client == *client && end < old.position.next {
+                old.position.reach(&(end..=end));
+                old.sent_back_to = Some(end);
+            }
+        }
     }
 
     pub(super) fn was_given(&self, step: &Step<'_>) -> bool {
@@ -119,7 +160,8 @@ impl Scene<'_> {
         let is_own_offset =
             old.origin != Origin::NewTopic && old.position.has_reached(step.offset) && !self.was_given(step);
         let kept = is_own_offset && step.offset > start;
-        let doubt = self.doubt_about(&old, step);
+        let doubt =
+            self.doubt_about(&old, step).or((kept && self.may_want_the_last_few(&old, step)).then_some(Doubt::Seek));
         let new_id = self.topic.id.map(|id| id.to_string()).unwrap_or_default();
         let mut evidence = vec![
             fact(
@@ -138,9 +180,16 @@ impl Scene<'_> {
         }
 
         if old.origin == Origin::OldTopic {
+            let sent_back_early = old.log.truncation.as_ref().map(|truncation| truncation.lost.start);
             let restated = refused.or(kept.then_some(step.offset));
             let doubt = doubt.or(restated.is_none().then_some(Doubt::Remembered));
-            let tail = restated.unwrap_or(old.position.next)..old.log.end().unwrap_or(0);
+            // An offset below its last Fetch, or one that the new topic sent it back to, does not show what it had left unread.
+            let is_own = |offset: &Offset| {
+                (old.position.asked..=old.position.next).contains(offset)
+                    && ![old.sent_back_to, sent_back_early].contains(&Some(*offset))
+            };
+            let from = restated.filter(is_own).unwrap_or(old.position.next);
+            let tail = from..old.position.end.unwrap_or(0);
             let mut report =
                 Report::new(Kind::Recreated, &step.who, tail.clone(), Strength::unless(doubt), evidence.clone());
             report.after = old.position.timestamp.filter(|_| old.position.next == tail.start);
@@ -159,7 +208,31 @@ impl Scene<'_> {
             recoverable: kept,
             ..Report::new(Kind::Recreated, &step.who, start..to, strength, evidence)
         });
-        if kept { Return::KeptOffset } else { Return::StartedAfresh }
+        let has_stayed = old.origin == Origin::OldTopic
+            && old.position.reader.is_some_and(|reader| self.context.connections.is_reading(reader));
+        match (kept, has_stayed && self.was_given(step)) {
+            (true, _) => Return::KeptOffset,
+            (false, true) => Return::Reset,
+            (false, false) => Return::StartedAfresh,
+        }
+    }
+
+    /// A new topic knows no end for an old leader epoch, and the client then resets with no error on the wire.
+    pub(super) fn report_silent_reset(&mut self, step: &Step<'_>) {
+        let what = format_args!("it went on in the new topic at {}, which ListOffsets had answered", step.offset);
+        let evidence = vec![fact(step.fetcher.exchange.answered, what)];
+        let range = self.partition.log.start().unwrap_or(0)..step.offset;
+        self.report(Report::new(Kind::ResetSkip, &step.who, range, Strength::Suspect(Doubt::Seek), evidence));
+    }
+
+    /// A consumer with no commit that asks for the end and starts a little before it is likely to hit some offset that it
+    /// once passed, but not the one at which it last stood.
+    fn may_want_the_last_few(&self, old: &Carried, step: &Step<'_>) -> bool {
+        let mut listed = self.listed_to(&step.who.client, old.position.at);
+        old.position.who.group.is_none()
+            && step.previous.is_none()
+            && !(old.position.asked..=old.position.next).contains(&step.offset)
+            && listed.any(|listed| matches!(listed.query, OffsetQuery::Latest(_)))
     }
 
     /// Whether it may have read the new topic up to here, unseen.

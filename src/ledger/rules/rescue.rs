@@ -48,7 +48,7 @@ impl Scene<'_> {
         let Some(consumer) = self.carried_for(step, step.offset).filter(|_| !step.continues) else { return false };
         let Some(old) = self.partition.carried.get(&consumer) else { return false };
         let is_above_start = step.offset > self.partition.log.start().unwrap_or(0);
-        if old.origin != Origin::OldTopic || !is_above_start || !self.is_carried_over(step) {
+        if old.origin != Origin::OldTopic || !is_above_start || !self.is_carried_over(step, step.offset) {
             return false;
         }
         let dry_run = self.context.settings.guard.dry_run;

@@ -16,9 +16,12 @@ const EXPLAINED_WITHIN: Duration = Duration::from_secs(10 * 60);
 impl Scene<'_> {
     /// The leader says that the largest epoch up to `asked` is `epoch`, and ends at `end`.
     pub fn on_epoch_end(&mut self, exchange: &Exchange, asked: Epoch, epoch: Epoch, end: Offset) {
+        self.rewind_carried(&exchange.peer.client, end);
         if let Some(divergence) = self.partition.log.epochs.refuted_by_end(asked, epoch, end, exchange.asked) {
             let proof = fact(exchange.answered, format_args!("the leader says that epoch {asked} ends at {end}"));
-            self.truncate(&divergence, Strength::Loss, &proof);
+            // No election takes anything from the epoch that is still the leader's, but a new topic starts it again.
+            let is_current = self.topic.leaders.get(&self.number).is_some_and(|leader| leader.epoch == Some(asked));
+            self.truncate(&divergence, Strength::unless(is_current.then_some(Doubt::MaybeRecreated)), &proof);
         }
     }
 
@@ -57,7 +60,7 @@ impl Scene<'_> {
     fn was_taken_back(&self, span: &Span) -> bool {
         let log = &self.partition.log;
         log.truncation.as_ref().is_some_and(|truncation| {
-            let kept_epoch = truncation.lost.start.checked_sub(1).and_then(|last| log.epochs.of(last));
+            let kept_epoch = truncation.lost.start.checked_sub(1).and_then(|last| Some(log.epochs.of(last)?.epoch));
             span.to > truncation.lost.start && span.to <= truncation.lost.end && span.epoch == kept_epoch
         })
     }
@@ -79,10 +82,14 @@ impl Scene<'_> {
             );
             reports.push(Report::new(Kind::Truncated, &position.who, at..to, strength, vec![served, proof.to_owned()]));
         }
+        self.explain_positions_past_end("the log was truncated");
         // Counted before the log forgets what those offsets held.
         for report in reports {
             if let Some(draft) = self.draft(report, &self.partition.log, self.topic.id) {
-                self.enter(draft);
+                let id = self.enter(draft);
+                if strength != Strength::Loss {
+                    self.revisit(&id, Trigger::LogReplaced(self.context.now));
+                }
             }
         }
 
@@ -96,7 +103,6 @@ impl Scene<'_> {
         {
             (episode.cause, episode.claim) = (Cause::RefusedAfterReplacement, at);
         }
-        self.explain_positions_past_end("the log was truncated");
         self.touch_urgently();
     }
 

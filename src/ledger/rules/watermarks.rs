@@ -28,6 +28,9 @@ impl Scene<'_> {
                 push_bounded(&mut episode.given, (offset, *answered), GIVEN_MAX);
             }
         }
+        if !self.partition.episodes.is_empty() {
+            self.touch();
+        }
         // A client may act on either of its last two answers to one question.
         let known = &mut self.partition.listed;
         let is_same_question = |old: &Listed| old.connection() == peer.connection && old.query == query;
@@ -80,6 +83,7 @@ impl Scene<'_> {
             log.see_start(sighting(start));
         }
         if let Some(end) = end {
+            log.sure_end = log.end_as_of(self.topic.confirmed_at);
             log.see_end(sighting(end));
         }
         let after = marks(log);

@@ -1,5 +1,7 @@
 //! The time between a consumer's being turned away at an offset and its going on.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use super::connections::ReaderId;
@@ -38,6 +40,9 @@ pub struct Episode {
     /// When the guard first edited its reset, or would have.
     #[serde(default)]
     pub rescued_at: Option<Time>,
+    /// Where it had been, if it sought an `offset` beyond the end.
+    #[serde(default)]
+    pub leapt_from: Option<Offset>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -93,7 +98,18 @@ impl Episode {
             rescued_to: None,
             records_saved: 0,
             rescued_at: None,
+            leapt_from: None,
         }
+    }
+
+    /// The lowest offset ahead that ListOffsets has just given it. Its Fetch there may have been served already, with the
+    /// answer still on its way.
+    pub fn landing(&self, now: Time, within: Duration) -> Option<Offset> {
+        let given = self
+            .given
+            .iter()
+            .filter(|&&(offset, at)| offset > self.claim && at >= self.repeated && now.since(at) < within);
+        given.map(|(offset, _)| *offset).min()
     }
 
     pub fn is_stranded(&self) -> bool {

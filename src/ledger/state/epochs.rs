@@ -44,8 +44,8 @@ impl Epochs {
         }
     }
 
-    pub fn of(&self, offset: Offset) -> Option<Epoch> {
-        self.0.iter().find(|seen| (seen.from..seen.to).contains(&offset)).map(|seen| seen.epoch)
+    pub fn of(&self, offset: Offset) -> Option<&SeenEpoch> {
+        self.0.iter().find(|seen| (seen.from..seen.to).contains(&offset))
     }
 
     /// Epochs only rise along a log, so a batch refutes all that was seen beyond its start under an older one.

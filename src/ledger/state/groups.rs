@@ -27,6 +27,8 @@ struct Presence {
     connections: u32,
     /// It counts until then with no connection, to ride out a reconnection.
     until: Time,
+    /// It has said goodbye, perhaps on another connection than it joined on.
+    has_left: bool,
 }
 
 impl Presence {
@@ -44,13 +46,20 @@ impl Group {
         if self.clients.get(client).is_none() {
             self.clients.make_room(CLIENTS_MAX, |presence| (presence.connections, presence.until));
         }
-        self.clients.get_or_insert_with(client.clone(), Presence::default).connections += 1;
+        let presence = self.clients.get_or_insert_with(client.clone(), Presence::default);
+        (presence.connections, presence.has_left) = (presence.connections + 1, false);
     }
 
-    pub fn depart(&mut self, client: &Client, has_left: bool, now: Time) {
+    pub fn leave(&mut self, client: &Client, now: Time) {
+        if let Some(presence) = self.clients.get_mut(client) {
+            (presence.has_left, presence.until) = (true, now);
+        }
+    }
+
+    pub fn depart(&mut self, client: &Client, now: Time) {
         if let Some(presence) = self.clients.get_mut(client) {
             presence.connections = presence.connections.saturating_sub(1);
-            presence.until = if has_left { now } else { now + SESSION_TIMEOUT };
+            presence.until = if presence.has_left { now } else { now + SESSION_TIMEOUT };
         }
     }
 
@@ -117,6 +126,13 @@ impl Groups {
     pub fn admit(&mut self, name: &Name, limits: &Limits) -> Option<&mut Group> {
         (self.by_name.len() < limits.groups || self.by_name.contains_key(name))
             .then(|| self.by_name.entry(name.clone()).or_default())
+    }
+
+    pub fn is_connected(&self, group: &Name, client: &Client) -> bool {
+        self.by_name
+            .get(group)
+            .and_then(|group| group.clients.get(client))
+            .is_some_and(|presence| presence.connections > 0)
     }
 
     pub fn includes(&self, group: &Name, client: &Client, now: Time) -> bool {

@@ -65,6 +65,12 @@ pub struct Log {
     pub shown_redirect: bool,
     /// When it first behaved like another log, since its topic id was last confirmed.
     pub doubted_at: Option<Time>,
+    /// The last end that was surely of this topic id.
+    #[serde(default)]
+    pub sure_end: Option<Offset>,
+    /// When a Fetch that names no topic id last got batches.
+    #[serde(default)]
+    pub read_by_name_at: Time,
 }
 
 impl Log {
@@ -75,6 +81,11 @@ impl Log {
     /// The best lower bound on the end.
     pub fn end(&self) -> Option<Offset> {
         self.end.map(|end| end.offset).max(self.end_floor)
+    }
+
+    /// The last end that was surely of the topic whose id last passed at `confirmed_at`.
+    pub fn end_as_of(&self, confirmed_at: Time) -> Option<Offset> {
+        self.end.filter(|end| end.answered <= confirmed_at).map(|end| end.offset).or(self.sure_end)
     }
 
     pub fn see_start(&mut self, start: Sighting) {
@@ -152,7 +163,7 @@ impl Log {
         self.epochs.cut(divergence);
         self.timestamps.retain(|(offset, _)| *offset < at);
         self.frontiers.retain(|frontier| frontier.at <= at);
-        (self.end, self.end_floor) = (None, Some(at));
+        (self.end, self.end_floor, self.sure_end) = (None, Some(at), None);
     }
 
     /// Adds what another replica saw of the same log.

@@ -159,6 +159,9 @@ pub struct Position {
     pub reader: Option<ReaderId>,
     /// Another replica serves it.
     pub foreign: bool,
+    /// The log end in its last response.
+    #[serde(default)]
+    pub end: Option<Offset>,
 }
 
 impl Position {
@@ -177,6 +180,7 @@ impl Position {
             by_id: false,
             reader: None,
             foreign: false,
+            end: None,
         }
     }
 
@@ -212,6 +216,9 @@ pub struct Carried {
     /// When the guard began to turn this offset away.
     #[serde(default)]
     pub diverted: Option<Time>,
+    /// Where the new topic's answer to OffsetForLeaderEpoch has moved it.
+    #[serde(default)]
+    pub sent_back_to: Option<Offset>,
 }
 
 /// Which topic a carried position really belongs to. A Fetch by name may have crossed over before the new id showed.
@@ -270,6 +277,8 @@ pub struct Handed {
     pub at: Time,
     /// Since then, a Fetch that may be this member's has been served somewhere else.
     pub maybe_reading: bool,
+    /// With no offset: how far the group was last seen to have committed, and when. It may commit again before it fetches.
+    pub vanished: Option<(Offset, Time)>,
 }
 
 /// A finding that later traffic may change.

@@ -94,6 +94,9 @@ pub struct TopicFacts {
     /// The partition count, and when Metadata was last asked for it.
     #[serde(skip)]
     width: Option<(u32, Time)>,
+    /// `width` is only what a new topic id implies.
+    #[serde(skip)]
+    is_width_implied: bool,
     #[serde(skip)]
     growths: Vec<Growth>,
     #[serde(skip)]
@@ -111,7 +114,7 @@ pub struct TopicFacts {
 #[derive(Clone, Copy, Debug)]
 pub struct Leader {
     pub node: Option<NodeId>,
-    epoch: Option<Epoch>,
+    pub epoch: Option<Epoch>,
     pub changed_at: Time,
 }
 
@@ -121,6 +124,8 @@ pub struct Growth {
     first: u32,
     pub absent_at: Time,
     pub present_at: Time,
+    /// Metadata said so at `absent_at`. Otherwise it only showed an earlier topic of this name then.
+    pub was_missing: bool,
 }
 
 impl TopicFacts {
@@ -171,13 +176,17 @@ impl TopicFacts {
             // A topic never shrinks, so this broker lags.
             Some((known, _)) if partitions < known => return,
             Some((known, absent_at)) if partitions > known => {
-                push_bounded(&mut self.growths, Growth { first: known, absent_at, present_at: answered }, GROWTHS_MAX);
+                push_bounded(
+                    &mut self.growths,
+                    Growth { first: known, absent_at, present_at: answered, was_missing: !self.is_width_implied },
+                    GROWTHS_MAX,
+                );
             }
             // A broker that is still starting calls every topic unknown.
             None if partitions == 0 && self.id.is_some() => return,
             _ => {}
         }
-        self.width = Some((partitions, asked));
+        (self.width, self.is_width_implied) = (Some((partitions, asked)), false);
     }
 
     /// Forgets what was true of the topic that this one replaces.
@@ -185,7 +194,7 @@ impl TopicFacts {
         self.shown_compaction = false;
         self.leaders = SmallMap::default();
         self.growths.clear();
-        self.width = self.width.map(|_| (0, self.confirmed_at));
+        (self.width, self.is_width_implied) = (self.width.map(|_| (0, self.confirmed_at)), true);
     }
 
     pub fn growth_of(&self, partition: u32) -> Option<Growth> {

@@ -35,7 +35,7 @@ fn compaction_withdraws_earlier_holes() {
     assert_eq!(world.counted(), OffsetCounts { record: 303, compacted: 107, ..OffsetCounts::default() });
 }
 
-fn epoch_end(world: &mut World, peer: &Arc<Peer>, epoch: Epoch, end: Offset) {
+pub(super) fn epoch_end(world: &mut World, peer: &Arc<Peer>, epoch: Epoch, end: Offset) {
     let ends = vec![EpochEnd { topic: TOPIC.into(), partition: 0, asked: epoch, epoch, end }];
     world.exchange(peer, Body::EpochEnds(ends));
 }
@@ -71,7 +71,7 @@ fn an_offset_that_returns_under_another_epoch_shows_a_truncation_to_a_consumer_t
     world.expect(&[(Truncated, Loss, 80..100)]);
 }
 
-fn recreated_after_fifty(old_end: Offset) -> World {
+pub(super) fn recreated_after_fifty(old_end: Offset) -> World {
     let mut world = World::new();
     world.create(1);
     let app = world.connect("app");

@@ -4,6 +4,7 @@ mod bounds;
 mod groups;
 mod guard;
 mod history;
+mod interleavings;
 mod log_changes;
 mod memory;
 mod retention;

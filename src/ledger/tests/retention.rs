@@ -147,7 +147,7 @@ fn a_reset_that_retention_overtakes_counts_each_offset_once() {
     world.read(&other, 100, 50..100);
     world.refuse(&app, 40);
     world.reset_to_earliest(&app, 60..100);
-    world.expect(&[(Expired, Loss, 10..50), (Expired, Loss, 50..60)]);
+    world.expect(&[(Expired, Loss, 10..40), (Expired, Loss, 40..60)]);
 }
 
 #[test]

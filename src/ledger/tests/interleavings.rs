@@ -1,0 +1,449 @@
+//! Stories in which the order of events misleads: answers on their way, late resets, and ids that show too late.
+
+use super::log_changes::{epoch_end, recreated_after_fifty};
+use super::*;
+
+/// A member of "billing" is refused at its commit, 10.
+fn refused_member() -> (World, Arc<Peer>, Arc<Peer>) {
+    let mut world = World::new();
+    let (member, app) = (world.join("lib", "billing"), world.connect("lib"));
+    world.hand(&member, "billing", Some(10));
+    world.refuse(&app, 10);
+    (world, member, app)
+}
+
+fn show_start(world: &mut World, start: Offset) {
+    let monitor = world.connect("monitor");
+    world.list(&monitor, OffsetQuery::Earliest, start);
+}
+
+fn groups(world: &World) -> Vec<&str> {
+    let mut groups: Vec<_> = world.findings.values().map(|found| &*found.group).collect();
+    groups.sort_unstable();
+    groups
+}
+
+#[test]
+fn retention_takes_nothing_from_a_consumer_whose_answer_is_on_its_way() {
+    let (mut world, _member, app) = refused_member();
+    world.list(&app, OffsetQuery::Earliest, 40);
+    show_start(&mut world, 60);
+    world.read(&app, 40, 40..100);
+    world.expect(&[(Expired, Loss, 10..40)]);
+}
+
+#[test]
+fn a_late_reset_on_a_new_connection_ends_the_episode() {
+    let (mut world, _member, app) = refused_member();
+    world.close(&app);
+    world.wait(30);
+    let app = world.connect("lib");
+    world.reset_to_latest(&app, 40..100);
+    show_start(&mut world, 90);
+    world.expect(&[(Expired, Loss, 10..40), (ResetSkip, Loss, 40..100)]);
+}
+
+#[test]
+fn a_run_that_may_be_the_stranded_consumers_stops_its_loss_from_growing() {
+    let (mut world, member, app) = refused_member();
+    world.close(&app);
+    world.close(&member);
+    world.wait(60);
+    let app = world.connect("lib");
+    world.read(&app, 50, 40..100);
+    show_start(&mut world, 90);
+    world.expect(&[(Expired, Loss, 10..40)]);
+}
+
+#[test]
+fn a_consumer_that_falls_back_to_its_commit_loses_what_it_had_prefetched() {
+    let mut world = World::new();
+    let member = world.join("sarama", "billing");
+    world.read(&member, 0, 0..20);
+    world.refuse(&member, 20);
+    world.hand(&member, "billing", Some(15));
+    world.reset_to_earliest(&member, 40..100);
+    world.expect(&[(Expired, Loss, 15..20), (Expired, Loss, 20..40)]);
+}
+
+#[test]
+fn a_stranded_consumer_that_starts_over_at_zero_has_not_lost_what_it_read() {
+    let mut world = World::new();
+    let app = world.connect("app");
+    world.read(&app, 0, 0..20);
+    world.refuse(&app, 20);
+    show_start(&mut world, 40);
+    world.close(&app);
+    let app = world.connect("app");
+    world.refuse(&app, 0);
+    world.expect(&[(Expired, Suspect, 0..20), (Expired, Loss, 20..40)]);
+}
+
+#[test]
+fn a_skip_with_no_bad_fetch_is_found_although_retention_overtakes_it() {
+    let mut world = World::new();
+    let (member, app) = (world.join("kafka-go", "billing"), world.connect("kafka-go"));
+    world.hand(&member, "billing", Some(10));
+    world.list(&app, OffsetQuery::Earliest, 40);
+    world.refuse(&app, 40);
+    world.reset_to_earliest(&app, 60..100);
+    world.expect(&[(Expired, Loss, 10..40), (Expired, Loss, 40..60)]);
+}
+
+#[test]
+fn a_commit_that_is_handed_out_again_shows_that_zero_was_no_guess() {
+    let mut world = World::new();
+    let member = world.join("lib", "billing");
+    world.refuse(&member, 0);
+    world.hand(&member, "billing", Some(0));
+    world.refuse(&member, 0);
+    world.reset_to_earliest(&member, 40..100);
+    world.expect(&[(Expired, Loss, 0..40)]);
+}
+
+#[test]
+fn an_old_list_offsets_does_not_make_a_re_read_a_guess() {
+    let mut world = World::new();
+    let app = world.connect("app");
+    world.reset_to_earliest(&app, 0..20);
+    world.read(&app, 20, 0..30);
+    world.refuse(&app, 10);
+    world.reset_to_earliest(&app, 40..100);
+    world.expect(&[(Expired, Loss, 10..40)]);
+}
+
+#[test]
+fn a_seek_beyond_the_end_skips_only_what_its_reset_passes() {
+    for (resumed, wanted) in [(0, vec![]), (30, vec![(Jump, Suspect, 20..30)])] {
+        let mut world = World::new();
+        let app = world.connect("app");
+        world.fetch(&app, 0, served(0..25, vec![records(0..20)]));
+        world.refuse(&app, 30);
+        world.list(&app, OffsetQuery::Other, resumed);
+        world.read(&app, resumed, 0..30);
+        world.expect(&wanted);
+    }
+}
+
+#[test]
+fn a_commit_of_a_seeks_target_leaves_the_episode_to_the_fetch() {
+    let (mut world, member, app) = refused_member();
+    world.commit(&member, "billing", Committer::Member, Some(70));
+    world.read(&app, 70, 40..100);
+    world.expect(&[(Expired, Suspect, 10..40), (Jump, Suspect, 40..70)]);
+}
+
+#[test]
+fn a_commit_of_the_landing_before_the_first_fetch_hides_no_skip() {
+    let mut world = World::new();
+    let (member, app) = (world.join("lib", "billing"), world.connect("lib"));
+    world.commit(&member, "billing", Committer::Member, Some(10));
+    world.hand(&member, "billing", None);
+    world.list(&app, OffsetQuery::Latest(Isolation::ReadUncommitted), 100);
+    world.commit(&member, "billing", Committer::Member, Some(100));
+    world.read(&app, 100, 0..100);
+    world.expect(&[(ResetSkip, Suspect, 10..100)]);
+}
+
+#[test]
+fn a_member_may_be_told_of_no_commit_on_another_connection_than_it_joined_on() {
+    let mut world = World::new();
+    let (member, other, app) = (world.join("kgo", "billing"), world.connect("kgo"), world.connect("kgo"));
+    world.commit(&member, "billing", Committer::Member, Some(10));
+    world.hand(&other, "billing", None);
+    world.reset_to_latest(&app, 0..100);
+    assert_eq!(groups(&world), ["billing"]);
+}
+
+#[test]
+fn a_member_that_left_on_another_connection_is_subscribed_to_nothing() {
+    let mut world = World::new();
+    world.metadata(None, 0, 1);
+    let (member, other) = (world.join("kgo", "billing"), world.connect("kgo"));
+    world.exchange(&other, Body::Membership(Membership::Left { group: "billing".into() }));
+    world.close(&member);
+    world.metadata(None, 1, 1);
+    let member = world.join("kgo", "billing");
+    world.hand(&member, "billing", None);
+    world.reset_to_latest(&member, 0..100);
+    world.expect(&[]);
+}
+
+#[test]
+fn a_refused_reader_does_not_take_the_group_of_a_twin_that_is_starting() {
+    let mut world = World::new();
+    let app = world.connect("lib");
+    world.read(&app, 0, 0..10);
+    let member = world.join("lib", "billing");
+    world.hand(&member, "billing", None);
+    world.refuse(&app, 10);
+    world.reset_to_earliest(&app, 40..100);
+    assert_eq!(groups(&world), [""]);
+}
+
+#[test]
+fn a_group_follows_its_reader_to_a_new_leader_at_the_offset_that_it_started_from() {
+    let mut world = World::new();
+    let (member, app) = (world.join("lib", "billing"), world.connect("lib"));
+    world.hand(&member, "billing", None);
+    world.reset_to_earliest(&app, 0..0);
+    world.fetch(&app, 0, FetchOutcome::Failed);
+    let app = world.connect_to(2, "lib");
+    world.refuse(&app, 0);
+    world.reset_to_earliest(&app, 40..100);
+    world.expect(&[(Expired, Loss, 0..40)]);
+    assert_eq!(groups(&world), ["billing"]);
+}
+
+#[test]
+fn a_suspect_of_no_known_group_does_not_fold_into_a_groups() {
+    let mut world = World::new();
+    let (member, app) = (world.join("lib", "billing"), world.connect("lib"));
+    for peer in [&member, &app] {
+        world.fetch(peer, 0, served(0..100, vec![records(0..10)]));
+        world.read(peer, 50, 0..100);
+    }
+    assert_eq!(groups(&world), ["", "billing"]);
+}
+
+#[test]
+fn a_consumers_own_commit_after_a_crash_is_not_from_outside() {
+    let mut world = World::new();
+    let app = world.connect("app");
+    world.hand(&app, "billing", Some(10));
+    world.restart(Unobserved::Crash);
+    let app = world.connect("app");
+    world.commit(&app, "billing", Committer::NonMember, Some(40));
+    world.expect(&[]);
+}
+
+#[test]
+fn a_commit_handed_out_again_after_a_blind_period_counts() {
+    let mut world = World::new();
+    let (member, app) = (world.join("lib", "billing"), world.connect("lib"));
+    world.hand(&member, "billing", Some(10));
+    world.blind(Unobserved::QueueFull);
+    world.hand(&member, "billing", Some(10));
+    world.reset_to_earliest(&app, 40..100);
+    world.expect(&[(Expired, Loss, 10..40)]);
+}
+
+#[test]
+fn compaction_that_shows_after_a_loss_makes_no_second_finding() {
+    let (mut world, _member, app) = refused_member();
+    world.list(&app, OffsetQuery::Earliest, 40);
+    world.fetch(&app, 40, served(40..100, vec![thinned(40..100, 3)]));
+    world.expect(&[(Expired, Loss, 10..40)]);
+}
+
+#[test]
+fn counts_follow_the_isolation_level_once_a_fetch_shows_it() {
+    let mut world = World::new();
+    let other = world.connect("other");
+    world.fetch(&other, 10, served(0..100, vec![records(10..20), aborted(20..40)]));
+    show_start(&mut world, 40);
+    let member = world.join("lib", "billing");
+    world.hand(&member, "billing", Some(10));
+    world.wait(20);
+    world.refuse(&member, 10);
+    let found = world.finding(Expired);
+    assert_eq!((found.isolation, found.records_min, found.records_max), (Isolation::ReadUncommitted, 30, 30));
+}
+
+#[test]
+fn holes_stay_one_finding_when_the_topic_id_shows_to_another_group() {
+    let mut world = World::new();
+    let (billing, audit) = (world.join("a", "billing"), world.join("b", "audit"));
+    world.metadata(None, 1, 1);
+    world.fetch(&billing, 0, served(0..100, vec![records(10..20)]));
+    world.create(1);
+    world.fetch(&audit, 20, served(0..100, vec![records(30..40)]));
+    world.expect(&[(Hole, Suspect, 0..30)]);
+}
+
+#[test]
+fn a_refusal_by_a_log_that_has_shrunk_is_not_unreachable() {
+    let mut world = World::new();
+    let app = world.connect("app");
+    world.fetch(&app, 0, served(0..100, vec![records(0..50)]));
+    world.refuse(&app, 50);
+    world.reset_to_latest(&app, 0..60);
+    world.expect(&[(ResetSkip, Loss, 50..60)]);
+}
+
+#[test]
+fn a_consumer_that_starts_after_an_election_lost_nothing_to_it() {
+    let mut world = World::new();
+    let (old, new) = (world.connect("old"), world.connect("new"));
+    world.read(&old, 0, 0..100);
+    world.reset_to_latest(&new, 0..90);
+    epoch_end(&mut world, &old, 0, 80);
+    world.expect(&[(Truncated, Loss, 80..100)]);
+}
+
+#[test]
+fn the_current_epoch_shrinks_only_in_a_recreated_topic() {
+    let mut world = World::new();
+    let app = world.connect("app");
+    let partitions = vec![PartitionLeader { partition: 0, leader: Some(1), epoch: Some(0) }];
+    let topics = vec![TopicMetadata { name: TOPIC.into(), id: Some(TopicId([1; 16])), partitions }];
+    world.exchange(&app, Body::Metadata(Metadata { cluster: Some("cluster".into()), topics }));
+    world.create(1);
+    world.read(&app, 0, 0..50);
+    epoch_end(&mut world, &app, 0, 20);
+    world.expect(&[(Truncated, Suspect, 20..50)]);
+    world.create(2);
+    world.read(&app, 20, 0..20);
+    world.expect(&[(Recreated, Loss, 0..20)]);
+}
+
+#[test]
+fn the_end_of_a_new_topic_that_shows_before_its_id_is_not_the_old_ones() {
+    let mut world = World::new();
+    world.create(1);
+    let (app, monitor) = (world.connect("app"), world.connect("monitor"));
+    world.fetch(&app, 0, served(0..70, vec![records(0..50)]));
+    world.list(&monitor, OffsetQuery::Latest(Isolation::ReadUncommitted), 500);
+    world.create(2);
+    world.read(&app, 50, 0..500);
+    world.expect(&[(Recreated, Loss, 0..50), (Recreated, Loss, 50..70)]);
+}
+
+#[test]
+fn a_consumer_sent_back_to_the_end_of_a_new_topic_skips_all_of_it() {
+    let mut world = World::new();
+    world.create(1);
+    let app = world.connect("app");
+    world.read(&app, 40, 0..50);
+    world.create(2);
+    epoch_end(&mut world, &app, 0, 5);
+    world.read(&app, 5, 0..5);
+    world.expect(&[(Recreated, Loss, 0..5)]);
+}
+
+#[test]
+fn the_last_few_of_a_new_topic_may_be_offsets_of_the_old_one_by_chance() {
+    let mut world = World::new();
+    world.create(1);
+    let app = world.connect("tail");
+    world.read(&app, 0, 0..50);
+    world.read(&app, 50, 0..50);
+    world.close(&app);
+    world.create(2);
+    let app = world.connect("tail");
+    world.list(&app, OffsetQuery::Latest(Isolation::ReadUncommitted), 30);
+    world.read(&app, 20, 0..30);
+    assert_eq!(world.lost, 0);
+}
+
+#[test]
+fn a_fetch_by_name_that_the_new_id_overtakes_is_of_neither_topic() {
+    let mut world = recreated_after_fifty(70);
+    world.topic_id = None;
+    let (peer, asked) = (world.connect("app"), Time(world.now.0 - 1500));
+    let served = served(0..70, vec![records(60..70)]);
+    let body = Body::Fetch(world.fetch_body(Session::Full { closes: None }, Some(50), Some(served)));
+    world.handle(Event::Exchange(Exchange { peer, asked, answered: world.now, body }));
+    world.expect(&[]);
+}
+
+#[test]
+fn a_reset_that_lands_in_what_was_prefetched_before_a_rebalance_is_found() {
+    let mut world = World::new();
+    let member = world.join("sarama", "billing");
+    world.read(&member, 0, 0..50);
+    world.hand(&member, "billing", Some(10));
+    world.reset_to_earliest(&member, 40..100);
+    world.expect(&[(Expired, Loss, 10..40)]);
+}
+
+#[test]
+fn where_a_reset_landed_outlasts_a_restart() {
+    let (mut world, _member, app) = refused_member();
+    world.ledger.checkpoint(usize::MAX);
+    world.list(&app, OffsetQuery::Other, 100);
+    assert_eq!(world.ledger.unsaved(), 1);
+}
+
+#[test]
+fn a_member_that_joins_after_a_recreation_is_new_although_the_id_shows_later() {
+    let mut world = World::new();
+    world.create(1);
+    let member = world.join("lib", "billing");
+    world.create(2);
+    world.hand(&member, "billing", None);
+    world.reset_to_latest(&member, 0..30);
+    world.expect(&[]);
+}
+
+#[test]
+fn a_second_refusal_in_a_new_topic_is_no_skip() {
+    let mut world = recreated_after_fifty(50);
+    let app = world.connect("app");
+    world.refuse(&app, 50);
+    world.list(&app, OffsetQuery::Other, 60);
+    world.refuse(&app, 60);
+    world.reset_to_earliest(&app, 0..10);
+    assert_eq!(world.lost, 0);
+}
+
+#[test]
+fn a_member_that_asks_again_at_zero_is_not_guessing() {
+    let mut world = World::new();
+    let member = world.join("lib", "billing");
+    world.read(&member, 0, 0..10);
+    world.close(&member);
+    let member = world.join("lib", "billing");
+    world.refuse(&member, 0);
+    world.reset_to_earliest(&member, 40..100);
+    world.expect(&[(Expired, Loss, 0..40)]);
+}
+
+#[test]
+fn a_group_that_moves_to_another_member_leaves_no_episode_behind() {
+    let mut world = World::new();
+    let (first, second) = (world.join("lib", "billing"), world.join("lib", "billing"));
+    world.read(&second, 10, 0..10);
+    world.refuse(&first, 10);
+    world.refuse(&second, 10);
+    world.reset_to_earliest(&second, 40..100);
+    world.wait(61);
+    show_start(&mut world, 90);
+    world.expect(&[(Expired, Loss, 10..40)]);
+}
+
+#[test]
+fn a_commit_that_a_group_has_read_on_from_names_no_later_reader() {
+    let mut world = World::new();
+    let (asker, app, twin) = (world.connect("lib"), world.connect("lib"), world.connect("lib"));
+    world.hand(&asker, "billing", Some(0));
+    world.read(&app, 0, 0..10);
+    world.read(&app, 10, 0..10);
+    world.close(&app);
+    world.refuse(&twin, 0);
+    show_start(&mut world, 5);
+    assert_eq!(groups(&world), [""]);
+}
+
+#[test]
+fn a_member_that_has_sought_away_from_its_commit_is_not_reset_from_it() {
+    let mut world = World::new();
+    let (member, app) = (world.join("lib", "billing"), world.connect("lib"));
+    world.hand(&member, "billing", Some(0));
+    world.read(&app, 20, 0..30);
+    show_start(&mut world, 25);
+    world.list(&app, OffsetQuery::Earliest, 25);
+    world.reset_to_latest(&app, 25..50);
+    world.expect(&[(Jump, Suspect, 30..50)]);
+}
+
+#[test]
+fn a_reset_in_a_new_topic_with_no_error_is_a_suspect_skip() {
+    let mut world = World::new();
+    world.create(1);
+    let app = world.connect("app");
+    world.read(&app, 0, 0..50);
+    world.create(2);
+    world.reset_to_latest(&app, 0..20);
+    world.expect(&[(ResetSkip, Suspect, 0..20), (Recreated, Notice, 0..50)]);
+}
