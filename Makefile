@@ -7,11 +7,13 @@ LAB := tests/e2e/run
 # Scenarios mostly wait, so there are more workers than cores.
 WORKERS ?= 6
 FUZZ_SECONDS ?= 600
+SEEDS ?= 1000000
+SHARD ?= 0/50
 
 export GAPWATCH ?= $(DEBUG)
 kill-loop chaos limits bench: export GAPWATCH := $(if $(filter $(DEBUG),$(GAPWATCH)),$(RELEASE),$(GAPWATCH))
 
-.PHONY: help demo test e2e lint licences install-check kill-loop chaos guard-table limits fuzz bench debug release lab
+.PHONY: help demo test e2e lint licences install-check kill-loop chaos guard-table limits fuzz soak mutants bench debug release lab
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -59,6 +61,16 @@ fuzz: ## Each parser under libFuzzer for FUZZ_SECONDS (600)
 	  cargo fuzz run --sanitizer none --codegen-units 16 $$target -- \
 	    -max_total_time=$(FUZZ_SECONDS) -max_len=8192 -print_final_stats=1 || exit; \
 	done
+
+soak: ## The simulator on SEEDS seeds (a million), with a count of each kind and verdict
+	@scripts/need rust
+	SIM_SEEDS=$(SEEDS) cargo test --locked --release --test sim seeds -- --nocapture
+
+mutants: ## Mutants of the ledger against its tests and the simulator; SHARD=0/1 runs them all
+	@scripts/need rust
+	@cargo mutants --version >/dev/null 2>&1 || cargo install --locked cargo-mutants
+	cargo mutants --in-place --file 'src/ledger/**' --shard $(SHARD) --sharding round-robin --output $(TARGET) \
+	  --cargo-arg=--lib --cargo-arg=--test=sim -- -- ledger:: seeds_uphold
 
 bench: ## Micro-benchmarks, the cost beside HAProxy, and Kafka's own perf tools
 	@scripts/need rust python java servers

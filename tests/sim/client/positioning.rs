@@ -1,0 +1,131 @@
+//! How each library finds the offset to fetch: at the start, after a leader change and after an error.
+
+use super::family::Family;
+use super::reader::{Phase, Reader};
+use super::sockets::{EARLIEST, LATEST};
+use crate::cluster::{Commit, Place};
+use crate::frames;
+use crate::oracle::account::Origin;
+use crate::plan::{Mode, Policy};
+use crate::stage::Stage;
+
+impl Reader {
+    pub(super) fn find_position(&mut self, stage: &mut Stage, index: usize) {
+        let found = match self.cursors[index].phase {
+            Phase::Load => self.load(stage, index),
+            Phase::Bounds => self.check_bounds(stage, index),
+            Phase::Validate => self.validate(stage, index),
+            Phase::Reset => self.reset(stage, index),
+            Phase::Fetch => Some(()),
+        };
+        self.stale |= found.is_none();
+    }
+
+    fn ask(&mut self, stage: &mut Stage, place: Place, timestamp: i64) -> Option<u64> {
+        self.sockets.list_offset(stage, place, self.leader(place)?, timestamp, self.plan.read_committed)
+    }
+
+    fn bounds(&mut self, stage: &mut Stage, place: Place) -> Option<(u64, u64)> {
+        Some((self.ask(stage, place, EARLIEST)?, self.ask(stage, place, LATEST)?))
+    }
+
+    fn load(&mut self, stage: &mut Stage, index: usize) -> Option<()> {
+        let place = self.cursors[index].place;
+        if let Some(group) = self.plan.group {
+            let loading = (0..self.cursors.len()).filter(|&index| self.cursors[index].phase == Phase::Load);
+            let (indices, places): (Vec<_>, Vec<_>) = loading.map(|index| (index, self.cursors[index].place)).unzip();
+            for (index, commit) in indices.into_iter().zip(self.sockets.offset_fetch(stage, group, &places)) {
+                let commit = commit.filter(|commit| commit.offset >= 0);
+                let origin = commit.map_or(Origin::NoCommit, |commit| Origin::Commit(commit.offset as u64));
+                self.begin(stage, index, origin, commit.and_then(|commit| commit.epoch));
+            }
+            return Some(());
+        }
+        let origin = match self.plan.mode {
+            Mode::Stored => {
+                stage.stored.get(&(self.app, place)).map_or(Origin::Nowhere, |&offset| Origin::Stored(offset))
+            }
+            Mode::Zero => Origin::Guess(0),
+            Mode::Tail(length) => Origin::Guess(self.ask(stage, place, LATEST)?.saturating_sub(length)),
+            _ => Origin::Nowhere,
+        };
+        self.begin(stage, index, origin, None);
+        Some(())
+    }
+
+    fn begin(&mut self, stage: &mut Stage, index: usize, origin: Origin, epoch: Option<i32>) {
+        let (cursor, family) = (&mut self.cursors[index], self.plan.family);
+        stage.oracle.began(&stage.cluster, self.app, cursor.place, origin, stage.now);
+        let Some(offset) = origin.offset() else { return cursor.phase = Phase::Reset };
+        cursor.move_to(offset, epoch, family.commits_its_position());
+        if family.checks_bounds() {
+            cursor.phase = Phase::Bounds;
+        } else if family.validates() && !self.plan.states_last_epoch {
+            cursor.phase = Phase::Validate;
+        }
+    }
+
+    /// sarama falls back on its policy. kafka-go moves up to the log start, and waits beyond the end.
+    fn check_bounds(&mut self, stage: &mut Stage, index: usize) -> Option<()> {
+        let (start, end) = self.bounds(stage, self.cursors[index].place)?;
+        let cursor = &mut self.cursors[index];
+        let (offset, kafka_go) = (cursor.position.offset, self.plan.family == Family::KafkaGo);
+        if !(start..=end).contains(&offset) {
+            stage.oracle.found_out_of_bounds(&stage.cluster, self.app, cursor.place, offset);
+        }
+        if (start..=end).contains(&offset) {
+            cursor.phase = Phase::Fetch;
+        } else if !kafka_go {
+            cursor.phase = Phase::Reset;
+        } else if offset < start {
+            cursor.move_to(start, None, false);
+        }
+        Some(())
+    }
+
+    fn validate(&mut self, stage: &mut Stage, index: usize) -> Option<()> {
+        let (place, consumed) = (self.cursors[index].place, self.cursors[index].consumed);
+        let (broker, epoch) = self.leader(place)?;
+        let cursor = &mut self.cursors[index];
+        // The question names the epoch last consumed, so a clean election can answer below what was prefetched.
+        cursor.position = consumed;
+        let Some(asked) = consumed.epoch else {
+            cursor.phase = Phase::Fetch;
+            return Some(());
+        };
+        let answer = stage.cluster.led_by(broker, place, epoch)?.epoch_end(asked);
+        let exchange = frames::epoch_end(&stage.cluster, place, asked, answer);
+        let to = (self.plan.family.query_lane(place.index()), broker);
+        self.sockets.call(stage, to, 4, exchange, format_args!("OffsetForLeaderEpoch {place:?} e{asked} = {answer:?}"));
+        match answer {
+            None => cursor.phase = Phase::Reset,
+            Some((epoch, end)) if end < consumed.offset => {
+                stage.oracle.told_of_truncation(&stage.cluster, self.app, place, end..consumed.offset, stage.now);
+                cursor.move_to(end, Some(epoch), cursor.committable);
+            }
+            Some(_) => cursor.phase = Phase::Fetch,
+        }
+        Some(())
+    }
+
+    fn reset(&mut self, stage: &mut Stage, index: usize) -> Option<()> {
+        let (family, cursor) = (self.plan.family, &self.cursors[index]);
+        let (place, refused_at) = (cursor.place, cursor.refused.then_some(cursor.position.offset));
+        let timestamp = if self.plan.policy == Policy::Latest { LATEST } else { EARLIEST };
+        if let Some(group) = self.plan.group.filter(|_| family == Family::KafkaJs && refused_at.is_some()) {
+            self.sockets.offset_commit(stage, group, true, &[(place, Commit { offset: timestamp, epoch: None })]);
+            self.sockets.offset_fetch(stage, group, &[place]);
+            self.cursors[index].committable = false;
+        }
+        let offset = if family.checks_bounds() || family == Family::FranzGo && refused_at.is_some() {
+            let (start, end) = self.bounds(stage, place)?;
+            let passed = family == Family::FranzGo && refused_at.is_some_and(|offset| offset < start);
+            if passed || timestamp == EARLIEST { start } else { end }
+        } else {
+            self.ask(stage, place, timestamp)?
+        };
+        stage.oracle.reset(&stage.cluster, self.app, place, offset);
+        self.cursors[index].move_to(offset, None, family.commits_its_position());
+        Some(())
+    }
+}

@@ -1,0 +1,176 @@
+//! Membership and commits, each request with its answer.
+
+use kafka_protocol::messages::*;
+use kafka_protocol::protocol::Encodable;
+
+use super::{UNKNOWN_TOPIC, broker_host, name, text};
+use crate::cluster::{Cluster, Commit, Place};
+
+const PRODUCER_EPOCH: i16 = 4;
+
+pub fn find_coordinator(
+    group: &'static str,
+    node: u32,
+    version: i16,
+) -> (FindCoordinatorRequest, FindCoordinatorResponse) {
+    let (request, response) = (FindCoordinatorRequest::default(), FindCoordinatorResponse::default());
+    let (id, host) = (BrokerId(node as i32), broker_host(node));
+    if version < 4 {
+        return (request.with_key(text(group)), response.with_node_id(id).with_host(host).with_port(9092));
+    }
+    let coordinator = find_coordinator_response::Coordinator::default().with_key(text(group)).with_node_id(id);
+    (
+        request.with_coordinator_keys(vec![text(group)]),
+        response.with_coordinators(vec![coordinator.with_host(host).with_port(9092)]),
+    )
+}
+
+pub fn join_group(cluster: &Cluster, group: &'static str) -> (JoinGroupRequest, JoinGroupResponse) {
+    let topics = cluster.topics.iter().map(|topic| text(topic.name)).collect();
+    let mut subscription = vec![0, 0];
+    ConsumerProtocolSubscription::default().with_topics(topics).encode(&mut subscription, 0).unwrap();
+    let protocol = join_group_request::JoinGroupRequestProtocol::default().with_name(text("range"));
+    (
+        JoinGroupRequest::default()
+            .with_group_id(GroupId(text(group)))
+            .with_protocol_type(text("consumer"))
+            .with_protocols(vec![protocol.with_metadata(subscription.into())]),
+        JoinGroupResponse::default().with_generation_id(1).with_protocol_name(Some(text("range"))),
+    )
+}
+
+pub fn heartbeat(group: &'static str) -> (HeartbeatRequest, HeartbeatResponse) {
+    (
+        HeartbeatRequest::default().with_group_id(GroupId(text(group))).with_generation_id(1),
+        HeartbeatResponse::default(),
+    )
+}
+
+pub fn leave_group(group: &'static str) -> (LeaveGroupRequest, LeaveGroupResponse) {
+    (LeaveGroupRequest::default().with_group_id(GroupId(text(group))), LeaveGroupResponse::default())
+}
+
+/// Member epoch 0 joins, and -1 leaves.
+pub fn consumer_heartbeat(
+    cluster: &Cluster,
+    group: &'static str,
+    epoch: i32,
+) -> (ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse) {
+    let subscription = (epoch == 0).then(|| (0..cluster.topics.len()).map(|topic| name(cluster, topic)).collect());
+    (
+        ConsumerGroupHeartbeatRequest::default()
+            .with_group_id(GroupId(text(group)))
+            .with_member_epoch(epoch)
+            .with_subscribed_topic_names(subscription),
+        ConsumerGroupHeartbeatResponse::default().with_member_epoch(if epoch < 0 { epoch } else { 1 }),
+    )
+}
+
+pub fn offset_fetch(
+    cluster: &Cluster,
+    group: &'static str,
+    places: &[Place],
+    version: i16,
+) -> (OffsetFetchRequest, OffsetFetchResponse) {
+    use offset_fetch_request::*;
+    use offset_fetch_response::*;
+    let by_topic = || places.chunk_by(|one, other| one.topic == other.topic);
+    // The layouts before and after v8 have the same fields under other type names.
+    macro_rules! topics {
+        ($asked:ident, $topic:ident, $partition:ident) => {{
+            let asked = by_topic().map(|places| {
+                let numbers = places.iter().map(|place| place.partition as i32).collect();
+                $asked::default().with_name(name(cluster, places[0].topic)).with_partition_indexes(numbers)
+            });
+            let answered = by_topic().map(|places| {
+                let partitions = places.iter().map(|&place| {
+                    let offset = cluster.commits.get(&(group, place)).map_or(-1, |commit| commit.offset);
+                    $partition::default().with_partition_index(place.partition as i32).with_committed_offset(offset)
+                });
+                $topic::default().with_name(name(cluster, places[0].topic)).with_partitions(partitions.collect())
+            });
+            (Some(asked.collect()), answered.collect())
+        }};
+    }
+    let (request, response, id) = (OffsetFetchRequest::default(), OffsetFetchResponse::default(), GroupId(text(group)));
+    if version < 8 {
+        let (asked, answered) =
+            topics!(OffsetFetchRequestTopic, OffsetFetchResponseTopic, OffsetFetchResponsePartition);
+        return (request.with_group_id(id).with_topics(asked), response.with_topics(answered));
+    }
+    let (asked, answered) = topics!(OffsetFetchRequestTopics, OffsetFetchResponseTopics, OffsetFetchResponsePartitions);
+    (
+        request.with_groups(vec![OffsetFetchRequestGroup::default().with_group_id(id.clone()).with_topics(asked)]),
+        response.with_groups(vec![OffsetFetchResponseGroup::default().with_group_id(id).with_topics(answered)]),
+    )
+}
+
+/// The topics of a commit and of its answer. A deleted topic refuses its commits.
+macro_rules! commit_topics {
+    ($cluster:expr, $commits:expr, $asked:ident, $offset:ident, $answered:ident, $result:ident) => {
+        $commits
+            .chunk_by(|one, other| one.0.topic == other.0.topic)
+            .map(|commits| {
+                let topic = commits[0].0.topic;
+                let code = if $cluster.topics[topic].deleted { UNKNOWN_TOPIC } else { 0 };
+                let (offsets, results) = commits
+                    .iter()
+                    .map(|(place, commit)| {
+                        let index = place.partition as i32;
+                        let offset =
+                            $offset::default().with_partition_index(index).with_committed_offset(commit.offset);
+                        (offset, $result::default().with_partition_index(index).with_error_code(code))
+                    })
+                    .unzip();
+                (
+                    $asked::default().with_name(name($cluster, topic)).with_partitions(offsets),
+                    $answered::default().with_name(name($cluster, topic)).with_partitions(results),
+                )
+            })
+            .unzip()
+    };
+}
+
+pub fn offset_commit(
+    cluster: &Cluster,
+    group: &'static str,
+    member: bool,
+    commits: &[(Place, Commit)],
+) -> (OffsetCommitRequest, OffsetCommitResponse) {
+    use offset_commit_request::{OffsetCommitRequestPartition as Offset, OffsetCommitRequestTopic as Asked};
+    use offset_commit_response::{OffsetCommitResponsePartition as Result, OffsetCommitResponseTopic as Answered};
+    let (asked, answered) = commit_topics!(cluster, commits, Asked, Offset, Answered, Result);
+    (
+        OffsetCommitRequest::default()
+            .with_group_id(GroupId(text(group)))
+            .with_generation_id_or_member_epoch(if member { 1 } else { -1 })
+            .with_topics(asked),
+        OffsetCommitResponse::default().with_topics(answered),
+    )
+}
+
+pub fn transactional_commit(
+    cluster: &Cluster,
+    group: &'static str,
+    producer: i64,
+    commits: &[(Place, Commit)],
+) -> (TxnOffsetCommitRequest, TxnOffsetCommitResponse) {
+    use txn_offset_commit_request::{TxnOffsetCommitRequestPartition as Offset, TxnOffsetCommitRequestTopic as Asked};
+    use txn_offset_commit_response::{
+        TxnOffsetCommitResponsePartition as Result, TxnOffsetCommitResponseTopic as Answered,
+    };
+    let (asked, answered) = commit_topics!(cluster, commits, Asked, Offset, Answered, Result);
+    (
+        TxnOffsetCommitRequest::default()
+            .with_group_id(GroupId(text(group)))
+            .with_producer_id(ProducerId(producer))
+            .with_producer_epoch(PRODUCER_EPOCH)
+            .with_topics(asked),
+        TxnOffsetCommitResponse::default().with_topics(answered),
+    )
+}
+
+pub fn end_transaction(producer: i64, committed: bool) -> (EndTxnRequest, EndTxnResponse) {
+    let request = EndTxnRequest::default().with_producer_id(ProducerId(producer)).with_producer_epoch(PRODUCER_EPOCH);
+    (request.with_committed(committed), EndTxnResponse::default())
+}

@@ -1,0 +1,84 @@
+//! The simulator: a seeded model of a Kafka cluster and of nine client families sends real frames through the real
+//! walker and ledger, and an oracle that knows what each consumer got checks the findings.
+//!
+//! - `SIM_SEEDS=50000 cargo test --test sim` runs that many seeds, from `SIM_FIRST` on. `make soak` runs a million.
+//! - `SIM_SEED=17 cargo test --test sim seeds -- --nocapture` prints the trace of one.
+//!
+//! In a trace, `*` marks what happens to the cluster or to gapwatch, `!` what the ledger says, and `c3>b1` a request on
+//! connection 3 to broker 1. `t[4,7)e1` is a batch under leader epoch 1: `t` transactional, `m` a marker, `#2` thinned to
+//! two records.
+
+mod census;
+mod client;
+mod cluster;
+mod frames;
+mod gateway;
+mod oracle;
+mod plan;
+mod stage;
+mod world;
+
+use gapwatch::ledger::{Finding, Kind, Update, Verdict};
+
+use crate::census::{Census, replay};
+use crate::oracle::Property;
+use crate::stage::Sabotage;
+
+const SEEDS: u64 = 4000;
+
+fn setting(name: &str) -> Option<u64> {
+    let value = std::env::var(name).ok()?;
+    Some(value.parse().unwrap_or_else(|_| panic!("{name} must be a whole number, not {value:?}")))
+}
+
+#[test]
+fn seeds_uphold_every_property() {
+    let seeds = match (setting("SIM_SEED"), setting("SIM_FIRST").unwrap_or(0)) {
+        (Some(seed), _) => seed..seed + 1,
+        (None, first) => first..first + setting("SIM_SEEDS").unwrap_or(SEEDS),
+    };
+    let census = Census::take(seeds.clone());
+    if let Some(seed) = census.failures.keys().next().copied().or(setting("SIM_SEED")) {
+        println!("{}\nTo replay: SIM_SEED={seed} cargo test --test sim seeds -- --nocapture\n", replay(seed));
+    }
+    println!("{census}");
+    assert!(census.failures.is_empty(), "seeds {:?} fail", census.failures.keys());
+    if seeds.end - seeds.start >= SEEDS {
+        assert_eq!(census.idle_rules(), [], "these never arose");
+        assert!(census.has_every_edit(), "the guard was idle");
+    }
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    for seed in 0..20 {
+        assert_eq!(replay(seed), replay(seed));
+    }
+}
+
+fn edit_losses(mut update: Update, edit: fn(&mut Finding)) -> Option<Update> {
+    if update.finding.verdict == Verdict::Loss {
+        edit(&mut update.finding);
+    }
+    Some(update)
+}
+
+#[test]
+fn the_oracle_catches_a_ledger_that_lies() {
+    let lies: [(Property, Sabotage); 8] = [
+        (Property::NoFalseLoss, |update| edit_losses(update, |loss| loss.from = loss.from.saturating_sub(1))),
+        (Property::NoFalseLoss, |update| edit_losses(update, |loss| loss.kind = Kind::Expired)),
+        (Property::TrueCount, |update| edit_losses(update, |loss| loss.records_min += 1)),
+        (Property::TrueCount, |update| edit_losses(update, |loss| loss.records_max -= 1)),
+        (Property::NoMissedRecord, |update| Some(update).filter(|update| update.finding.kind != Kind::ResetSkip)),
+        (Property::NoWeakVerdict, |update| edit_losses(update, |loss| loss.verdict = Verdict::Suspect)),
+        (Property::QuietWhenHealthy, |update| edit_losses(update, |loss| loss.partition ^= 1)),
+        (Property::RightGroup, |update| edit_losses(update, |loss| loss.group = "billing".into())),
+    ];
+    for (property, sabotage) in lies {
+        let caught = |seed| {
+            world::run(seed, plan::STEPS_MAX, sabotage, None).violations.iter().any(|found| found.property == property)
+        };
+        assert!((0..300).any(caught), "{property:?} holds of a ledger that breaks it");
+    }
+}

@@ -1,0 +1,191 @@
+//! One application on one partition: where it is due to read next, and what it was made to miss.
+
+use std::ops::Range;
+
+use gapwatch::event::Time;
+use gapwatch::ledger::Kind;
+
+use super::{Demand, Unshown};
+use crate::cluster::log::Log;
+
+/// Marks what a reset passed while it was still in the log. No loss is of this kind.
+pub const SKIPPED_IN_THE_LOG: Kind = Kind::Jump;
+
+/// Where a run of Fetches gets its first offset.
+#[derive(Clone, Copy, Debug)]
+pub enum Origin {
+    Commit(u64),
+    NoCommit,
+    Stored(u64),
+    /// "The oldest" or "the last n", written as a number.
+    Guess(u64),
+    Nowhere,
+}
+
+impl Origin {
+    pub fn offset(self) -> Option<u64> {
+        match self {
+            Self::Commit(offset) | Self::Stored(offset) | Self::Guess(offset) => Some(offset),
+            Self::NoCommit | Self::Nowhere => None,
+        }
+    }
+}
+
+/// Why the next Fetch may lie beyond `due`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Cause {
+    #[default]
+    None,
+    /// The application chose it.
+    Seek,
+    /// The library chose it, and the wire owes this much.
+    Reset(Demand),
+}
+
+/// The log was replaced under the application, which has not been served since.
+#[derive(Clone, Copy, Debug)]
+pub struct Upheaval {
+    pub recreated: bool,
+    /// The wire has shown it.
+    pub shown: bool,
+    /// The wire has shown that the application's position is from before it.
+    pub certain: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Account {
+    /// For each cell, a bit for each kind of loss that would be true of it.
+    pub missed: Vec<u16>,
+    /// Something happened that may earn a suspect or a notice.
+    pub eventful: bool,
+    /// It has fetched from a log that was replaced before the wire showed that, or left for brokers of its own in the middle
+    /// of a reset.
+    pub misled: bool,
+    /// The offsets that it was last served.
+    pub window: Range<u64>,
+    /// Where it was waiting, until an answer that follows from no reset has reached gapwatch.
+    pub lingering: Option<u64>,
+    pub has_reset: bool,
+    /// The offset at which the guard made its Fetch fail, and when.
+    pub diverted: Option<(u64, Time)>,
+    /// The application has chosen the offset of its next Fetch.
+    pub chose: bool,
+    pub served_at: Time,
+    /// The log end in its last response.
+    pub end: u64,
+    /// Every offset that it stood at.
+    pub positions: Vec<u64>,
+    /// The first offset that it has not been given.
+    pub due: Option<u64>,
+    pub cause: Cause,
+    pub since: Time,
+    pub began: Time,
+    /// When it first fetched at `asked`. A fetch session does not state the offset again.
+    pub stated: Time,
+    /// What it is owed follows from a refusal.
+    pub durable: bool,
+    pub upheaval: Option<Upheaval>,
+    /// The lowest offset that it asked for, or was handed, and has not been served at since.
+    pub waiting: Option<u64>,
+    /// The leader refuses its position, and it has not moved.
+    pub stranded: Option<u64>,
+    pub guessing: bool,
+    /// The partition appeared under its subscription, and it has not been served there yet.
+    pub newborn: bool,
+    /// Its next Fetch goes on with a run, on the connection that the run is on.
+    pub anchored: bool,
+    /// It has been served since it last looked up where to start.
+    pub under_way: bool,
+    /// It has no offset that the log holds, and has not been served since it learned so.
+    pub must_reset: bool,
+    pub refused: bool,
+    /// Its run began at a commit that it was handed as a member.
+    pub handed: bool,
+    /// Its host and client id have sent ListOffsets.
+    pub listed: bool,
+    /// Its last Fetch was served, on a connection that is still open, by a leader that still leads.
+    pub unbroken: bool,
+    /// The offset of its last Fetch, and the highest that it has been at.
+    pub asked: Option<u64>,
+    pub reached: u64,
+    pub served_timeline: usize,
+    /// The incarnation whose id gapwatch knew when it was last served.
+    pub served_id: Option<u8>,
+    pub commit: Option<u64>,
+    /// Its members have committed this far, so what lies below is no loss.
+    pub processed: u64,
+    /// The same, when a tool then moved the group back.
+    pub rewound_from: u64,
+    /// Where it was due in the topic that was deleted.
+    pub tail: u64,
+}
+
+impl Account {
+    pub fn missed(&self, cell: usize, kind: Kind) -> bool {
+        self.missed.get(cell).is_some_and(|kinds| kinds & 1 << kind as u16 != 0)
+    }
+
+    pub fn missed_any(&self, kind: Kind) -> bool {
+        (0..self.missed.len()).any(|cell| self.missed(cell, kind))
+    }
+
+    pub fn miss(&mut self, log: &Log, timeline: usize, range: Range<u64>, kind: Kind) {
+        self.missed.resize(log.cells.len(), 0);
+        for &cell in log.timelines[timeline].cells.iter().take(range.end as usize).skip(range.start as usize) {
+            self.missed[cell] |= 1 << kind as u16;
+            self.eventful = true;
+        }
+    }
+
+    pub fn miss_now(&mut self, log: &Log, range: Range<u64>, kind: Kind) {
+        self.miss(log, log.timelines.len() - 1, range, kind);
+    }
+
+    pub fn wait_at(&mut self, log: &Log, offset: u64) {
+        let offset = self.waiting.map_or(offset, |waiting| waiting.min(offset));
+        self.waiting = Some(offset);
+        self.miss_now(log, offset..log.start, Kind::Expired);
+    }
+
+    pub fn stand_at(&mut self, offset: u64) {
+        self.reached = self.reached.max(offset);
+        self.positions.push(offset);
+    }
+
+    /// Marks what a move to `offset` passes over, unless the application chose the move.
+    pub fn pass_to(&mut self, log: &Log, offset: u64) {
+        let Some(from) = self.due.into_iter().chain(self.waiting).min().filter(|&from| from < offset) else { return };
+        // A seek away from an expired offset cannot be told from a reset.
+        let has_expired = self.waiting.is_some_and(|waiting| waiting < log.start);
+        if matches!(self.cause, Cause::Reset(_)) || has_expired || self.upheaval.is_some() {
+            self.miss_now(log, from..offset, Kind::ResetSkip);
+            self.miss_now(log, from.max(log.start)..offset, SKIPPED_IN_THE_LOG);
+            if !self.guessing {
+                self.miss_now(log, from..offset.min(log.start), Kind::Expired);
+            }
+        }
+        if self.upheaval.is_some_and(|upheaval| upheaval.recreated) {
+            self.miss_now(log, from..offset, Kind::Recreated);
+        }
+    }
+
+    pub fn may_want_the_last_few(&self) -> bool {
+        !self.under_way && !self.handed && self.listed
+    }
+
+    /// What the wire owes for a skip that is shown now.
+    pub fn demand(&self) -> Demand {
+        match (self.upheaval, self.cause) {
+            (Some(Upheaval { shown: false, recreated: true, .. }), _) => Demand::Excused(Unshown::SilentRecreation),
+            (Some(Upheaval { shown: false, .. }), _) => Demand::Excused(Unshown::SilentTruncation),
+            (Some(Upheaval { recreated: true, certain: true, .. }), Cause::None) if !self.may_want_the_last_few() => {
+                Demand::Loss
+            }
+            (Some(Upheaval { recreated: true, .. }), Cause::None) => Demand::Finding,
+            (Some(_), Cause::Reset(Demand::Loss)) => Demand::Finding,
+            (_, Cause::Reset(demand)) => demand,
+            (_, Cause::Seek) if self.unbroken => Demand::Finding,
+            (_, Cause::Seek | Cause::None) => Demand::Excused(Unshown::SeekBetweenRuns),
+        }
+    }
+}

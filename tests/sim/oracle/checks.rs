@@ -1,0 +1,375 @@
+//! Holds each finding against the truth as it is made, and the truth against the findings at the end.
+
+use std::ops::Range;
+
+use gapwatch::event::{Isolation, Time, TopicId, Unobserved};
+use gapwatch::ledger::{Finding, Kind, Limits, Survey, Update, Verdict};
+
+use super::account::SKIPPED_IN_THE_LOG;
+use super::{Debt, Demand, Judgement, Oracle, Property, Violation, describe};
+use crate::client::reader::PRODUCER_CLIENT_ID;
+use crate::cluster::log::{Log, PRODUCERS, Timeline};
+use crate::cluster::{Cluster, Place, topic_id};
+use crate::world::ADMIN_CLIENT_ID;
+
+/// A finding's range, read on one of the partition's timelines.
+struct Reading<'a> {
+    place: Place,
+    log: &'a Log,
+    cells: Vec<usize>,
+    /// The range lies within the timeline.
+    whole: bool,
+}
+
+/// Whether a cell is a record to a consumer. Unknown while its transaction is open.
+fn is_record(log: &Log, cell: usize, read_committed: bool) -> Option<bool> {
+    match log.cells[cell].transaction {
+        _ if log.cells[cell].marker => Some(false),
+        Some(transaction) if read_committed => log.transactions[transaction].aborted.map(|aborted| !aborted),
+        _ => Some(true),
+    }
+}
+
+fn cells_of(timeline: &Timeline, range: Range<u64>) -> impl Iterator<Item = usize> {
+    timeline.cells.iter().copied().take(range.end as usize).skip(range.start as usize)
+}
+
+fn range_of(finding: &Finding) -> Range<u64> {
+    finding.from..finding.to.unwrap_or(u64::MAX)
+}
+
+impl Oracle {
+    pub(super) fn violate(&mut self, property: Property, finding: Option<&Finding>, detail: &str) {
+        let detail = finding.map_or(detail.to_owned(), |finding| format!("{detail}: {}", describe(finding)));
+        self.violations.push(Violation { property, detail, finding: finding.map(|finding| finding.id.clone()) });
+    }
+
+    /// Takes the ledger's word for what it could not follow, if it had a reason. Tells whether it could follow.
+    pub fn admits(&mut self, unobserved: &[Unobserved], queue_full: bool, now: Time) -> bool {
+        let bounded =
+            Limits { history: self.limits.history, findings: self.limits.findings, ..Limits::default() } != self.limits;
+        let mut blind = queue_full;
+        for &reason in unobserved {
+            let justified = match reason {
+                // These tell of the past, which the oracle knows better.
+                Unobserved::Restart | Unobserved::Crash | Unobserved::QueueFull => continue,
+                // A commit of a seek's target, before any Fetch there, looks the same.
+                Unobserved::Bypass
+                    if bounded
+                        || self.wire.was_ever_blind()
+                        || self.accounts.iter().flatten().any(|account| account.eventful) =>
+                {
+                    continue;
+                }
+                Unobserved::LedgerFull => bounded,
+                Unobserved::UnknownSession | Unobserved::UnknownTopicId => bounded || self.wire.was_ever_blind(),
+                _ => false,
+            };
+            if !justified {
+                self.violate(Property::NoIdleExcuse, None, reason.label());
+            }
+            self.wire.overflowed |= reason == Unobserved::LedgerFull;
+            blind = true;
+        }
+        if blind {
+            self.wire.blind(now..now);
+        }
+        !blind
+    }
+
+    pub(super) fn is_beyond_the_wire(&self, app: usize, place: Place) -> bool {
+        self.confusable[app] || self.accounts[app][place.index()].misled
+    }
+
+    /// The applications that a client and a group can mean. Tools and producers speak for a group.
+    fn named(&self, host: &str, client_id: &str, group: &str) -> Vec<usize> {
+        let speaks_for_group = !group.is_empty() && [ADMIN_CLIENT_ID, PRODUCER_CLIENT_ID].contains(&client_id);
+        let matching = self.apps.iter().enumerate().filter(|(_, app)| {
+            (speaks_for_group || app.client_id == client_id && app.hosts.contains(&host))
+                && (group.is_empty() || app.group == Some(group))
+        });
+        matching.map(|(index, _)| index).collect()
+    }
+
+    pub fn judge(&mut self, cluster: &Cluster, update: Update) {
+        let finding = &update.finding;
+        if finding.withdrawn {
+            self.violations.retain(|violation| violation.finding.as_ref() != Some(&finding.id));
+            self.unseen_and_empty.remove(&finding.id);
+            // An `unreachable` goes because the consumer has come back and been served, which settles what it was owed.
+            return self
+                .updates
+                .retain(|earlier| earlier.finding.id != finding.id || finding.kind == Kind::Unreachable);
+        }
+        if let Err((property, detail)) = self.examine(cluster, finding) {
+            let twins = self.named(&finding.client_host, &finding.client_id, "");
+            let place = cluster.place_named(&finding.topic, finding.partition);
+            if !twins.iter().any(|&app| place.is_some_and(|place| self.is_beyond_the_wire(app, place))) {
+                self.violate(property, Some(finding), detail);
+            } else if finding.verdict == Verdict::Loss {
+                self.indistinguishable.insert(finding.id.clone());
+            }
+        }
+        self.updates.push(update);
+    }
+
+    fn examine(&mut self, cluster: &Cluster, finding: &Finding) -> Result<(), (Property, &'static str)> {
+        let place = cluster.place_named(&finding.topic, finding.partition);
+        let place = place.ok_or((Property::QuietWhenHealthy, "there is no such partition"))?;
+        let mut apps = self.named(&finding.client_host, &finding.client_id, &finding.group);
+        if apps.is_empty() {
+            return Err((Property::RightGroup, "that client is not of that group"));
+        }
+        if finding.kind == Kind::Hole {
+            apps = (0..self.apps.len()).collect();
+        }
+        apps.retain(|&app| self.accounts[app][place.index()].eventful);
+        if apps.is_empty() && self.wire.overflowed && finding.verdict == Verdict::Notice {
+            // With its Fetches forgotten, a consumer that commits as no member looks like a tool.
+            return Ok(());
+        }
+        if apps.is_empty() {
+            return Err((Property::QuietWhenHealthy, "nothing happened to this consumer"));
+        }
+        let mut readings = self.readings(cluster, place, finding, &apps);
+        if finding.verdict == Verdict::Loss {
+            readings.retain(|reading| self.was_missed(reading, finding, &apps));
+            if readings.is_empty() {
+                return Err((Property::NoFalseLoss, "these offsets were not missed in this way"));
+            }
+            let excused = |&app: &usize| finding.from < self.accounts[app][place.index()].rewound_from;
+            if finding.kind == Kind::Expired
+                && apps.iter().all(excused)
+                && !self.wire.was_ever_blind()
+                && self.wire.restarts.is_empty()
+            {
+                return Err((Property::NoFalseLoss, "the group had committed these offsets before it was rewound"));
+            }
+            let read_committed = apps.iter().all(|&app| self.apps[app].read_committed);
+            // A ground that shows only after the finding was made comes too late.
+            let is_judged = self.updates.iter().any(|earlier| earlier.finding.id == finding.id);
+            if !is_judged && !readings.iter().any(|reading| self.may_hold_a_record(reading, read_committed)) {
+                if readings.iter().all(|reading| self.shows_empty(reading, finding)) {
+                    return Err((Property::NoFalseLoss, "it holds no record, and the wire gave ground to think so"));
+                }
+                self.unseen_and_empty.insert(finding.id.clone());
+            }
+        }
+        let has_records = (finding.kind, finding.verdict) != (Kind::Recreated, Verdict::Notice);
+        if has_records && !readings.iter().any(|reading| counts_agree(reading, finding)) {
+            return Err((Property::TrueCount, "the true count lies outside"));
+        }
+        Ok(())
+    }
+
+    /// A finding does not say which of the partition's timelines it means, beyond the topic id.
+    fn readings<'a>(&self, cluster: &'a Cluster, place: Place, finding: &Finding, apps: &[usize]) -> Vec<Reading<'a>> {
+        let log = &cluster[place];
+        let id = |timeline: &Timeline| TopicId(topic_id(place.topic, timeline.incarnation)).to_string();
+        // Where a Fetch carries only the name, gapwatch's id can be an older one.
+        let by_name = apps.iter().any(|&app| self.apps[app].family.versions().fetch < 13);
+        let timelines = log
+            .timelines
+            .iter()
+            .filter(|timeline| by_name || finding.topic_id.as_ref().is_none_or(|own| *own == id(timeline)));
+        let reading = |timeline: &Timeline| {
+            let mut cells: Vec<_> = cells_of(timeline, range_of(finding)).collect();
+            let whole = finding.to.is_none_or(|to| to <= timeline.cells.len() as u64) && !cells.is_empty();
+            if finding.kind == Kind::Hole {
+                // The range is the envelope of the partition's holes.
+                let ends = [cells.first().copied(), cells.last().copied()];
+                let missed =
+                    |cell: usize| self.accounts.iter().any(|accounts| accounts[place.index()].missed(cell, Kind::Hole));
+                cells.retain(|&cell| ends.contains(&Some(cell)) || missed(cell));
+            }
+            if finding.to.is_none() {
+                cells.truncate(finding.log_end.map_or(0, |end| end.saturating_sub(finding.from)).max(1) as usize);
+            }
+            Reading { place, log, cells, whole }
+        };
+        timelines.map(reading).collect()
+    }
+
+    fn was_missed(&self, reading: &Reading, finding: &Finding, apps: &[usize]) -> bool {
+        let missed =
+            |cell: usize, kind| apps.iter().any(|&app| self.accounts[app][reading.place.index()].missed(cell, kind));
+        let was_refused =
+            apps.iter().any(|&app| self.accounts[app][reading.place.index()].missed_any(Kind::Unreachable));
+        reading.whole
+            && match finding.kind {
+                Kind::Jump | Kind::PastEnd | Kind::Rewind => false,
+                Kind::Unreachable => {
+                    was_refused
+                        && (finding.to.is_none() || reading.cells.iter().all(|&cell| missed(cell, Kind::ResetSkip)))
+                }
+                // The log start may have taken some of what a reset had skipped, before the wire showed that reset.
+                Kind::Expired => {
+                    (finding.to <= Some(reading.log.start) || reading.log.timelines.len() > 1)
+                        && reading
+                            .cells
+                            .iter()
+                            .all(|&cell| missed(cell, Kind::Expired) || missed(cell, SKIPPED_IN_THE_LOG))
+                }
+                kind => reading.cells.iter().all(|&cell| missed(cell, kind)),
+            }
+    }
+
+    fn may_hold_a_record(&self, reading: &Reading, read_committed: bool) -> bool {
+        reading.cells.iter().any(|&cell| {
+            let sight = self.wire.sight(reading.place, cell);
+            // A record counts if it was there when last seen. So does one that a thinned batch may have kept.
+            let present = !reading.log.cells[cell].compacted
+                || sight.absent.is_none() && sight.content.or(sight.thinned).is_some();
+            present && is_record(reading.log, cell, read_committed) != Some(false)
+        })
+    }
+
+    /// Whether the wire showed a range to be empty, or gave one of the grounds to think so.
+    fn shows_empty(&self, reading: &Reading, finding: &Finding) -> bool {
+        let Reading { place, log, cells, .. } = reading;
+        let sight = |cell: usize| self.wire.sight(*place, cell);
+        let Some(timeline) = log.timelines.iter().rfind(|timeline| timeline.cells.contains(&cells[0])) else {
+            return false;
+        };
+        // The batches of this partition that gapwatch saw, and has had no reason to forget.
+        let seen = || timeline.cells.iter().copied().filter(|&cell| sight(cell).content.is_some());
+        let of_a_seen_transaction = |cell: usize| {
+            let transaction = log.cells[cell].transaction;
+            let before = timeline.cells[..finding.from as usize].last();
+            before.is_some_and(|&before| {
+                transaction.is_some() && log.cells[before].transaction == transaction && sight(before).content.is_some()
+            })
+        };
+        let seen_abort = seen().any(|cell| {
+            !log.cells[cell].marker
+                && sight(cell).fate.is_some()
+                && sight(cell).absent.is_none()
+                && is_record(log, cell, true) == Some(false)
+        });
+        let seen_compaction = timeline.cells.iter().any(|&cell| sight(cell).thinned.or(sight(cell).absent).is_some());
+        let reliable = !self.wire.overflowed && log.timelines.len() == 1;
+        cells.len() == 1
+            || reliable
+                && (cells.iter().all(|&cell| {
+                    sight(cell).fate.is_some() && finding.kind != Kind::Hole || of_a_seen_transaction(cell)
+                }) || finding.isolation == Isolation::ReadCommitted && seen_abort
+                    || finding.kind == Kind::Expired && seen_compaction && finding.records_min == 0)
+    }
+
+    pub fn conclude(mut self, cluster: &Cluster, survey: &Survey, now: Time) -> Judgement {
+        self.owe_the_stranded(cluster, now);
+        let mut judgement = Judgement::default();
+        for debt in std::mem::take(&mut self.debts) {
+            let (log, read_committed) = (&cluster[debt.place], self.apps[debt.app].read_committed);
+            let cells = cells_of(&log.timelines[debt.timeline], debt.range.clone());
+            let is_owed = |&(_, cell): &(u64, usize)| {
+                !log.cells[cell].compacted && is_record(log, cell, read_committed) == Some(true)
+            };
+            let records: Vec<_> = debt.range.clone().zip(cells).filter(is_owed).map(|(offset, _)| offset).collect();
+            if records.is_empty() {
+                continue;
+            }
+            let was_blind = self.wire.was_blind(debt.since..debt.until.unwrap_or(now), debt.durable);
+            if matches!(debt.demand, Demand::Excused(_))
+                || was_blind
+                || self.wire.overflowed
+                || self.is_beyond_the_wire(debt.app, debt.place)
+            {
+                judgement.skips_excused += 1;
+                continue;
+            }
+            judgement.skips_owed += 1;
+            if let Some((offset, property)) =
+                records.iter().find_map(|&offset| Some((offset, self.default_on(cluster, &debt, offset)?)))
+            {
+                let detail = format!(
+                    "app{} skipped {:?} {:?}, and offset {offset} is owed a {:?}",
+                    debt.app, debt.place, debt.range, debt.demand
+                );
+                self.violate(property, None, &detail);
+            }
+        }
+        self.check_views(cluster, survey);
+        judgement.arose = self.updates.iter().map(|update| (update.finding.kind, update.finding.verdict)).collect();
+        judgement.healthy = !self.accounts.iter().flatten().any(|account| account.eventful);
+        Judgement {
+            violations: self.violations,
+            edits: self.edits,
+            unseen_and_empty: self.unseen_and_empty.len(),
+            indistinguishable: self.indistinguishable.len(),
+            ..judgement
+        }
+    }
+
+    /// The property that fails if the findings do not answer for this record.
+    fn default_on(&self, cluster: &Cluster, debt: &Debt, offset: u64) -> Option<Property> {
+        let covers = |finding: &&Finding| {
+            cluster.place_named(&finding.topic, finding.partition) == Some(debt.place)
+                && range_of(finding).contains(&offset)
+                && (finding.kind == Kind::Hole
+                    || self.named(&finding.client_host, &finding.client_id, &finding.group).contains(&debt.app))
+        };
+        let covering: Vec<_> = self.updates.iter().map(|update| &update.finding).filter(covers).collect();
+        let suffices =
+            |finding: &&Finding| finding.verdict == Verdict::Loss || self.may_be_doubted(cluster, debt, finding);
+        if covering.is_empty() {
+            Some(Property::NoMissedRecord)
+        } else {
+            (debt.demand == Demand::Loss && !covering.iter().any(suffices)).then_some(Property::NoWeakVerdict)
+        }
+    }
+
+    /// Whether a range holds no known record, and the wire could have given a ground to think it empty.
+    fn may_be_doubted(&self, cluster: &Cluster, debt: &Debt, finding: &Finding) -> bool {
+        let (log, read_committed) = (&cluster[debt.place], self.apps[debt.app].read_committed);
+        let range = if finding.kind == Kind::Hole { debt.range.clone() } else { range_of(finding) };
+        let cells: Vec<_> = cells_of(&log.timelines[debt.timeline], range).collect();
+        let sight = |cell: usize| self.wire.sight(debt.place, cell);
+        let remembers =
+            self.limits.history == Limits::default().history && !self.wire.overflowed && log.timelines.len() == 1;
+        let known = |&cell: &usize| {
+            let shown = if read_committed { sight(cell).fate } else { sight(cell).content };
+            let gone = log.cells[cell].compacted || log.cells[cell].lost;
+            shown.is_some_and(|time| time < debt.since) && !gone && is_record(log, cell, read_committed) == Some(true)
+        };
+        if finding.records_min > 0 || remembers && log.end() < 100 && cells.iter().any(known) {
+            return false;
+        }
+        let transactional = !log.transactions.is_empty();
+        // A partition's holes are one finding, counted for whoever met each of them first.
+        let is_hole = finding.kind == Kind::Hole;
+        let size = if is_hole { debt.range.end - debt.range.start } else { finding.records_max };
+        size <= if transactional { PRODUCERS } else { 1 }
+            || transactional
+                && (read_committed || !remembers || is_hole && self.apps.iter().any(|app| app.read_committed))
+            || finding.kind == Kind::Expired && log.cells.iter().any(|cell| cell.compacted || cell.lost)
+            || finding.kind == Kind::Expired && cluster.topics[debt.place.topic].compacts
+    }
+
+    /// A gauge that names a group must show a position at which that group stood.
+    fn check_views(&mut self, cluster: &Cluster, survey: &Survey) {
+        for view in survey.consumers.iter().filter(|view| !view.group.is_empty()) {
+            let place = cluster.place_named(&view.topic, view.partition).unwrap();
+            let apps = self.named(&view.client_host, &view.client_id, &view.group);
+            if !apps.iter().any(|&app| {
+                self.confusable[app] || self.accounts[app][place.index()].positions.contains(&view.position)
+            }) {
+                let detail = format!("{} never stood at {place:?}@{}", view.group, view.position);
+                self.violate(Property::RightGroup, None, &detail);
+            }
+        }
+    }
+}
+
+/// Counts are of what the offsets held when last seen, so under compaction they lie between then and now.
+fn counts_agree(reading: &Reading, finding: &Finding) -> bool {
+    let Reading { log, cells, .. } = reading;
+    // A partition's holes are one finding, each counted for the consumer that met it first.
+    let (is_hole, read_committed) = (finding.kind == Kind::Hole, finding.isolation == Isolation::ReadCommitted);
+    let record = |cell: usize| is_record(log, cell, read_committed || is_hole) == Some(true);
+    let written =
+        cells.iter().filter(|&&cell| is_record(log, cell, read_committed && !is_hole) == Some(true)).count() as u64;
+    let is_gone = |cell: usize| log.cells[cell].compacted || log.cells[cell].lost && !is_hole;
+    let present = cells.iter().filter(|&&cell| record(cell) && !is_gone(cell)).count() as u64;
+    finding.records_min <= written && finding.records_max >= present
+}

@@ -1,0 +1,56 @@
+//! Holds each of the guard's edits against the truth.
+
+use gapwatch::event::Time;
+
+use super::account::Cause;
+use super::{Demand, Oracle, Property, Unshown};
+use crate::cluster::Place;
+use crate::cluster::log::Log;
+use crate::gateway::Edit;
+
+impl Oracle {
+    /// `app` sent the request, unless a tool did.
+    pub fn edited(&mut self, app: Option<usize>, place: Place, edit: Edit) {
+        self.edits.push(edit);
+        let is_enabled = match edit {
+            Edit::Held => self.guarding.hold,
+            Edit::Earliest => self.guarding.rescue,
+            Edit::BeyondEnd => self.guarding.hold || self.guarding.rescue,
+        };
+        let is_in_need = app.is_some_and(|app| {
+            let account = &self.accounts[app][place.index()];
+            let has_expired_commit = account.must_reset && account.waiting.is_some();
+            let is_carrying = account.upheaval.is_some_and(|upheaval| upheaval.recreated);
+            let is_in_need = match edit {
+                Edit::Earliest => account.refused,
+                Edit::Held | Edit::BeyondEnd => account.refused || has_expired_commit || is_carrying,
+            };
+            is_in_need || self.is_beyond_the_wire(app, place)
+        });
+        if !is_enabled || self.guarding.dry_run || place.topic != 0 || !is_in_need {
+            self.violate(Property::GuardSparesTheHealthy, None, &format!("{edit:?} on {place:?} for app {app:?}"));
+        }
+    }
+
+    /// The broker has refused a Fetch at `offset` because the guard had moved it.
+    pub fn diverted(&mut self, app: usize, place: Place, offset: u64, now: Time) {
+        let account = self.account(app, place);
+        account.diverted.get_or_insert((offset, now));
+        account.stand_at(offset);
+        (account.refused, account.must_reset, account.unbroken, account.chose) = (true, true, false, false);
+        if account.cause == Cause::None {
+            account.cause = Cause::Reset(Demand::Excused(Unshown::NewConsumer));
+        }
+    }
+
+    /// The application is served at `offset`.
+    pub(super) fn check_landing(&mut self, log: &Log, app: usize, place: Place, offset: u64, now: Time) {
+        let account = self.account(app, place);
+        let Some((refused, since)) = account.diverted.take().filter(|_| !account.chose) else { return };
+        let is_excused = self.wire.was_blind(since..now, false) || self.is_beyond_the_wire(app, place);
+        if offset > refused.max(log.start) && !is_excused {
+            let detail = format!("app{app} skipped {place:?} {refused}..{offset} after the guard's error");
+            self.violate(Property::GuardCausesNoSkip, None, &detail);
+        }
+    }
+}

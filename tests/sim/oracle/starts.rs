@@ -1,0 +1,200 @@
+//! What applications do between Fetches: start, reset, seek and commit.
+
+use std::ops::Range;
+
+use gapwatch::event::Time;
+
+use super::account::{Account, Cause, Origin};
+use super::{Debt, Demand, Oracle, Unshown};
+use crate::cluster::{Cluster, Place};
+use crate::plan::{App, Mode};
+
+impl Oracle {
+    pub(super) fn account(&mut self, app: usize, place: Place) -> &mut Account {
+        &mut self.accounts[app][place.index()]
+    }
+
+    pub(super) fn accounts_at(&mut self, place: Place) -> impl Iterator<Item = &mut Account> {
+        self.accounts.iter_mut().map(move |accounts| &mut accounts[place.index()])
+    }
+
+    pub(super) fn owe(
+        &mut self,
+        app: usize,
+        place: Place,
+        timeline: usize,
+        range: Range<u64>,
+        demand: Demand,
+        until: Option<Time>,
+    ) {
+        let account = self.account(app, place);
+        let (range, since, durable) = (range.start.max(account.processed)..range.end, account.since, account.durable);
+        if !range.is_empty() {
+            self.debts.push(Debt { app, place, timeline, range, demand, since, until, durable });
+        }
+    }
+
+    pub fn running(&mut self, app: usize, running: bool, now: Time) {
+        self.running[app] = self.running[app].or(Some(now)).filter(|_| running);
+        self.accounts[app].iter_mut().for_each(|account| account.diverted = None);
+        for account in self.accounts[app].iter_mut().filter(|account| account.newborn && !running) {
+            account.cause = Cause::Reset(Demand::Excused(Unshown::NewConsumer));
+        }
+    }
+
+    /// It goes round the proxy. Whatever it was in the middle of, gapwatch will never see the end of.
+    pub fn bypasses(&mut self, app: usize) {
+        self.accounts[app]
+            .iter_mut()
+            .for_each(|account| account.misled |= account.must_reset || account.waiting.is_some());
+    }
+
+    pub fn stirred(&mut self, app: usize, place: Place) {
+        self.account(app, place).eventful = true;
+    }
+
+    /// Somebody with this host and client id has sent ListOffsets.
+    pub fn listed(&mut self, host: &str, client_id: &str, place: Place) {
+        for (app, accounts) in self.apps.iter().zip(&mut self.accounts) {
+            accounts[place.index()].listed |= app.client_id == client_id && app.hosts.contains(&host);
+        }
+    }
+
+    pub(super) fn twins_of(&self, app: usize) -> Vec<usize> {
+        let own = &self.apps[app];
+        let is_twin =
+            |other: &App| other.client_id == own.client_id && other.hosts.iter().any(|host| own.hosts.contains(host));
+        (0..self.apps.len()).filter(|&other| other != app && is_twin(&self.apps[other])).collect()
+    }
+
+    /// A run begins at `offset`. It passes for a twin's if that one is about to reset, or to go on from there.
+    pub(super) fn confuse(&mut self, app: usize, place: Place, offset: u64) {
+        for twin in self.twins_of(app) {
+            let other = &self.accounts[twin][place.index()];
+            let goes_on_here = other.asked.into_iter().chain(other.due).min() <= Some(offset)
+                && Some(offset) <= other.due.max(other.asked);
+            if other.must_reset || !other.anchored && goes_on_here || other.commit == Some(offset) {
+                (self.confusable[app], self.confusable[twin]) = (true, true);
+            }
+        }
+    }
+
+    pub fn inherited(&mut self, app: usize, place: Place, commit: u64) {
+        self.account(app, place).commit = Some(commit);
+        self.account(app, place).stand_at(commit);
+    }
+
+    pub fn began(&mut self, cluster: &Cluster, app: usize, place: Place, origin: Origin, now: Time) {
+        let (member, started) = (self.apps[app].mode == Mode::Member, self.running[app]);
+        let (log, account) = (&cluster[place], self.account(app, place));
+        (account.unbroken, account.anchored, account.under_way, account.stranded) = (false, false, false, None);
+        (account.began, account.durable) = (now, false);
+        account.handed = member && matches!(origin, Origin::Commit(_));
+        account.must_reset |= origin.offset().is_none_or(|offset| !(log.start..=log.end()).contains(&offset));
+        let resetting = matches!(account.cause, Cause::Reset(_));
+        match origin {
+            // It has stored where its reset landed, and has yet to fetch there.
+            Origin::Commit(offset) | Origin::Stored(offset)
+                if (resetting || account.upheaval.is_some()) && account.due.is_some_and(|due| due < offset) => {}
+            Origin::Commit(offset) | Origin::Stored(offset) | Origin::Guess(offset) => {
+                if resetting {
+                    account.pass_to(log, offset);
+                }
+                account.guessing = matches!(origin, Origin::Guess(_)) && account.due != Some(offset);
+                // "The last n" of a new topic can happen to be the very offset at which it stood in the old one.
+                account.misled |= account.guessing
+                    && account.upheaval.is_some()
+                    && (account.window.start..=account.window.end).contains(&offset);
+                // The evidence that it is a member is as old as the process.
+                let since = started.filter(|_| member).unwrap_or(now);
+                (account.due, account.since, account.upheaval, account.refused) = (Some(offset), since, None, false);
+                account.cause =
+                    if resetting { Cause::Reset(Demand::Excused(Unshown::SeekBetweenRuns)) } else { Cause::None };
+            }
+            Origin::NoCommit if resetting && account.due.is_some() => {}
+            Origin::NoCommit if account.upheaval.is_some() => {
+                account.cause = Cause::Reset(Demand::Excused(Unshown::NewConsumer))
+            }
+            Origin::NoCommit => {
+                let remembered = member && account.asked.is_some();
+                (account.due, account.since) = (account.due.or(account.commit), Time::default());
+                account.cause =
+                    Cause::Reset(if remembered { Demand::Finding } else { Demand::Excused(Unshown::NewConsumer) });
+                account.eventful |= account.due.is_some();
+            }
+            Origin::Nowhere if resetting || account.upheaval.is_some() => {
+                account.cause = Cause::Reset(Demand::Excused(Unshown::NewConsumer));
+            }
+            Origin::Nowhere => (account.due, account.cause) = (None, Cause::None),
+        }
+        if resetting {
+            // Only the group ties this start to what came before it, and any lapse may have hidden the group.
+            account.since = Time::default();
+        }
+        origin.offset().into_iter().for_each(|offset| account.stand_at(offset));
+        if let Origin::Commit(offset) = origin {
+            account.eventful |= offset > log.end();
+            account.wait_at(log, offset);
+        }
+    }
+
+    /// sarama or kafka-go has found its offset outside the log, without fetching it.
+    pub fn found_out_of_bounds(&mut self, cluster: &Cluster, app: usize, place: Place, offset: u64) {
+        let (log, account) = (&cluster[place], self.account(app, place));
+        (account.eventful, account.must_reset, account.stranded) = (true, true, None);
+        let handed = account.handed && account.waiting.is_some() && account.due == Some(offset) && offset < log.start;
+        account.cause = match account.cause {
+            _ if handed => Cause::Reset(Demand::Loss),
+            Cause::Reset(demand) => Cause::Reset(demand),
+            _ => Cause::Reset(Demand::Excused(Unshown::UnstatedOffset)),
+        };
+    }
+
+    pub fn reset(&mut self, cluster: &Cluster, app: usize, place: Place, offset: u64) {
+        let account = self.account(app, place);
+        if account.upheaval.is_some() && account.cause == Cause::None {
+            account.cause = Cause::Reset(Demand::Finding);
+        }
+        (account.stranded, account.has_reset) = (None, true);
+        account.pass_to(&cluster[place], offset);
+        account.stand_at(offset);
+    }
+
+    pub fn sought(&mut self, app: usize, place: Place) {
+        let account = self.account(app, place);
+        (account.stranded, account.eventful, account.has_reset, account.chose) = (None, true, false, true);
+        account.guessing = false;
+        account.cause = match account.cause {
+            Cause::Reset(Demand::Loss | Demand::Finding) if account.refused => Cause::Reset(Demand::Finding),
+            Cause::Reset(_) => Cause::Reset(Demand::Excused(Unshown::SeekBetweenRuns)),
+            Cause::None | Cause::Seek => Cause::Seek,
+        };
+    }
+
+    pub fn interrupted(&mut self, app: usize, place: Place) {
+        let account = self.account(app, place);
+        (account.unbroken, account.anchored) = (false, false);
+    }
+
+    pub fn committed(&mut self, app: usize, place: Place, offset: u64) {
+        let account = self.account(app, place);
+        (account.commit, account.processed) = (Some(offset), account.processed.max(offset));
+        (account.rewound_from, account.due) = (0, account.due.or(Some(offset)));
+        account.stand_at(offset);
+    }
+
+    /// A tool is about to move a stopped group's commit.
+    pub fn moved(&mut self, cluster: &Cluster, app: usize, place: Place, old: Option<u64>, new: u64, now: Time) {
+        let member = self.apps[app].mode == Mode::Member;
+        let account = self.account(app, place);
+        if member && old.is_some_and(|old| old == account.processed && old > new) && account.upheaval.is_none() {
+            account.rewound_from = account.processed;
+        }
+        account.processed = account.processed.max(old.filter(|&old| old > new).unwrap_or(0));
+        (account.eventful, account.commit, account.since) = (true, Some(new), Time::default());
+        account.stand_at(new);
+        (account.due, account.upheaval, account.stranded, account.durable) = (Some(new), None, None, false);
+        let timeline = cluster[place].timelines.len() - 1;
+        self.owe(app, place, timeline, old.unwrap_or(new)..new, Demand::Finding, Some(now));
+    }
+}

@@ -1,0 +1,161 @@
+//! What changes of the log mean for the applications that stand in it.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use gapwatch::event::Time;
+use gapwatch::ledger::Kind;
+
+use super::account::{Cause, Upheaval};
+use super::{Debt, Demand, Oracle, Unshown};
+use crate::cluster::log::Log;
+use crate::cluster::{Cluster, Place};
+use crate::plan::Mode;
+
+/// A member that crashes stays in its group this long.
+const SESSION_TIMEOUT: Duration = Duration::from_secs(45);
+
+impl Oracle {
+    /// A Metadata response has passed.
+    pub fn described(&mut self, cluster: &Cluster, with_ids: bool, now: Time) {
+        for (index, topic) in cluster.topics.iter().enumerate().filter(|(_, topic)| with_ids && !topic.deleted) {
+            let old = self.wire.ids[index].map(|(id, _)| id);
+            let confirmed = std::mem::replace(&mut self.wire.confirmed[index], now);
+            if old == Some(topic.incarnation) {
+                continue;
+            }
+            self.wire.ids[index] = Some((topic.incarnation, now));
+            if old.is_none() {
+                self.wire.first_ids[index] = Some(topic.incarnation);
+            }
+            for (app, place) in
+                (0..self.apps.len()).flat_map(|app| cluster.places_of(index).map(move |place| (app, place)))
+            {
+                self.shown_recreation(&cluster[place], app, place, old, confirmed);
+            }
+        }
+    }
+
+    /// A new topic id has passed. `old` had last passed at `confirmed`.
+    fn shown_recreation(&mut self, log: &Log, app: usize, place: Place, old: Option<u8>, confirmed: Time) {
+        let (by_id, alone) = (self.apps[app].family.versions().fetch >= 13, self.twins_of(app).is_empty());
+        let account = self.account(app, place);
+        let known = old == Some(log.timelines[account.served_timeline].incarnation) && account.served_id == old;
+        if let Some(upheaval) = account.upheaval.as_mut().filter(|upheaval| upheaval.recreated) {
+            upheaval.shown = known && alone;
+            upheaval.certain = upheaval.shown && (by_id || account.served_at < confirmed);
+        }
+    }
+
+    /// OffsetForLeaderEpoch, or a diverging epoch, has sent the application back over these offsets.
+    pub fn told_of_truncation(&mut self, cluster: &Cluster, app: usize, place: Place, range: Range<u64>, now: Time) {
+        let (log, account) = (&cluster[place], self.account(app, place));
+        let timeline = account.served_timeline;
+        account.eventful = true;
+        let Some(upheaval) = account.upheaval.as_mut().filter(|upheaval| !upheaval.recreated) else { return };
+        upheaval.shown = true;
+        let (old, new) = (&log.timelines[timeline].cells, &log.timeline().cells);
+        let seen = |offset: &u64| {
+            let cell = old.get(*offset as usize);
+            cell != new.get(*offset as usize)
+                && cell.is_some_and(|&cell| self.wire.sight(place, cell).content.is_some())
+        };
+        if let Some(last) = range.clone().rfind(seen) {
+            let first = range.clone().find(seen).unwrap();
+            self.debts.push(Debt {
+                app,
+                place,
+                timeline,
+                range: first..last + 1,
+                demand: Demand::Loss,
+                since: self.accounts[app][place.index()].since,
+                until: Some(now),
+                durable: true,
+            });
+        }
+    }
+
+    pub fn trimmed(&mut self, cluster: &Cluster, place: Place) {
+        for account in self.accounts_at(place) {
+            let log = &cluster[place];
+            account
+                .waiting
+                .or(account.lingering)
+                .into_iter()
+                .for_each(|from| account.miss_now(log, from..log.start, Kind::Expired));
+        }
+    }
+
+    /// The log of `timeline` was cut at `end`.
+    pub fn truncated(&mut self, cluster: &Cluster, place: Place, timeline: usize, end: u64) {
+        for account in self.accounts_at(place).filter(|account| account.reached > end) {
+            account.miss(&cluster[place], timeline, end..account.reached, Kind::Truncated);
+            (account.eventful, account.unbroken) = (true, false);
+            account.misled |= matches!(account.cause, Cause::Reset(_));
+            (account.processed, account.rewound_from) = (account.processed.min(end), 0);
+            if account.due.or(account.positions.last().copied()).is_some_and(|due| due > end) {
+                account.due = Some(end);
+                account.upheaval = Some(Upheaval {
+                    recreated: account.upheaval.is_some_and(|old| old.recreated),
+                    shown: false,
+                    certain: false,
+                });
+            }
+        }
+    }
+
+    pub fn recreated(&mut self, cluster: &Cluster, place: Place) {
+        let log = &cluster[place];
+        for account in self.accounts_at(place) {
+            let Some(&stands) =
+                [account.due, account.asked, account.commit, account.positions.last().copied()].iter().flatten().min()
+            else {
+                continue;
+            };
+            account.miss(log, log.timelines.len() - 2, stands..u64::MAX, Kind::Recreated);
+            if account.upheaval.is_none_or(|upheaval| !upheaval.recreated) {
+                let is_reading = account.upheaval.is_none() && account.cause == Cause::None;
+                account.tail = account.due.filter(|_| is_reading).unwrap_or(u64::MAX);
+            }
+            if !account.refused && matches!(account.cause, Cause::Reset(_)) {
+                account.cause = Cause::Reset(Demand::Excused(Unshown::NewConsumer));
+            }
+            account.upheaval = Some(Upheaval { recreated: true, shown: false, certain: false });
+            (account.due, account.commit, account.stranded, account.eventful) = (Some(0), None, None, true);
+            (account.processed, account.rewound_from, account.unbroken) = (0, 0, false);
+        }
+    }
+
+    pub fn crashed(&mut self, app: usize, now: Time) {
+        self.evicted[app] = now + SESSION_TIMEOUT;
+    }
+
+    /// A partition that appears under a subscribed member is the member's from its first offset. The wire shows that
+    /// only of one that is `added` to a topic: a new topic's Metadata need not have passed while it was missing.
+    pub fn born(&mut self, place: Place, added: bool, now: Time) {
+        for app in 0..self.apps.len() {
+            let (running, lingers) = (self.running[app], now < self.evicted[app]);
+            let account = &mut self.accounts[app][place.index()];
+            if self.apps[app].mode == Mode::Member && (running.is_some() || lingers) && account.due.is_none() {
+                let demand =
+                    if added && running.is_some() { Demand::Loss } else { Demand::Excused(Unshown::NewConsumer) };
+                (account.due, account.cause, account.newborn) = (Some(0), Cause::Reset(demand), true);
+                account.since = running.unwrap_or(now);
+            }
+        }
+    }
+
+    /// At the end, an application that the leader still refuses is owed what has expired ahead of it.
+    pub(super) fn owe_the_stranded(&mut self, cluster: &Cluster, now: Time) {
+        for (app, place) in
+            (0..self.apps.len()).flat_map(|app| cluster.places().into_iter().map(move |place| (app, place)))
+        {
+            let is_there = self.running[app].is_some() && !cluster.topics[place.topic].deleted;
+            let (log, account) = (&cluster[place], self.account(app, place));
+            if let Some(offset) = account.stranded.filter(|_| is_there) {
+                let demand = account.demand();
+                self.owe(app, place, log.timelines.len() - 1, offset..log.start, demand, Some(now));
+            }
+        }
+    }
+}
