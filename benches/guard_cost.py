@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import random
 import statistics
 
 from lab.proxy import Proxy
@@ -10,9 +11,10 @@ from lab.raw import Connection
 from relays import Relay, fast_cluster
 from side_by_side import Figures, Workload, fill, measure, plan
 
-WORKLOAD = Workload("fetch, one batch a fetch", 500, 100, 1, 1.0, fetch_bytes=1)
-ROUNDS = 25
-SECONDS = 0.3
+WORKLOAD = Workload("fetch, one batch a fetch", 50, 100, 1, 1.0, fetch_bytes=1)
+ROUNDS = 200
+SECONDS = 0.05
+WARM_UP_SECONDS = 3
 
 
 def main() -> None:
@@ -20,16 +22,18 @@ def main() -> None:
         topic = fill(cluster, WORKLOAD)
         bodies = plan(cluster, topic, WORKLOAD)
         relays = {}
-        globs = {"no guard": "", "another topic guarded": "other-*", "this topic guarded": topic.name}
+        globs = {"no guard": "", "no guard, a control": "", "another topic guarded": "other-*",
+                 "this topic guarded": topic.name}
         for name, glob in globs.items():
             flags = ["--hold", glob, "--rescue", glob] if glob else []
             proxy = stack.enter_context(Proxy(cluster, *flags, upstream=cluster.bootstrap))
             with Connection(proxy.port) as bootstrap:
                 relays[name] = Relay(bootstrap.metadata(topic.name)[0], proxy.process.pid, None, proxy)
-            measure(relays[name], WORKLOAD, bodies, 10 * SECONDS)  # It warms up the broker.
+            measure(relays[name], WORKLOAD, bodies, WARM_UP_SECONDS)
         runs: dict[str, list[Figures]] = {name: [] for name in relays}
+        order = random.Random(0)
         for _ in range(ROUNDS):
-            for name, relay in relays.items():
+            for name, relay in order.sample(list(relays.items()), len(relays)):
                 runs[name].append(measure(relay, WORKLOAD, bodies, SECONDS))
         for name, relay in relays.items():
             # A Fetch that did not wait for the ledger would flatter the figure.
