@@ -57,7 +57,10 @@ impl Scene<'_> {
         let is_own = source != CommitSource::NonMember || self.is_fetching(client, group, offset, old.as_ref());
         let mut commit = self.advance(group, offset, old.as_ref(), at, is_own);
         if is_own {
-            commit.processed = commit.processed.max(offset);
+            // An offset beyond the end is of another log, and would excuse every loss until this one has grown past it.
+            if Some(offset) <= self.partition.log.end() {
+                commit.processed = commit.processed.max(offset);
+            }
             self.attribute_by_commit(client, group, offset, old.as_ref().map_or(0, |old| old.offset));
             self.forget_handed_below(group, offset);
         } else if let Some(old) = old.filter(|old| old.standing != CommitStanding::Vanished) {

@@ -194,3 +194,15 @@ fn a_group_learned_later_keeps_the_id() {
     let finding = world.finding(Expired);
     assert_eq!((&finding.id, &*finding.group, finding.aliases.len(), world.lost), (&id, "billing", 1, 30));
 }
+
+#[test]
+fn a_commit_beyond_the_end_excuses_no_later_loss() {
+    let mut world = stopped_at(10);
+    let (member, app) = (world.join("lib", "billing"), world.connect("lib"));
+    world.commit(&member, "billing", Committer::Member, Some(1_000_000));
+    world.commit(&member, "billing", Committer::Member, Some(10));
+    world.hand(&member, "billing", Some(10));
+    world.refuse(&app, 10);
+    world.reset_to_earliest(&app, 40..100);
+    world.expect(&[(Expired, Loss, 10..40)]);
+}
