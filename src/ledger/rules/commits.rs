@@ -34,7 +34,7 @@ pub enum CommitSource {
 }
 
 impl Scene<'_> {
-    /// Says whether the commit is the group's own, and not one from outside.
+    /// Says whether the commit is shown to be the group's own, and not one from outside.
     pub fn on_commit(
         &mut self,
         exchange: &Exchange,
@@ -54,7 +54,8 @@ impl Scene<'_> {
         if matches!((source, &old), (CommitSource::Transaction { sent }, Some(old)) if old.changed_at > sent) {
             return true;
         }
-        let is_own = source != CommitSource::NonMember || self.is_fetching(client, group, offset, old.as_ref());
+        let is_shown_own = source != CommitSource::NonMember || self.is_fetching(client, group, offset, old.as_ref());
+        let is_own = is_shown_own || old.as_ref().is_some_and(|old| self.may_have_fetched_unseen(client, offset, old));
         let mut commit = self.advance(group, offset, old.as_ref(), at, is_own);
         if is_own {
             // An offset beyond the end is of another log, and would excuse every loss until this one has grown past it.
@@ -73,7 +74,7 @@ impl Scene<'_> {
                 .retain(|episode| episode.who.group.as_ref() != Some(group) || episode.offset == offset);
         }
         self.store_commit(group, commit);
-        is_own
+        is_shown_own
     }
 
     /// An OffsetFetch answer. `is_own` if the connection belongs to the group or commits for it.
@@ -301,15 +302,17 @@ impl Scene<'_> {
     fn is_fetching(&self, client: &Client, group: &Name, offset: Offset, old: Option<&GroupCommit>) -> bool {
         let may_be_for_group = |other: &Option<Name>| other.as_ref().is_none_or(|other| other == group);
         let moves_on = old.is_none_or(|old| offset >= old.offset);
-        // Its Fetches may have passed unseen, or have been forgotten in a crash.
-        let recently = Time(self.context.now.0.saturating_sub(HANDED_TTL.as_micros() as u64));
-        let has_lapsed = old
-            .is_some_and(|old| self.context.sight.lapse_since(old.changed_at.max(recently), client) > Lapse::Restart);
         let has_read = |position: &Position| {
             position.who.client == *client && may_be_for_group(&position.who.group) && position.has_reached(offset)
         };
         self.open_runs().any(|(_, run)| run.peer.client == *client && may_be_for_group(&run.group))
-            || (moves_on && (has_lapsed || self.partition.positions.values().any(has_read)))
+            || (moves_on && self.partition.positions.values().any(has_read))
+    }
+
+    /// Its Fetches may have passed unseen, or have been forgotten in a crash.
+    fn may_have_fetched_unseen(&self, client: &Client, offset: Offset, old: &GroupCommit) -> bool {
+        let recently = Time(self.context.now.0.saturating_sub(HANDED_TTL.as_micros() as u64));
+        offset >= old.offset && self.context.sight.lapse_since(old.changed_at.max(recently), client) > Lapse::Restart
     }
 
     fn report_outside_commit(&mut self, exchange: &Exchange, group: &Name, old: &GroupCommit, offset: Offset) {

@@ -206,3 +206,15 @@ fn a_commit_beyond_the_end_excuses_no_later_loss() {
     world.reset_to_earliest(&app, 40..100);
     world.expect(&[(Expired, Loss, 10..40)]);
 }
+
+#[test]
+fn a_crash_does_not_make_a_member_of_a_tool_that_syncs_offsets() {
+    let mut world = stopped_at(10);
+    world.restart(Unobserved::Crash);
+    let tool = world.connect("mirror");
+    world.commit(&tool, "billing", Committer::NonMember, Some(20));
+    world.hand(&tool, "billing", Some(20));
+    world.list(&tool, OffsetQuery::Earliest, 40);
+    world.wait(20);
+    world.expect(&[]);
+}
