@@ -9,6 +9,7 @@ use super::recreation::Return;
 use crate::event::{Client, Exchange, Isolation, Name, Offset, Time, Unobserved};
 use crate::ledger::Kind;
 use crate::ledger::report::{Report, Strength, fact};
+use crate::ledger::state::connections::Tie;
 use crate::ledger::state::episode::{Cause, Episode};
 use crate::ledger::state::partition::{CommitStanding, Consumer, GroupCommit, Handed, Position, Who};
 use crate::ledger::state::push_bounded;
@@ -184,7 +185,13 @@ impl Scene<'_> {
             .collect();
         for handed in due {
             let group = self.context.groups.by_name.get(&handed.group);
-            let wants_it = group.is_some_and(|group| group.is_present(now) && !group.shuns(&self.topic.name));
+            // A member that was not seen to subscribe, as after a restart, may be asking about a topic that it has left.
+            let connection = self.context.connections.get(handed.peer.connection);
+            let is_member = connection.is_some_and(|connection| connection.tie(&handed.group) == Some(Tie::Member));
+            let wants_it = group.is_some_and(|group| {
+                let is_subscribed = group.subscribed_since(&self.topic.name).is_some();
+                group.is_present(now) && (is_subscribed || !(is_member || group.shuns(&self.topic.name)))
+            });
             let is_watched = self.context.sight.lapse_since(handed.at, &handed.peer.client) == Lapse::None;
             // Another of its members may have been handed the same.
             let is_open =
@@ -192,7 +199,7 @@ impl Scene<'_> {
             let is_elsewhere = self.partition.commits.get(&handed.group).is_some_and(|commit| commit.bypassing);
             let has_read_on = self
                 .position_of(&handed.group)
-                .is_some_and(|position| position.at > handed.at && position.next >= start);
+                .is_some_and(|position| position.next >= start && (position.at > handed.at || self.may_idle(position)));
             if let Some(commit) =
                 handed.offset.filter(|_| wants_it && is_watched && !is_open && !is_elsewhere && !has_read_on)
             {
@@ -201,6 +208,12 @@ impl Scene<'_> {
             }
         }
         self.review_episodes();
+    }
+
+    /// A quiet partition of a fetch session is in no request and no response, although it is being read.
+    fn may_idle(&self, position: &Position) -> bool {
+        let connection = position.reader.and_then(|reader| self.context.connections.of_reader(reader));
+        connection.is_some_and(|connection| connection.session.is_some())
     }
 
     /// Where a group's claim on the log begins, if it stands at `offset`.

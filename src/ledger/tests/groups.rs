@@ -218,3 +218,28 @@ fn a_crash_does_not_make_a_member_of_a_tool_that_syncs_offsets() {
     world.wait(20);
     world.expect(&[]);
 }
+
+#[test]
+fn a_member_that_asks_for_its_stale_commit_while_its_session_idles_loses_nothing() {
+    let mut world = stopped_at(10);
+    let (member, app) = (world.join("lib", "billing"), world.connect("lib"));
+    world.hand(&member, "billing", Some(10));
+    world.fetch_in_session(&app, 0, Some(10), Some(served(0..500, vec![records(10..500)])));
+    world.fetch_in_session(&app, 1, Some(500), Some(served(400..500, Vec::new())));
+    world.hand(&member, "billing", Some(10));
+    world.fetch_in_session(&app, 2, None, None);
+    world.wait(20);
+    world.expect(&[]);
+}
+
+#[test]
+fn a_restart_does_not_strand_a_member_on_a_topic_that_it_has_left() {
+    let mut world = stopped_at(10);
+    world.restart(Unobserved::Restart);
+    let member = world.connect("lib");
+    world.exchange(&member, Body::Membership(Membership::Member { group: "billing".into(), subscription: None }));
+    world.hand(&member, "billing", Some(10));
+    world.list(&member, OffsetQuery::Earliest, 40);
+    world.wait(20);
+    world.expect(&[]);
+}
