@@ -126,7 +126,18 @@ impl Scene<'_> {
     /// The refused offset is one that the consumer has brought from the old topic.
     pub(super) fn is_carried_over(&self, step: &Step<'_>, offset: Offset) -> bool {
         let old = self.carried_for(step, offset).and_then(|consumer| self.partition.carried.get(&consumer));
-        old.is_some_and(|old| old.origin != Origin::NewTopic && old.position.has_reached(offset))
+        old.is_some_and(|old| self.is_brought_from(old, step, offset))
+    }
+
+    fn is_brought_from(&self, old: &Carried, step: &Step<'_>, offset: Offset) -> bool {
+        // It may have come over before its group showed, which leaves the old position unclaimed. Without a group, the
+        // position may be a twin's, and only its very end counts.
+        let has_read_up_to_it = self.partition.positions.get(&step.who.consumer()).is_some_and(|position| {
+            position.has_reached(offset) && (step.who.group.is_some() || position.next == offset)
+        });
+        old.origin != Origin::NewTopic
+            && old.position.has_reached(offset)
+            && !has_read_up_to_it
             && !(offset == step.offset && self.was_given(step))
     }
 
@@ -157,9 +168,7 @@ impl Scene<'_> {
         };
         self.touch_urgently();
         let start = self.partition.log.start().unwrap_or(0);
-        let is_own_offset =
-            old.origin != Origin::NewTopic && old.position.has_reached(step.offset) && !self.was_given(step);
-        let kept = is_own_offset && step.offset > start;
+        let kept = self.is_brought_from(&old, step, step.offset) && step.offset > start;
         let doubt =
             self.doubt_about(&old, step).or((kept && self.may_want_the_last_few(&old, step)).then_some(Doubt::Seek));
         let new_id = self.topic.id.map(|id| id.to_string()).unwrap_or_default();

@@ -217,3 +217,23 @@ fn old_message_formats_are_unobserved_and_no_jump() {
     world.expect(&[]);
     assert_eq!(world.unobserved(Unobserved::LegacyFormat), 1);
 }
+
+#[test]
+fn a_group_that_read_the_new_topic_before_it_was_named_carries_nothing_into_it() {
+    let mut world = World::new();
+    world.create(1);
+    let (member, app) = (world.join("lib", "billing"), world.connect("lib"));
+    world.hand(&member, "billing", Some(20));
+    world.read(&app, 20, 0..50);
+    world.close(&app);
+    world.create(2);
+    let app = world.connect("lib");
+    world.read(&app, 0, 0..30);
+    world.commit(&member, "billing", Committer::Member, Some(30));
+    world.close(&app);
+
+    let app = world.connect("lib");
+    world.hand(&member, "billing", Some(30));
+    world.read(&app, 30, 0..40);
+    world.expect(&[(Recreated, Notice, 0..50)]);
+}
