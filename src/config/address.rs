@@ -1,8 +1,9 @@
 //! Addresses as people paste them.
 
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::IpAddr;
 
-use super::key::{Quoted, Value, split};
+use super::key::Value;
+use super::text::{Quoted, host_and_port, is_number, parse_port, split};
 use crate::proxy::{Advertise, Mapping};
 use crate::wire::Address;
 
@@ -23,7 +24,7 @@ impl Value for Broker {
 
     fn parse(text: &str) -> Result<Self, String> {
         let text = text.strip_prefix("bootstrap.servers=").unwrap_or(text);
-        match parse(text)? {
+        match host_and_port(text)? {
             ("", _) => Err("it has no host; write HOST:PORT".to_owned()),
             (host, port) => Ok(Self(address(host, port.unwrap_or(KAFKA_PORT)))),
         }
@@ -59,7 +60,7 @@ impl Value for Local {
         if is_number(text) {
             return parse_port(text).map(Self::loopback);
         }
-        match parse(text.strip_prefix('*').unwrap_or(text))? {
+        match host_and_port(text.strip_prefix('*').unwrap_or(text))? {
             (_, None) => Err("it has no port; write HOST:PORT, such as 127.0.0.1:19092".to_owned()),
             ("", Some(port)) => Ok(Self(address("0.0.0.0", port))),
             (host, Some(port)) => Ok(Self(address(host, port))),
@@ -75,7 +76,7 @@ impl Value for Advertise {
     const PLACEHOLDER: &'static str = "HOST[:PORT]";
 
     fn parse(text: &str) -> Result<Self, String> {
-        let (host, port) = parse(text)?;
+        let (host, port) = host_and_port(text)?;
         if host.is_empty() || is_unspecified(host) {
             return Err(
                 "clients cannot dial that; write the name or address under which they reach gapwatch".to_owned()
@@ -115,40 +116,6 @@ impl Value for Mapping {
 
 fn address(host: &str, port: u16) -> Address {
     Address { host: host.to_ascii_lowercase(), port }
-}
-
-/// The host, which may be empty, and the port. A listener's name, as in `PLAINTEXT://`, says nothing about security.
-fn parse(text: &str) -> Result<(&str, Option<u16>), String> {
-    let text = text.split_once("://").map_or(text, |(_, rest)| rest).trim_end_matches('/');
-    let (host, port) = match (text.strip_prefix('['), text.rsplit_once(':')) {
-        (Some(rest), _) => match rest.split_once(']') {
-            Some((host, "")) if host.parse::<Ipv6Addr>().is_ok() => return Ok((host, None)),
-            Some((host, port)) if host.parse::<Ipv6Addr>().is_ok() && port.starts_with(':') => {
-                return Ok((host, Some(parse_port(&port[1..])?)));
-            }
-            _ => return Err("write an IPv6 address as [::1]:9092".to_owned()),
-        },
-        (None, Some((host, _))) if host.contains(':') => {
-            return Err("it has several colons; part addresses with commas, and write IPv6 as [::1]:9092".to_owned());
-        }
-        (None, Some((host, port))) => (host, Some(parse_port(port)?)),
-        (None, None) => (text, None),
-    };
-    if is_number(host) {
-        return Err("it has no host; write HOST:PORT".to_owned());
-    }
-    match host.chars().find(|character| !character.is_ascii_alphanumeric() && !matches!(character, '.' | '-' | '_')) {
-        Some(character) => Err(format!("a host name has no {character:?}; write HOST:PORT")),
-        None => Ok((host, port)),
-    }
-}
-
-fn parse_port(text: &str) -> Result<u16, String> {
-    text.parse().ok().filter(|port| *port > 0).ok_or_else(|| "a port is a number from 1 to 65535".to_owned())
-}
-
-fn is_number(text: &str) -> bool {
-    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
 fn is_unspecified(host: &str) -> bool {

@@ -7,7 +7,8 @@ use std::path::Path;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::key::{Given, Key, Origin, Quoted, Raw, Shape};
+use super::key::{Given, Key, Origin, Raw, Shape};
+use super::text::Quoted;
 use super::{Error, KEYS, nearest_key};
 
 const FILE_BYTES_MAX: u64 = 16 << 20;

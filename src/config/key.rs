@@ -1,9 +1,9 @@
 //! What a key is, and the macro that makes [`super::Config`] and the table of keys from one list.
 
-use std::fmt;
 use std::path::{Path, PathBuf};
 
 use super::Config;
+use super::text::{Quoted, split, unquote};
 
 pub struct Key {
     pub(super) field: &'static str,
@@ -181,37 +181,6 @@ fn read_one<T: Value>(raw: &Raw, origin: &Origin) -> Result<T, Rejected> {
         Raw::Text(text) => T::parse(unquote(text)).map_err(|mend| format!("{} will not do: {mend}", Quoted(text))),
     };
     value.map(|value| value.relative_to(origin.base())).map_err(|problem| Rejected { origin: origin.clone(), problem })
-}
-
-/// The parts of a list. A glob's `{a,b}` is one part, and a list pasted from JSON or YAML loses its brackets.
-pub(super) fn split(text: &str, separates: fn(char) -> bool) -> impl Iterator<Item = &str> {
-    let text = text.trim();
-    let bracketed = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
-    let text = bracketed.filter(|inner| inner.trim_start().starts_with(['"', '\''])).unwrap_or(text);
-    let mut depth: usize = 0;
-    let parts = text.split(move |character| {
-        match character {
-            '{' => depth += 1,
-            '}' => depth = depth.saturating_sub(1),
-            _ => {}
-        }
-        depth == 0 && separates(character)
-    });
-    parts.map(unquote).filter(|part| !part.is_empty())
-}
-
-/// Docker's and systemd's environment files keep the quotes that a shell would have dropped.
-pub(super) fn unquote(text: &str) -> &str {
-    text.trim().trim_matches(['"', '\'']).trim()
-}
-
-pub(super) struct Quoted<'a>(pub(super) &'a str);
-
-impl fmt::Display for Quoted<'_> {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let shown = &self.0[..self.0.floor_char_boundary(120)];
-        write!(formatter, "{shown:?}{}", if shown.len() < self.0.len() { "..." } else { "" })
-    }
 }
 
 macro_rules! keys {

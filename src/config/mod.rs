@@ -8,6 +8,7 @@ mod rules;
 mod sources;
 #[cfg(test)]
 mod tests;
+mod text;
 mod values;
 
 use std::num::NonZero;

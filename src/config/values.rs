@@ -10,7 +10,8 @@ use globset::{Glob, GlobSet};
 use jiff::{SignedDuration, Span, SpanRelativeTo};
 use tracing::Level;
 
-use super::key::{Quoted, Shape, Value, split, unquote};
+use super::key::{Shape, Value};
+use super::text::{Quoted, split, unquote};
 use crate::proxy::{Network, SniPattern};
 use crate::store::{IgnoreRule, SharedUrl};
 
