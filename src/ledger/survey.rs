@@ -107,7 +107,7 @@ fn standing(log: &Log, offset: Offset, isolation: Isolation) -> Standing {
     Standing {
         log_start,
         log_end,
-        lag_records: log_end.map(|end| log.history.count(offset.max(log_start.unwrap_or(0))..end, isolation).max),
+        lag_records: log_end.map(|end| log.history.count(offset..end, isolation).max),
         headroom_offsets: log_start.map(|start| offset.wrapping_sub(start).cast_signed()),
         seconds_left: log.seconds_until_passed(offset),
     }

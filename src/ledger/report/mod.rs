@@ -40,7 +40,7 @@ impl Report {
             range,
             is_open_ended: false,
             strength,
-            recoverable: matches!(kind, Kind::ResetSkip | Kind::Jump | Kind::Rewind),
+            recoverable: matches!(kind, Kind::ResetSkip | Kind::Jump),
             after: None,
             evidence,
             is_new_occurrence: true,

@@ -132,7 +132,13 @@ impl Scene<'_> {
     }
 
     pub(super) fn is_being_read(&self, group: &Name) -> bool {
-        self.open_runs().any(|(_, run)| run.group.as_ref() == Some(group) && !run.broken)
+        let reads = |reader: ReaderId, run: &Run| {
+            run.group.as_ref() == Some(group) && !run.broken && self.context.connections.is_reading(reader)
+        };
+        // Every commit asks this, so the likely reader comes before a walk through those of all groups.
+        let last = self.position_of(group).and_then(|position| position.reader);
+        last.is_some_and(|reader| self.partition.runs.get(&reader).is_some_and(|run| reads(reader, run)))
+            || self.partition.runs.entries().iter().any(|(reader, run)| reads(*reader, run))
     }
 
     pub(super) fn open_runs(&self) -> impl Iterator<Item = &(ReaderId, Run)> {

@@ -300,7 +300,7 @@ impl Scene<'_> {
 
     fn may_have_read(&self, group: &Name, offset: Offset, old: &GroupCommit) -> bool {
         let covers = |position: &Position| position.has_reached(offset) || position.next == offset;
-        let nobody = Client { host: Name::default(), id: Name::default() };
+        let nobody = || Client { host: Name::default(), id: Name::default() };
         self.position_of(group).is_some_and(|position| covers(position) || position.at > old.changed_at)
             || self.partition.positions.values().any(|position| position.who.group.is_none() && covers(position))
             || self.partition.episodes.iter().any(|episode| episode.given.iter().any(|(given, _)| *given == offset))
@@ -308,7 +308,7 @@ impl Scene<'_> {
                 handed.group == *group
                     && self.listed_to(&handed.peer.client, handed.at).any(|listed| listed.offset == offset)
             })
-            || self.context.sight.lapse_since(old.changed_at, &nobody) > Lapse::Restart
+            || self.context.sight.lapse_since(old.changed_at, &nobody()) > Lapse::Restart
     }
 
     /// No field tells an admin tool from a consumer that assigns its own partitions, but only the consumer fetches.
@@ -336,7 +336,7 @@ impl Scene<'_> {
             fact(old.changed_at, format_args!("the group's commit was {}", old.offset)),
             fact(exchange.answered, format_args!("a client that is no member and does not fetch committed {offset}")),
         ];
-        let recoverable = self.partition.log.start().is_none_or(|start| start < range.end);
+        let recoverable = kind == Kind::Jump && self.partition.log.start().is_none_or(|start| start < range.end);
         self.report(Report { recoverable, ..Report::new(kind, &who, range, Strength::Notice, evidence) });
     }
 
@@ -349,6 +349,9 @@ impl Scene<'_> {
         };
         if let Some(at) = self.partition.handed.iter().position(is_stale) {
             self.partition.handed.remove(at);
+        }
+        if self.partition.episodes.is_empty() {
+            return;
         }
         // An application may commit the target of its seek before it fetches there.
         let is_read = self.is_being_read(group);

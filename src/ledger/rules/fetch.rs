@@ -264,10 +264,10 @@ impl Scene<'_> {
         was_reset: bool,
     ) -> &mut Position {
         let (at, consumer) = (step.fetcher.exchange.answered, step.who.consumer());
-        if !step.continues || self.partition.positions.get(&consumer).is_none() {
+        let stood = self.partition.positions.get(&consumer).map(|position| position.asked..=position.next);
+        if !step.continues || stood.is_none() {
             self.make_room_for_position(step, &consumer);
         }
-        let stood = self.partition.positions.get(&consumer).map(|position| position.asked..=position.next);
         if stood.as_ref() != Some(&window) || !step.continues {
             self.touch();
         }

@@ -46,11 +46,13 @@ impl Stretch {
 
     /// Every offset holds the same, so any part of it is known as well as the whole.
     fn is_uniform(&self) -> bool {
-        self.counts() == [0; 3] || self.counts().contains(&self.len)
+        let largest = self.records.max(self.undecided).max(self.aborted);
+        largest == 0 || largest == self.len
     }
 
     fn is_alike(&self, other: &Self) -> bool {
-        self.is_uniform() && other.is_uniform() && self.counts().map(|n| n > 0) == other.counts().map(|n| n > 0)
+        let holds = |stretch: &Self| (stretch.records > 0, stretch.undecided > 0, stretch.aborted > 0);
+        holds(self) == holds(other) && self.is_uniform() && other.is_uniform()
     }
 
     fn has_data(&self) -> bool {
@@ -158,21 +160,19 @@ impl History {
     /// A pin is a position or a commit. It keeps the stretch that it is in, and the first with data from there on: that
     /// is enough to tell "only markers were deleted" from "a record was".
     pub fn fold(&mut self, max: usize, pins: impl Iterator<Item = Offset>) {
-        let mut kept = self.pinned(pins);
-        let target = max * 2 / 3 + 3 * kept.len();
-        let newest = self.stretches.len().saturating_sub(max / 3);
-        kept.extend(self.stretches[newest..].iter().map(|stretch| stretch.from));
-        kept.sort_unstable();
-        let is_kept = |stretch: &Stretch| kept.binary_search(&stretch.from).is_ok();
+        let pinned = self.pinned(pins);
+        let target = max * 2 / 3 + 3 * pinned.len();
         let tip = self.stretches.last().map_or(0, Stretch::to);
-        for quarters in [1, 4, 16, 64, u64::MAX] {
+        let newest = self.stretches.get(self.stretches.len().saturating_sub(max / 3)).map_or(tip, |first| first.from);
+        let is_kept = |stretch: &Stretch| stretch.from >= newest || pinned.binary_search(&stretch.from).is_ok();
+        // A stretch may grow to this many times its distance from the tip.
+        for growth in [1, 4, 16, u64::MAX] {
             if self.stretches.len() <= target {
                 break;
             }
             self.stretches.dedup_by(|next, previous| {
-                let room = (tip - next.to()).saturating_mul(quarters) / 4;
-                let joined = previous.joined(next).filter(|joined| u64::from(joined.len) <= room);
-                let joined = joined.filter(|_| !is_kept(previous) && !is_kept(next));
+                let fits = next.to() - previous.from <= (tip - next.to()).saturating_mul(growth);
+                let joined = (fits && !is_kept(next) && !is_kept(previous)).then(|| previous.joined(next)).flatten();
                 joined.map(|joined| *previous = joined).is_some()
             });
         }
@@ -185,13 +185,14 @@ impl History {
             }
             !goes
         });
-        self.stretches.shrink_to(max + max / 3);
+        self.stretches.shrink_to(self.stretches.len().max(max) + max / 6);
     }
 
     /// Where the stretches that `pins` protect begin.
     fn pinned(&self, pins: impl Iterator<Item = Offset>) -> Vec<Offset> {
         let mut pinned = Vec::new();
-        for pin in pins {
+        let mut last = None;
+        for pin in pins.filter(|&pin| last.replace(pin) != Some(pin)) {
             let onward = &self.stretches[self.stretches.partition_point(|stretch| stretch.to() <= pin)..];
             if let Some(first) = onward.first().filter(|first| first.from <= pin) {
                 pinned.push(first.from);
@@ -218,6 +219,10 @@ impl History {
         {
             *last = joined;
         } else {
+            // Doubling would leave most histories half empty.
+            if stretches.len() == stretches.capacity() {
+                stretches.reserve_exact(1 + stretches.len() / 4);
+            }
             stretches.push(stretch);
         }
     }

@@ -124,7 +124,10 @@ impl Log {
         let mut expected = offset;
         let mut transactional = false;
         for span in spans {
-            self.history.learn([Stretch::empty(expected..span.from), Stretch::of(span)]);
+            if expected < span.from {
+                self.history.learn([Stretch::empty(expected..span.from)]);
+            }
+            self.history.learn([Stretch::of(span)]);
             self.epochs.learn(span, now);
             transactional |= span.producer.is_some() || span.content.markers > 0;
             self.shown_abort |= span.content.aborted > 0;
@@ -191,6 +194,11 @@ impl Log {
     }
 
     fn move_frontier(&mut self, read: Range<Offset>, spans: &[Span]) {
+        let closer = spans.last().filter(|last| last.content.markers > 0).and_then(|last| last.producer);
+        let is_all_closed = spans.iter().all(|span| span.producer.is_none() || span.producer == closer);
+        if is_all_closed && self.frontiers.is_empty() {
+            return;
+        }
         let mut producers = Vec::new();
         self.frontiers.retain_mut(|frontier| {
             let is_passed = (read.start..=read.end).contains(&frontier.at);

@@ -75,7 +75,9 @@ fn a_member_that_never_fetches_is_stranded_but_a_lag_monitor_is_not() {
         world.expect(&[]);
         world.wait(20);
         world.expect(&[(Expired, Loss, 10..40)][..usize::from(is_member)]);
-        assert_eq!(world.survey().groups[0].standing.headroom_offsets, Some(-30));
+        world.list(&asker, OffsetQuery::Latest(Isolation::ReadUncommitted), 40);
+        let standing = world.survey().groups[0].standing;
+        assert_eq!((standing.headroom_offsets, standing.lag_records), (Some(-30), Some(30)));
     }
 }
 
@@ -140,7 +142,7 @@ fn after_a_rewind_ranges_start_at_the_old_commit() {
     world.refuse(&app, 20);
     world.reset_to_latest(&app, 40..100);
     world.expect(&[(ResetSkip, Loss, 60..100), (Rewind, Notice, 20..60)]);
-    assert_eq!(&*world.finding(Rewind).client_id, "mirror");
+    assert_eq!((&*world.finding(Rewind).client_id, world.finding(Rewind).recoverable), ("mirror", false));
 }
 
 #[test]
