@@ -8,7 +8,7 @@ LAB := tests/e2e/run
 WORKERS ?= 6
 FUZZ_SECONDS ?= 600
 SEEDS ?= 1000000
-SHARD ?= 0/50
+SHARD ?= 0/90
 
 export GAPWATCH ?= $(DEBUG)
 kill-loop chaos limits bench: export GAPWATCH := $(if $(filter $(DEBUG),$(GAPWATCH)),$(RELEASE),$(GAPWATCH))

@@ -14,7 +14,7 @@ use crate::oracle::Judgement;
 use crate::plan::STEPS_MAX;
 use crate::world;
 
-/// Enough to show a pattern. A broken build stops here and does not run on.
+/// Enough to show a pattern. A build that fails on one seed in twenty stops here.
 const FAILURES_MAX: usize = 40;
 
 #[derive(Default)]
@@ -40,7 +40,7 @@ impl Census {
                 let judgement = catch_unwind(|| world::run(seed, STEPS_MAX, Some, None)).ok();
                 let mut census = census.lock().unwrap();
                 census.add(seed, judgement);
-                if census.failures.len() >= FAILURES_MAX {
+                if census.failures.len() >= FAILURES_MAX.max(census.runs as usize / 20) {
                     break;
                 }
             }
@@ -101,7 +101,15 @@ impl fmt::Display for Census {
             self.indistinguishable
         )?;
         writeln!(formatter, "{} edits by the guard: {:?}", self.edits.values().sum::<u64>(), self.edits)?;
-        self.failures.iter().try_for_each(|(seed, failure)| writeln!(formatter, "seed {seed}: {failure}"))
+        let mut by_property = BTreeMap::new();
+        self.failures
+            .values()
+            .for_each(|failure| *by_property.entry(failure.split(':').next().unwrap()).or_insert(0) += 1);
+        by_property.iter().try_for_each(|(property, runs)| writeln!(formatter, "{runs} runs fail by {property}"))?;
+        self.failures
+            .iter()
+            .take(FAILURES_MAX)
+            .try_for_each(|(seed, failure)| writeln!(formatter, "seed {seed}: {failure}"))
     }
 }
 

@@ -42,7 +42,7 @@ fn seeds_uphold_every_property() {
         println!("{}\nTo replay: SIM_SEED={seed} cargo test --test sim seeds -- --nocapture\n", replay(seed));
     }
     println!("{census}");
-    assert!(census.failures.is_empty(), "seeds {:?} fail", census.failures.keys());
+    assert!(census.failures.is_empty(), "{} seeds fail", census.failures.len());
     if seeds.end - seeds.start >= SEEDS {
         assert_eq!(census.idle_rules(), [], "these never arose");
         assert!(census.has_every_edit(), "the guard was idle");

@@ -66,7 +66,7 @@ impl Stage<'_> {
                     TopicRef::Id(id) => Place { topic: id.0[0].into(), partition: partition as usize },
                 };
                 note!(self, "    ! guard: {edit:?} on {place:?}");
-                self.oracle.edited(app, place, edit);
+                self.oracle.edited(&self.cluster[place], app, place, edit);
                 place
             })
             .collect()

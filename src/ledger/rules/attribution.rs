@@ -52,7 +52,9 @@ impl Scene<'_> {
     fn group_in_client_id(&self, client: &Client) -> Option<Name> {
         let answers = self.partition.handed.iter().chain(&self.partition.queried);
         let asked = answers.filter(|handed| handed.peer.client == *client).map(|handed| &handed.group);
-        let positions = self.partition.positions.values().filter(|position| position.who.client == *client);
+        let carried = self.partition.carried.values().map(|carried| &carried.position);
+        let positions =
+            self.partition.positions.values().chain(carried).filter(|position| position.who.client == *client);
         let read = positions.filter_map(|position| position.who.group.as_ref());
         only(asked.chain(read).filter(|group| holds_as_word(&client.id, group)))
     }
@@ -115,7 +117,7 @@ impl Scene<'_> {
 
     /// The groups of this client whose reader is gone, and stood where this one stands.
     fn groups_left_at<'a>(&'a self, step: &'a Step<'_>) -> impl Iterator<Item = &'a Name> {
-        let first = step.previous.as_ref().map_or(step.offset, |run| step.offset.min(*run.window.start()));
+        let first = step.first();
         self.partition.positions.values().filter_map(move |position| {
             let group = position.who.group.as_ref()?;
             let run = position.reader.and_then(|reader| self.partition.runs.get(&reader));

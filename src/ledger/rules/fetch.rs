@@ -43,6 +43,13 @@ pub(super) struct Step<'a> {
     pub continues: bool,
 }
 
+impl Step<'_> {
+    /// Where its reader began to read without a break.
+    pub fn first(&self) -> Offset {
+        self.previous.as_ref().filter(|_| self.continues).map_or(self.offset, |run| run.first)
+    }
+}
+
 impl Scene<'_> {
     pub fn on_fetch(&mut self, fetcher: Fetcher<'_>, stated: Option<Stated>, outcome: &FetchOutcome) -> OffsetCounts {
         let exchange = fetcher.exchange;
@@ -342,6 +349,7 @@ impl Scene<'_> {
             self.partition.runs.make_room(max, |run| run.at);
         }
         let run = Run {
+            first: step.first(),
             peer: exchange.peer.clone(),
             group: step.who.group,
             window,

@@ -9,7 +9,7 @@ use crate::ledger::Kind;
 use crate::ledger::report::{Doubt, Report, Strength, fact};
 use crate::ledger::state::episode::{Cause, Episode, Reported};
 use crate::ledger::state::log::Log;
-use crate::ledger::state::partition::{Carried, Consumer, Origin, Position};
+use crate::ledger::state::partition::{Carried, Consumer, Origin, Position, Trigger};
 use crate::ledger::state::sight::Lapse;
 
 /// How a consumer of the old topic came to the new one.
@@ -48,6 +48,13 @@ impl Scene<'_> {
                     .carried
                     .make_room(self.context.settings.limits.consumers_per_partition, |old| old.position.at);
                 self.partition.carried.insert(consumer, carried);
+            }
+        }
+        let is_doubtful =
+            |episode: &Episode| episode.reported == Reported::Unreachable && episode.opened > confirmed_at;
+        if self.partition.episodes.iter().any(is_doubtful) {
+            for revisit in self.take_revisits(|when| matches!(when, Trigger::Delivered(..))) {
+                self.context.book.withdraw(&revisit.finding, "the topic was recreated", self.context.now);
             }
         }
         // Kafka drops a deleted topic's commits. A refusal since the old id was last seen came from the new topic.

@@ -127,6 +127,8 @@ pub struct Run {
     pub group: Option<Name>,
     /// From its last fetch offset to the end of what it was served there. Clients go on from anywhere in it.
     pub window: RangeInclusive<Offset>,
+    /// The offset from which it has gone on without a break.
+    pub first: Offset,
     pub at: Time,
     /// It met an error or a redirect, so its next offset may come from elsewhere.
     pub broken: bool,

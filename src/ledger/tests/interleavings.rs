@@ -447,3 +447,47 @@ fn a_reset_in_a_new_topic_with_no_error_is_a_suspect_skip() {
     world.reset_to_latest(&app, 0..20);
     world.expect(&[(ResetSkip, Suspect, 0..20), (Recreated, Notice, 0..50)]);
 }
+
+#[test]
+fn a_run_that_passes_where_a_twins_group_stopped_is_not_that_groups() {
+    let mut world = World::new();
+    let (member, app, twin) = (world.join("lib", "billing"), world.connect("lib"), world.connect("lib"));
+    world.hand(&member, "billing", Some(20));
+    world.read(&app, 20, 0..20);
+    world.close(&app);
+    world.read(&twin, 0, 0..20);
+    for _ in 0..2 {
+        world.wait(5);
+        world.read(&twin, 20, 0..20);
+    }
+    world.refuse(&twin, 20);
+    show_start(&mut world, 40);
+    assert_eq!(groups(&world), [""]);
+}
+
+#[test]
+fn a_new_topic_id_withdraws_what_passed_for_unreachable() {
+    let mut world = World::new();
+    world.metadata(Some(1), 1, 1);
+    let app = world.connect("app");
+    world.fetch(&app, 0, served(0..20, vec![records(0..10)]));
+    world.refuse(&app, 10);
+    world.list(&app, OffsetQuery::Earliest, 0);
+    world.list(&app, OffsetQuery::Latest(Isolation::ReadUncommitted), 30);
+    world.expect(&[(Unreachable, Loss, 10..Offset::MAX)]);
+    world.metadata(Some(2), 1, 1);
+    world.expect(&[]);
+}
+
+#[test]
+fn a_client_id_that_names_its_group_still_does_in_a_new_topic() {
+    let mut world = World::new();
+    world.create(1);
+    let (member, app) = (world.join("consumer-billing-1", "billing"), world.connect("consumer-billing-1"));
+    world.hand(&member, "billing", Some(0));
+    world.read(&app, 0, 0..10);
+    world.create(2);
+    let app = world.connect_to(2, "consumer-billing-1");
+    world.reset_to_latest(&app, 0..20);
+    assert_eq!(&*world.finding(ResetSkip).group, "billing");
+}

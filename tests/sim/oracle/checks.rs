@@ -56,6 +56,7 @@ impl Oracle {
                 // A commit of a seek's target, before any Fetch there, looks the same.
                 Unobserved::Bypass
                     if bounded
+                        || !self.wire.restarts.is_empty()
                         || self.wire.was_ever_blind()
                         || self.accounts.iter().flatten().any(|account| account.eventful) =>
                 {

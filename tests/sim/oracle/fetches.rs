@@ -21,7 +21,7 @@ impl Oracle {
         let (place, offset) = (answer.wanted.place, answer.wanted.offset);
         let reads = matches!(answer.outcome, Outcome::Served(_) | Outcome::Failed(ResponseError::OffsetOutOfRange));
         if !self.account(app, place).anchored || self.account(app, place).chose {
-            self.confuse(app, place, offset);
+            self.confuse(&cluster[place], app, place, offset);
         }
         let by_name = self.apps[app].family.versions().fetch < 13;
         let incarnation = cluster.topics[place.topic].incarnation;
@@ -55,6 +55,8 @@ impl Oracle {
 
     fn refused(&mut self, log: &Log, app: usize, answer: &Answer, now: Time) {
         let (place, offset) = (answer.wanted.place, answer.wanted.offset);
+        // Twins that are refused together can lose the same range, which is then one finding.
+        self.confuse(log, app, place, u64::MAX);
         let end_shown = self.wire.end(place, answer.timeline) > offset;
         // What led to a first Fetch, a commit or a ListOffsets, may have passed unseen, or long ago.
         let began = self.accounts[app][place.index()].began;

@@ -10,8 +10,13 @@ use crate::gateway::Edit;
 
 impl Oracle {
     /// `app` sent the request, unless a tool did.
-    pub fn edited(&mut self, app: Option<usize>, place: Place, edit: Edit) {
+    pub fn edited(&mut self, log: &Log, app: Option<usize>, place: Place, edit: Edit) {
         self.edits.push(edit);
+        if let Some(app) = app {
+            self.confuse(log, app, place, u64::MAX);
+            // A hold is the operator's to release, and the client's own reset then runs.
+            self.account(app, place).diverted.take_if(|_| edit == Edit::Held);
+        }
         let is_enabled = match edit {
             Edit::Held => self.guarding.hold,
             Edit::Earliest => self.guarding.rescue,

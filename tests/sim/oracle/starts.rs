@@ -6,6 +6,7 @@ use gapwatch::event::Time;
 
 use super::account::{Account, Cause, Origin};
 use super::{Debt, Demand, Oracle, Unshown};
+use crate::cluster::log::Log;
 use crate::cluster::{Cluster, Place};
 use crate::plan::{App, Mode};
 
@@ -68,12 +69,16 @@ impl Oracle {
     }
 
     /// A run begins at `offset`. It passes for a twin's if that one is about to reset, or to go on from there.
-    pub(super) fn confuse(&mut self, app: usize, place: Place, offset: u64) {
+    pub(super) fn confuse(&mut self, log: &Log, app: usize, place: Place, offset: u64) {
         for twin in self.twins_of(app) {
             let other = &self.accounts[twin][place.index()];
             let goes_on_here = other.asked.into_iter().chain(other.due).min() <= Some(offset)
                 && Some(offset) <= other.due.max(other.asked);
-            if other.must_reset || !other.anchored && goes_on_here || other.commit == Some(offset) {
+            if other.must_reset
+                || other.waiting.is_some_and(|waiting| waiting < log.start)
+                || !other.anchored && goes_on_here
+                || other.commit == Some(offset)
+            {
                 (self.confusable[app], self.confusable[twin]) = (true, true);
             }
         }
@@ -193,7 +198,11 @@ impl Oracle {
         account.processed = account.processed.max(old.filter(|&old| old > new).unwrap_or(0));
         (account.eventful, account.commit, account.since) = (true, Some(new), Time::default());
         account.stand_at(new);
-        (account.due, account.upheaval, account.stranded, account.durable) = (Some(new), None, None, false);
+        (account.stranded, account.durable) = (None, false);
+        // An offset that a tool carries into a new topic skips as much as one that the application carries.
+        if account.upheaval.is_none_or(|upheaval| !upheaval.recreated) {
+            (account.due, account.upheaval) = (Some(new), None);
+        }
         let timeline = cluster[place].timelines.len() - 1;
         self.owe(app, place, timeline, old.unwrap_or(new)..new, Demand::Finding, Some(now));
     }

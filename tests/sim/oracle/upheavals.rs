@@ -112,7 +112,9 @@ impl Oracle {
             else {
                 continue;
             };
-            account.miss(log, log.timelines.len() - 2, stands..u64::MAX, Kind::Recreated);
+            for timeline in account.served_timeline.min(log.timelines.len() - 2)..log.timelines.len() - 1 {
+                account.miss(log, timeline, stands..u64::MAX, Kind::Recreated);
+            }
             if account.upheaval.is_none_or(|upheaval| !upheaval.recreated) {
                 let is_reading = account.upheaval.is_none() && account.cause == Cause::None;
                 account.tail = account.due.filter(|_| is_reading).unwrap_or(u64::MAX);
