@@ -149,7 +149,9 @@ impl Scene<'_> {
 
     /// A group that nobody is seen to read for commits an offset that one nameless run of the same client has passed.
     pub(super) fn attribute_by_commit(&mut self, client: &Client, group: &Name, commit: Offset, previous: Offset) {
-        if commit <= previous || self.is_being_read(group) {
+        let is_explained =
+            self.position_of(group).is_some_and(|position| (position.asked..=position.next).contains(&commit));
+        if commit <= previous || is_explained || self.is_being_read(group) {
             return;
         }
         let nameless = self.open_runs().filter(|(_, run)| run.group.is_none() && run.peer.client == *client);

@@ -101,7 +101,10 @@ impl Scene<'_> {
             .filter(|(_, episode, since)| {
                 episode.given.iter().all(|(_, at)| at < since) || self.is_owed_rescue(episode)
             })
-            .filter(|(_, episode, _)| age(episode) < RESET_ELSEWHERE_WITHIN);
+            .filter(|(_, episode, _)| {
+                // Having caused the error, the guard must see the reset through, however late.
+                age(episode) < if self.diversion_of(episode).is_some() { HANDED_TTL } else { RESET_ELSEWHERE_WITHIN }
+            });
         if let Some((at, ..)) = waiting.clone().find(|(_, episode, _)| self.diversion_of(episode).is_some()) {
             return Some(at);
         }

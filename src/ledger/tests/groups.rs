@@ -245,3 +245,40 @@ fn a_restart_does_not_strand_a_member_on_a_topic_that_it_has_left() {
     world.wait(20);
     world.expect(&[]);
 }
+
+fn reading_groups(world: &World) -> BTreeMap<Offset, Name> {
+    world.survey().consumers.into_iter().map(|view| (view.position, view.group)).collect()
+}
+
+#[test]
+fn a_commit_names_the_only_nameless_run_that_has_passed_it() {
+    let mut world = World::new();
+    let (member, app) = (world.join("lib", "billing"), world.connect("lib"));
+    world.read(&app, 0, 0..20);
+    world.commit(&member, "billing", Committer::Member, Some(15));
+    assert_eq!(reading_groups(&world), [(20, "billing".into())].into());
+}
+
+#[test]
+fn consumers_that_assign_their_own_partitions_are_told_apart_by_the_commits_they_asked_for() {
+    let mut world = World::new();
+    for (group, commit) in [("billing", 10), ("audit", 20)] {
+        let asker = world.connect("lib");
+        world.hand(&asker, group, Some(commit));
+    }
+    for commit in [10, 20] {
+        let app = world.connect("lib");
+        world.fetch(&app, commit, served(0..100, Vec::new()));
+    }
+    assert_eq!(reading_groups(&world), [(10, "billing".into()), (20, "audit".into())].into());
+}
+
+#[test]
+fn a_lag_query_does_not_overtake_a_pending_transactional_commit() {
+    let mut world = stopped_at(10);
+    let (producer, monitor) = (world.connect("producer"), world.connect("monitor"));
+    world.commit(&producer, "billing", Committer::Transaction { producer: 1, producer_epoch: 0 }, Some(20));
+    world.hand(&monitor, "billing", Some(10));
+    world.exchange(&producer, Body::TransactionEnd(TransactionEnd { producer: 1, producer_epoch: 0, committed: true }));
+    assert_eq!(world.survey().groups[0].commit, 20);
+}

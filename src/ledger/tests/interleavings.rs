@@ -491,3 +491,15 @@ fn a_client_id_that_names_its_group_still_does_in_a_new_topic() {
     world.reset_to_latest(&app, 0..20);
     assert_eq!(&*world.finding(ResetSkip).group, "billing");
 }
+
+#[test]
+fn a_commit_of_what_the_group_itself_was_served_names_no_twin() {
+    let mut world = World::new();
+    let (member, app, twin) = (world.join("lib", "billing"), world.connect("lib"), world.connect("lib"));
+    world.hand(&member, "billing", Some(10));
+    world.read(&app, 10, 0..20);
+    world.close(&app);
+    world.read(&twin, 0, 0..20);
+    world.commit(&member, "billing", Committer::Member, Some(20));
+    assert_eq!(world.survey().consumers.iter().filter(|view| view.group.is_empty()).count(), 1);
+}

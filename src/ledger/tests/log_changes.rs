@@ -237,3 +237,12 @@ fn a_group_that_read_the_new_topic_before_it_was_named_carries_nothing_into_it()
     world.read(&app, 30, 0..40);
     world.expect(&[(Recreated, Notice, 0..50)]);
 }
+
+#[test]
+fn declaring_a_topic_compacted_at_run_time_withdraws_its_holes() {
+    let mut world = World::new();
+    with_hole(&mut world);
+    world.ledger.reconfigure(Settings { compacted: globs("ord*"), ..Settings::default() }, world.now);
+    world.collect();
+    world.expect(&[]);
+}

@@ -82,3 +82,13 @@ fn an_idle_poll_changes_no_row_and_a_bad_row_is_named() {
     let error = world.ledger.restore("partition/0/orders", b"\xc1", world.now).unwrap_err();
     assert!(error.to_string().contains("partition/0/orders"));
 }
+
+#[test]
+fn a_label_is_the_name_that_a_finding_is_stored_under() {
+    for verdict in Verdict::ALL {
+        assert_eq!(serde_json::to_value(verdict).unwrap(), verdict.label());
+    }
+    for kind in Kind::ALL {
+        assert_eq!(serde_json::to_value(kind).unwrap(), kind.label());
+    }
+}
