@@ -174,3 +174,61 @@ fn the_pace_of_the_log_start_gives_the_time_left() {
     world.read(&app, 1000, 200..1000);
     assert_eq!(world.survey().consumers[0].standing.seconds_left, Some(400));
 }
+
+#[test]
+fn a_refusal_that_is_repeated_after_a_blind_period_is_a_loss_again() {
+    let mut world = World::new();
+    let (app, monitor) = (world.connect("app"), world.connect("monitor"));
+    world.refuse(&app, 10);
+    world.blind(Unobserved::QueueFull);
+    world.list(&monitor, OffsetQuery::Earliest, 40);
+    world.refuse(&app, 10);
+    world.expect(&[(Expired, Suspect, 10..40), (Expired, Loss, 10..40)]);
+}
+
+#[test]
+fn a_clean_restart_between_a_refusal_and_its_reset_weakens_nothing() {
+    let mut world = World::new();
+    let app = world.connect("app");
+    world.refuse(&app, 10);
+    world.restart(Unobserved::Restart);
+    let app = world.connect("app");
+    world.reset_to_latest(&app, 40..100);
+    world.expect(&[(Expired, Loss, 10..40), (ResetSkip, Loss, 40..100)]);
+}
+
+#[test]
+fn an_end_that_another_leader_showed_makes_nothing_unreachable() {
+    let mut world = World::new();
+    world.metadata(None, 1, 1);
+    let app = world.connect("app");
+    world.fetch(&app, 0, served(0..100, vec![records(0..50)]));
+    world.metadata(None, 1, 2);
+    let app = world.connect_to(2, "app");
+    world.refuse(&app, 50);
+    world.reset_to_latest(&app, 0..100);
+    world.expect(&[(ResetSkip, Loss, 50..100)]);
+}
+
+#[test]
+fn after_is_the_time_of_the_batch_below_the_range_also_after_a_seek() {
+    let mut world = World::new();
+    let (app, other) = (world.connect("app"), world.connect("other"));
+    world.fetch(&app, 0, served(0..30, vec![records(0..10)]));
+    world.read(&other, 10, 0..30);
+    world.read(&app, 30, 0..30);
+    world.refuse(&app, 30);
+    world.reset_to_earliest(&app, 40..100);
+    assert_eq!(world.finding(Expired).after.unwrap().as_millisecond(), 29_000);
+}
+
+#[test]
+fn an_end_from_before_a_blind_period_makes_nothing_unreachable() {
+    let mut world = World::new();
+    let app = world.connect("app");
+    world.fetch(&app, 0, served(0..100, vec![records(0..50)]));
+    world.blind(Unobserved::QueueFull);
+    world.refuse(&app, 50);
+    world.reset_to_latest(&app, 0..100);
+    world.expect(&[(ResetSkip, Loss, 50..100)]);
+}
