@@ -54,7 +54,7 @@ impl Scene<'_> {
         let asked = answers.filter(|handed| handed.peer.client == *client).map(|handed| &handed.group);
         let carried = self.partition.carried.values().map(|carried| &carried.position);
         let positions =
-            self.partition.positions.values().chain(carried).filter(|position| position.who.client == *client);
+            self.partition.group_positions().chain(carried).filter(|position| position.who.client == *client);
         let read = positions.filter_map(|position| position.who.group.as_ref());
         only(asked.chain(read).filter(|group| holds_as_word(&client.id, group)))
     }
@@ -118,7 +118,7 @@ impl Scene<'_> {
     /// The groups of this client whose reader is gone, and stood where this one stands.
     fn groups_left_at<'a>(&'a self, step: &'a Step<'_>) -> impl Iterator<Item = &'a Name> {
         let first = step.first();
-        self.partition.positions.values().filter_map(move |position| {
+        self.partition.group_positions().filter_map(move |position| {
             let group = position.who.group.as_ref()?;
             let run = position.reader.and_then(|reader| self.partition.runs.get(&reader));
             let is_gone =

@@ -2,8 +2,8 @@
 
 use std::ops::RangeInclusive;
 
+use super::Scene;
 use super::recreation::Return;
-use super::{JUST_NOW, Scene};
 use crate::event::{Exchange, Fetch, FetchOutcome, Offset, Peer, Served, Span, Timestamp, Unobserved};
 use crate::ledger::report::{Doubt, Report, Strength, fact};
 use crate::ledger::state::connections::ReaderId;
@@ -343,9 +343,9 @@ impl Scene<'_> {
         if step.previous.is_none() {
             let max = self.context.settings.limits.consumers_per_partition;
             let connections = &self.context.connections;
-            self.partition
-                .runs
-                .retain(|&reader, run| connections.is_reading(reader) || exchange.answered.since(run.at) < JUST_NOW);
+            if self.partition.runs.len() >= max {
+                self.partition.runs.retain(|&reader, _| connections.is_reading(reader));
+            }
             self.partition.runs.make_room(max, |run| run.at);
         }
         let run = Run {

@@ -74,6 +74,12 @@ impl Partition {
         self.bound_history(limits.history);
     }
 
+    /// Groups sort first, so nameless consumers, of which there can be thousands, are not visited.
+    pub fn group_positions(&self) -> impl Iterator<Item = &Position> {
+        let groups = self.positions.entries().iter().take_while(|(consumer, _)| matches!(consumer, Consumer::Group(_)));
+        groups.map(|(_, position)| position)
+    }
+
     pub fn bound_history(&mut self, max: usize) {
         let pins = self.positions.len() + self.commits.len() + self.episodes.len();
         // Many consumers get more room, so that folding, which visits each of them, stays rare.

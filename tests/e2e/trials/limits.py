@@ -99,7 +99,9 @@ def fetch_partitions(trial, count):
 
 
 def commit_groups(trial, count):
-    connection, _ = trial.fetcher()
+    connection, topic_id = trial.fetcher()
+    # Only a client that fetches commits for a group. Anybody else's commits are a tool's.
+    connection.call(raw.FETCH, 16, raw.fetch_body(topic_id, {0: 90}))
     for group in range(count):
         connection.call(raw.OFFSET_COMMIT, 8, raw.commit_body(f"{trial.proxy.port}-{group}", trial.topic.name, 1))
 
@@ -216,8 +218,17 @@ def test_name_length(cluster, wide):
 
 def test_queue_size(cluster, wide):
     with Trial(cluster, wide, "--max-queue-size", "16KiB") as trial:
-        fetch_partitions(trial, PARTITIONS)
-        trial.missed("queue_full")
+        fetchers = [trial.fetcher() for _ in range(20)]
+        wide_fetch = raw.fetch_body(fetchers[0][1], dict.fromkeys(range(2, PARTITIONS), 0))
+
+        def overrun():
+            for connection, _ in fetchers:
+                connection.socket.sendall(connection.frame(raw.FETCH, 16, wide_fetch))
+            for connection, _ in fetchers:
+                connection.receive()
+            return trial.proxy.metric("gapwatch_unobserved_total", reason="queue_full")
+
+        until(overrun, 60)
         trial.proxy.expect(wide)
 
 
