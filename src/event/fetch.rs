@@ -17,6 +17,21 @@ pub struct Fetch {
     pub answer: FetchAnswer,
 }
 
+impl Fetch {
+    /// The consumer got neither the batches nor the refusals. Its offsets and the watermarks still hold: a reset to the
+    /// end of a quiet partition shows in nothing else, if the consumer stops before its first Fetch returns.
+    pub fn take_back_delivery(&mut self) {
+        let FetchAnswer::Answered { topics, .. } = &mut self.answer else { return };
+        for fetched in topics.iter_mut().flat_map(|topic| &mut topic.partitions) {
+            match &mut fetched.outcome {
+                FetchOutcome::Served(served) => (served.spans, served.unread_tail) = (Vec::new(), false),
+                outcome @ FetchOutcome::OutOfRange => *outcome = FetchOutcome::Failed,
+                _ => {}
+            }
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Isolation {

@@ -62,10 +62,12 @@ impl wire::Host for Host<'_> {
         self.shared.routes.advertise(node, broker, self.dialled, self.shared.settings.load().limits.routes)
     }
 
-    fn emit(&mut self, event: Event) {
+    fn emit(&mut self, mut event: Event) {
         // The answer to a Fetch that was parked when its consumer closed the connection is delivered to nobody.
-        if self.client_left && matches!(event, Event::Exchange(Exchange { body: Body::Fetch(_), .. })) {
-            return;
+        if let Event::Exchange(Exchange { body: Body::Fetch(fetch), .. }) = &mut event
+            && self.client_left
+        {
+            fetch.take_back_delivery();
         }
         self.known_to_ledger = true;
         self.shared.sink.push(event);

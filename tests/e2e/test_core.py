@@ -302,3 +302,12 @@ def test_older_brokers(shared_cluster, options):
         with Reader(proxy.bootstrap, topic, 10) as reader:
             assert reader.offsets() == list(range(40, 101))
         proxy.expect(topic, finding("expired", "loss", 10, 40))
+
+
+def test_a_consumer_that_stops_before_its_first_fetch_returns_has_still_skipped(cluster, proxy):
+    topic = Topic(cluster)
+    topic.write(100)
+    topic.delete_below(40)
+    with Reader(proxy.bootstrap, topic, 10, reset="latest", **{"fetch.wait.max.ms": 5000}):
+        until(lambda: (proxy.metric("gapwatch_requests_total", api="Fetch") or 0) >= 2)
+    proxy.expect(topic, finding("expired", "loss", 10, 40), finding("reset_skip", "loss", 40, 100))
