@@ -15,8 +15,10 @@ pytestmark = pytest.mark.edge
 def test_a_client_that_was_handed_back_outlives_gapwatch(cluster, family):
     topic = Topic(cluster)
     topic.write(10)
+    # kafka-go dials its bootstrap list, in order, for every new connection.
+    fallback = f",{cluster.bootstrap}" if family == "kafka-go" else ""
     with (watch(cluster, "--hand-back-period", "2s") as proxy,
-          clients.start(family, proxy.bootstrap, topic.name, topic.name) as running):
+          clients.start(family, proxy.bootstrap + fallback, topic.name, topic.name) as running):
         running.await_records(10)
         proxy.expect_only_own(peer_ports(running.process.pid))
 
@@ -39,6 +41,7 @@ def test_with_tracking_off_traffic_flows_and_the_time_is_unobserved(cluster, pro
     unseen, seen = trimmed(cluster), trimmed(cluster)
     for topic, tracking in ((unseen, False), (seen, True)):
         proxy.post("/api/v1/switches", {"tracking": tracking})
+        proxy.get("/api/v1/status")  # The ledger answers this after it has seen the switch.
         with Reader(proxy.bootstrap, topic, 10) as reader:
             assert reader.offsets(60) == list(range(40, 100))
     proxy.expect(seen, finding("expired", "loss", 10, 40))

@@ -5,7 +5,7 @@ from confluent_kafka import Consumer, Producer, TopicPartition
 
 from lab.streams import run_streams
 from lab.topic import Topic
-from lab.wait import PATIENCE
+from lab.wait import PATIENCE, until
 
 pytestmark = pytest.mark.groups
 
@@ -14,7 +14,8 @@ def test_an_exactly_once_streams_application_is_healthy(cluster, proxy):
     topics = run_streams(cluster, proxy.bootstrap)
     for topic in (topics.input, topics.repartition):
         proxy.expect_metric("gapwatch_group_lag_records", 0, group=topics.group, topic=topic)
-    proxy.expect_metric("gapwatch_offsets_total", 150, topic=topics.changelog, content="record")
+    # The restore reads the first run's 150, and some again if a rebalance interrupts it.
+    until(lambda: (proxy.metric("gapwatch_offsets_total", topic=topics.changelog, content="record") or 0) >= 150)
     assert proxy.metric("gapwatch_offsets_total", topic=topics.repartition, content="marker")
     assert [found for found in proxy.all_findings() if found["verdict"] != "notice"] == []
 

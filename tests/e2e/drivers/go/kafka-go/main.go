@@ -4,6 +4,7 @@ package main
 import (
 	"context"
 	"maps"
+	"net"
 	"slices"
 	"strings"
 	"time"
@@ -13,6 +14,20 @@ import (
 	"drivers/driver"
 )
 
+// patient is a connection whose reads never time out. Scenarios freeze the process, and whether it then meets its
+// deadline or its answer first would be chance.
+type patient struct{ net.Conn }
+
+func (patient) SetReadDeadline(time.Time) error { return nil }
+
+func dial(ctx context.Context, network, address string) (net.Conn, error) {
+	conn, err := new(net.Dialer).DialContext(ctx, network, address)
+	if err != nil {
+		return nil, err
+	}
+	return patient{conn}, nil
+}
+
 func main() {
 	d := driver.New()
 	config := kafka.ReaderConfig{
@@ -20,15 +35,13 @@ func main() {
 		GroupID: d.Group,
 		Topic:   d.Topic,
 		MaxWait: time.Second, // Closing waits for the Fetch in flight.
+		Dialer:  &kafka.Dialer{ClientID: d.ClientID, Timeout: 10 * time.Second, DialFunc: dial},
 		// A Reader has no assignment callback, but it logs each partition that it starts to read.
 		Logger: kafka.LoggerFunc(func(format string, _ ...any) {
 			if strings.HasPrefix(format, "initializing kafka reader") {
 				d.Assigned()
 			}
 		}),
-	}
-	if d.ClientID != "" {
-		config.Dialer = &kafka.Dialer{ClientID: d.ClientID, Timeout: 10 * time.Second, DualStack: true}
 	}
 	if d.Latest {
 		config.StartOffset = kafka.LastOffset
