@@ -5,8 +5,8 @@ use super::rules::Fetcher;
 use super::state::sessions::{FetchSession, SessionKey, Stated};
 use super::{Ledger, OffsetCounts};
 use crate::event::{
-    Blindness, Exchange, Fetch, FetchAnswer, FetchOutcome, FetchedPartition, Served, Session, TopicFetch, TopicRef,
-    Unobserved,
+    Blindness, Exchange, Fetch, FetchAnswer, FetchOutcome, FetchedPartition, Served, Session, TopicFetch, TopicId,
+    TopicRef, Unobserved,
 };
 
 impl Ledger {
@@ -136,7 +136,17 @@ impl Ledger {
                     self.miss_fetch(fetcher.exchange);
                 }
             }
-            (None, _) => {}
+            (None, &TopicRef::Id(former)) => self.on_fetched_late(fetcher, former, fetched),
+            (None, TopicRef::Name(_)) => {}
+        }
+    }
+
+    fn on_fetched_late(&mut self, fetcher: Fetcher<'_>, former: TopicId, fetched: &TopicFetch<FetchedPartition>) {
+        let Some(topic) = self.topics.find(&fetched.topic) else { return };
+        for FetchedPartition { partition, outcome } in &fetched.partitions {
+            if let (FetchOutcome::Served(served), Some(mut scene)) = (outcome, self.known_scene(topic, *partition)) {
+                scene.on_served_late(fetcher, former, served);
+            }
         }
     }
 

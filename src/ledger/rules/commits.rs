@@ -58,16 +58,18 @@ impl Scene<'_> {
         let is_shown_own = source != CommitSource::NonMember || self.is_fetching(client, group, offset, old.as_ref());
         let is_own = is_shown_own || old.as_ref().is_some_and(|old| self.may_have_fetched_unseen(client, offset, old));
         let mut commit = self.advance(group, offset, old.as_ref(), at, is_own);
+        // The log start can have passed the last end that was seen.
+        let end = self.partition.log.end().map(|end| end.max(self.partition.log.start().unwrap_or(0)));
         if is_own {
             // An offset beyond the end is of another log, and would excuse every loss until this one has grown past it.
-            if Some(offset) <= self.partition.log.end() {
+            if Some(offset) <= end {
                 commit.processed = commit.processed.max(offset);
             }
             self.attribute_by_commit(client, group, offset, old.as_ref().map_or(0, |old| old.offset));
             self.forget_handed_below(group, offset);
         } else if let Some(old) = old.filter(|old| old.standing != CommitStanding::Vanished) {
             if offset < old.offset {
-                commit.processed = commit.processed.max(old.offset.min(self.partition.log.end().unwrap_or(old.offset)));
+                commit.processed = commit.processed.max(old.offset.min(end.unwrap_or(old.offset)));
             }
             self.report_outside_commit(exchange, group, &old, offset);
             self.partition
@@ -142,6 +144,10 @@ impl Scene<'_> {
                 _ => true,
             }
         });
+        // The partition has gone to this member, so those that were handed it before are not waiting for it.
+        if let Some(taken) = &taken {
+            self.partition.handed.retain(|handed| handed.group != taken.group || handed.at > taken.at);
+        }
         taken
     }
 
@@ -183,7 +189,8 @@ impl Scene<'_> {
             .handed
             .extract_if(.., |handed| is_due(handed) && !handed.maybe_reading && !is_open(handed))
             .collect();
-        for handed in due {
+        // Of a group's members, the last to be handed the partition has it.
+        for handed in due.into_iter().rev() {
             let group = self.context.groups.by_name.get(&handed.group);
             // A member that was not seen to subscribe, as after a restart, may be asking about a topic that it has left.
             let connection = self.context.connections.get(handed.peer.connection);

@@ -145,7 +145,7 @@ impl Scene<'_> {
                 episode.wants_oldest = (earlier.wants_oldest || may_start_over) && handed.is_none();
                 self.fall_back(&earlier, episode.claim, episode.wants_oldest);
                 // What is reported already stays a loss as it grows.
-                episode.wants_oldest &= earlier.wants_oldest || earlier.reported == Reported::Nothing;
+                episode.wants_oldest &= earlier.wants_oldest || !matches!(earlier.reported, Reported::ExpiredTo(_));
                 if let Reported::ExpiredTo(to) = earlier.reported {
                     episode.claim = episode.claim.max(to);
                 }
@@ -338,7 +338,10 @@ impl Scene<'_> {
         }
         // A log that has shrunk was cut or recreated, and may have grown past the offset again since the error.
         let has_kept_its_end = end.zip(episode.end_before).is_some_and(|(after, before)| after.offset >= before);
-        let is_inside = start.is_some_and(|start| start.offset <= episode.offset) && has_kept_its_end;
+        // If another broker answers as the leader, the one that refused may have been none.
+        let is_another = |start: Sighting| start.broker.zip(episode.broker).is_some_and(|(now, then)| now != then);
+        let is_inside =
+            start.is_some_and(|start| start.offset <= episode.offset && !is_another(start)) && has_kept_its_end;
         let is_proven = is_first && is_inside && !self.topic.leader_changed_since(self.number, episode.opened);
         if !is_proven && (episode.reported != Reported::Unreachable || resumed.is_none()) {
             return false;

@@ -68,7 +68,7 @@ impl Scene<'_> {
                 let client = &exchange.peer.client;
                 self.partition.runs.values_mut().for_each(|run| run.broken |= run.peer.client == *client);
             }
-            FetchOutcome::Diverged { epoch, end } => self.on_epoch_end(exchange, epoch, epoch, end),
+            FetchOutcome::Diverged { epoch, end } => self.on_diverged(exchange, stated, epoch, end),
             FetchOutcome::UnknownTopic => self.doubt_identity(exchange.answered),
             FetchOutcome::Failed => {}
         }
@@ -149,6 +149,11 @@ impl Scene<'_> {
         let handed = self.take_handed(&step);
         if handed.is_some() || !self.repeat_episode(&mut step) {
             let earlier = self.take_episode(&mut step);
+            // It has restarted from its commit, and the reset that followed has landed too late.
+            let commit = handed.as_ref().and_then(|handed| handed.offset).filter(|&commit| commit < step.offset);
+            if let Some((earlier, commit)) = earlier.as_ref().zip(commit) {
+                self.fall_back(earlier, self.claim_of(step.who.group.as_ref(), commit), false);
+            }
             let earlier = earlier.or_else(|| self.episode_from_handed(handed.as_ref()?, &step, Return::NotAtAll));
             let mut leap = self.leap_to(&step, handed.as_ref()).filter(|_| earlier.is_none() && step.is_stated);
             // Beyond the end, it has passed nothing yet: its reset will show.
@@ -278,10 +283,11 @@ impl Scene<'_> {
         if stood.as_ref() != Some(&window) || !step.continues {
             self.touch();
         }
-        // Since an election, the offsets below may be those of another log.
+        // Since an election, which may have passed unseen, the offsets below may be those of another log.
         let epoch_below = || {
             let seen = self.partition.log.epochs.of(step.offset.checked_sub(1)?)?;
-            (!self.topic.leader_changed_since(self.number, seen.grown_at) && !self.was_given(step))
+            let was_watched = self.context.sight.lapse_since(seen.grown_at, &step.who.client) != Lapse::Blind;
+            (was_watched && !self.topic.leader_changed_since(self.number, seen.grown_at) && !self.was_given(step))
                 .then_some(seen.epoch)
         };
         let standing_epoch = if step.continues || step.is_refused { None } else { epoch_below() };

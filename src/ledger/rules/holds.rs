@@ -32,6 +32,10 @@ impl Scene<'_> {
                 self.change_hold(at, HoldStatus::Outgrown);
                 return false;
             }
+            // The error is the guard's own, even if the hold has ended meanwhile. Let through, it would cause a reset.
+            if hold.status == HoldStatus::Released && has_diverted(hold, fetcher, step.offset) {
+                return !self.context.settings.guard.dry_run;
+            }
             if let Some(held) = self.enforce(at, &step) {
                 return held;
             }

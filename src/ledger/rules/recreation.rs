@@ -65,6 +65,8 @@ impl Scene<'_> {
         for episode in &mut partition.episodes {
             (episode.cause, episode.claim, episode.after, episode.leapt_from) =
                 (Cause::RefusedAfterReplacement, 0, None, None);
+            // It never asked for what the new topic has dropped already.
+            episode.wants_oldest = true;
         }
         partition.listed.retain(|listed| {
             listed.asked > confirmed_at && log.doubted_at.is_some_and(|doubted| listed.answered >= doubted)
@@ -84,13 +86,28 @@ impl Scene<'_> {
         if fetcher.by_id || self.topic.former_ids.is_empty() || fetcher.exchange.asked >= self.topic.identified_at {
             return false;
         }
-        for old in self.partition.carried.values_mut().filter(|old| old.position.reader == Some(fetcher.reader)) {
+        let is_its = |position: &Position| match position.reader {
+            Some(reader) if self.context.connections.is_reading(reader) => reader == fetcher.reader,
+            _ => position.who.client == fetcher.peer().client,
+        };
+        for old in self.partition.carried.values_mut().filter(|old| is_its(&old.position)) {
             if let Some(last) = served.spans.last() {
                 old.position.reach(&(last.to..=last.to));
                 old.origin = Origin::Unsure;
             }
         }
         true
+    }
+
+    /// An answer from the topic `id` was on its way when its successor showed. Its consumer will go on from the end of it.
+    pub fn on_served_late(&mut self, fetcher: Fetcher<'_>, id: TopicId, served: &Served) {
+        let Some(last) = served.spans.last() else { return };
+        let is_its = |old: &&mut Carried| old.topic_id == id && old.position.reader == Some(fetcher.reader);
+        let Some(Carried { position, .. }) = self.partition.carried.values_mut().find(is_its) else { return };
+        position.reach(&(last.to..=last.to));
+        (position.asked, position.next) = (position.next.min(last.to), last.to);
+        (position.timestamp, position.end) = (last.last_timestamp, served.high_watermark.or(position.end));
+        self.touch();
     }
 
     /// The log did something that a recreation would explain.
@@ -204,7 +221,11 @@ impl Scene<'_> {
                 (old.position.asked..=old.position.next).contains(offset)
                     && ![old.sent_back_to, sent_back_early].contains(&Some(*offset))
             };
-            let from = restated.filter(is_own).unwrap_or(old.position.next);
+            let restated = restated.filter(is_own);
+            // A crash forgets the last of what it read.
+            let has_crashed = self.context.sight.lapse_since(old.position.at, &step.who.client) == Lapse::Crash;
+            let doubt = doubt.or((has_crashed && restated.is_none()).then_some(Doubt::WasBlind));
+            let from = restated.unwrap_or(old.position.next);
             let tail = from..old.position.end.unwrap_or(0);
             let mut report =
                 Report::new(Kind::Recreated, &step.who, tail.clone(), Strength::unless(doubt), evidence.clone());
@@ -243,7 +264,7 @@ impl Scene<'_> {
 
     /// A consumer with no commit that asks for the end and starts a little before it is likely to hit some offset that it
     /// once passed, but not the one at which it last stood.
-    fn may_want_the_last_few(&self, old: &Carried, step: &Step<'_>) -> bool {
+    pub(super) fn may_want_the_last_few(&self, old: &Carried, step: &Step<'_>) -> bool {
         let mut listed = self.listed_to(&step.who.client, old.position.at);
         old.position.who.group.is_none()
             && step.previous.is_none()

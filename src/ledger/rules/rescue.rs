@@ -56,7 +56,8 @@ impl Scene<'_> {
         // kafka-go and franz-go look at the log and come back to an offset that is in it, for ever if turned away again.
         let insists = diverted.is_some_and(|at| self.listed_to(&step.who.client, at).next().is_some());
         // Unseen, it may have been rescued already, and have read up to here.
-        if insists || !self.may_decide(&step.who, self.doubt_about(old, step).is_none()) {
+        let is_sure = self.doubt_about(old, step).is_none() && !self.may_want_the_last_few(old, step);
+        if insists || !self.may_decide(&step.who, is_sure) {
             return false;
         }
         if diverted.is_some() {

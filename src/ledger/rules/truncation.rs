@@ -6,9 +6,10 @@ use super::{Fetcher, Scene};
 use crate::event::{Epoch, Exchange, Offset, Span};
 use crate::ledger::Kind;
 use crate::ledger::report::{Doubt, Report, Strength, fact};
-use crate::ledger::state::episode::Cause;
+use crate::ledger::state::episode::{Cause, Episode};
 use crate::ledger::state::epochs::Divergence;
 use crate::ledger::state::partition::Trigger;
+use crate::ledger::state::sessions::Stated;
 
 /// How long a position beyond the end waits for a truncation or a recreation to explain it.
 const EXPLAINED_WITHIN: Duration = Duration::from_secs(10 * 60);
@@ -20,9 +21,20 @@ impl Scene<'_> {
         if let Some(divergence) = self.partition.log.epochs.refuted_by_end(asked, epoch, end, exchange.asked) {
             let proof = fact(exchange.answered, format_args!("the leader says that epoch {asked} ends at {end}"));
             // No election takes anything from the epoch that is still the leader's, but a new topic starts it again.
-            let is_current = self.topic.leaders.get(&self.number).is_some_and(|leader| leader.epoch == Some(asked));
+            // Leaders are not saved, so after a restart any epoch may be that one.
+            let leader = self.topic.leaders.get(&self.number);
+            let is_current = leader.map_or(self.topic.id.is_some(), |leader| leader.epoch == Some(asked));
             self.truncate(&divergence, Strength::unless(is_current.then_some(Doubt::MaybeRecreated)), &proof);
         }
+    }
+
+    /// The Fetch asked about the epoch of its consumer's last batch, which the leader may never have had.
+    pub(super) fn on_diverged(&mut self, exchange: &Exchange, stated: Option<Stated>, epoch: Epoch, end: Offset) {
+        let offset = stated.filter(|stated| stated.is_certain).map(|stated| stated.offset);
+        let own = self.partition.positions.values().filter(|position| position.who.client == exchange.peer.client);
+        let last_batches = own.filter_map(|position| position.served[0]).filter(|(_, to)| Some(*to) == offset);
+        let asked = last_batches.map(|(served, _)| served).min().map_or(epoch, |served| served.max(epoch));
+        self.on_epoch_end(exchange, asked, epoch, end);
     }
 
     /// Looks for truncation in a response. Returns its spans as far as they are of the log that the leader has now.
@@ -98,9 +110,12 @@ impl Scene<'_> {
         for commit in self.partition.commits.values_mut() {
             commit.processed = commit.processed.min(at);
         }
-        for episode in
-            self.partition.episodes.iter_mut().filter(|episode| episode.offset > at && episode.cause.is_refusal())
-        {
+        let is_of_new_log = |episode: &Episode| {
+            let served = self.partition.positions.get(&episode.who.consumer()).and_then(|position| position.served[0]);
+            served.is_some_and(|(epoch, to)| epoch > *divergence.epochs.end() && to >= episode.offset)
+        };
+        let is_cut = |episode: &Episode| episode.offset > at && episode.cause.is_refusal() && !is_of_new_log(episode);
+        for episode in self.partition.episodes.iter_mut().filter(|episode| is_cut(episode)) {
             (episode.cause, episode.claim) = (Cause::RefusedAfterReplacement, at);
         }
         self.touch_urgently();

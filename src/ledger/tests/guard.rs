@@ -391,3 +391,29 @@ fn a_library_that_insists_on_its_old_offset_is_let_through() {
     world.read(&app, 50, 0..80);
     world.expect(&[(Recreated, Loss, 0..50)]);
 }
+
+#[test]
+fn the_last_few_of_a_recreated_topic_are_not_turned_away() {
+    let mut world = guarded(false, true, false);
+    world.create(1);
+    let app = world.connect("tail");
+    world.read(&app, 0, 0..40);
+    world.read(&app, 40, 0..50);
+    world.close(&app);
+    world.create(2);
+    let app = world.connect("tail");
+    world.list(&app, LATEST, 30);
+    assert!(!world.is_diverted(&app, 25));
+    assert!(world.is_diverted(&app, 50));
+}
+
+#[test]
+fn the_refusal_of_a_fetch_that_was_moved_before_the_release_causes_no_reset() {
+    let mut world = World::held_where_it_landed();
+    let (peer, asked) = (world.connect_to(2, "lib"), world.now);
+    world.release();
+    world.wait(1);
+    let about = Subject::OutOfRange { request: world.request(40), topic: world.topic(), partition: 0 };
+    assert_eq!(world.ledger.decide(&Question { peer: peer.clone(), asked, about }, world.now), HELD);
+    assert!(!world.is_diverted(&peer, 40));
+}

@@ -6,6 +6,7 @@ mod guard;
 mod history;
 mod interleavings;
 mod log_changes;
+mod lookalikes;
 mod memory;
 mod retention;
 
