@@ -94,6 +94,8 @@ pub struct Account {
     pub newborn: bool,
     /// Its next Fetch goes on with a run, on the connection that the run is on.
     pub anchored: bool,
+    /// Its last answer passed unseen, so the wire cannot show that its next Fetch goes on from there.
+    pub was_unseen: bool,
     /// It has been served since it last looked up where to start.
     pub under_way: bool,
     /// It has no offset that the log holds, and has not been served since it learned so.

@@ -139,7 +139,12 @@ impl Oracle {
                 return Err((Property::NoFalseLoss, "these offsets were not missed in this way"));
             }
             let excused = |&app: &usize| finding.from < self.accounts[app][place.index()].rewound_from;
+            // A loss from before the rewind may still get its `before`.
+            let claim = |of: &Finding| (range_of(of), of.occurrences);
+            let is_old =
+                |earlier: &Update| earlier.finding.id == finding.id && claim(&earlier.finding) == claim(finding);
             if finding.kind == Kind::Expired
+                && !self.updates.iter().any(is_old)
                 && apps.iter().all(excused)
                 && !self.wire.was_ever_blind()
                 && self.wire.restarts.is_empty()

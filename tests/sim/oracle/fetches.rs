@@ -66,7 +66,7 @@ impl Oracle {
         let within = answer.by_leader && (log.start..log.end()).contains(&offset);
         account.guessing =
             (account.guessing || due.is_none()) && account.asked.is_none_or(|_| account.window.end != offset);
-        let is_first = !account.under_way || !account.anchored || account.chose;
+        let is_first = !account.under_way || !account.anchored || account.chose || account.was_unseen;
         let may_guess = is_first && (lapsed || !account.handed || account.chose) && (offset == 0 || account.listed);
         let firm = !account.guessing && !may_guess && offset <= log.end() && (!within || end_shown);
         let fresh = if firm { Demand::Loss } else { Demand::Finding };
@@ -127,7 +127,8 @@ impl Oracle {
             self.owe(app, place, timeline, from..offset, demand, None);
         }
         let account = self.account(app, place);
-        account.lingering = account.waiting.filter(|_| !std::mem::take(&mut account.has_reset));
+        let has_reset = std::mem::take(&mut account.has_reset);
+        account.lingering = account.waiting.filter(|_| !has_reset);
         account.durable = false;
         account.since = account.stated;
         (account.served_at, account.served_timeline, account.served_id) = (now, timeline, id.map(|(id, _)| id));
@@ -155,7 +156,8 @@ impl Oracle {
     /// The answer has passed gapwatch, or gone round it.
     pub fn passed(&mut self, cluster: &Cluster, app: usize, answer: &Answer, observed: bool, now: Time) {
         let (place, log) = (answer.wanted.place, &cluster[answer.wanted.place]);
-        self.account(app, place).lingering = None;
+        let account = self.account(app, place);
+        (account.lingering, account.was_unseen) = (None, !observed);
         // What would have told it from a twin has passed unseen.
         for twin in self.twins_of(app).into_iter().filter(|_| !observed) {
             (self.confusable[app], self.confusable[twin]) = (true, true);

@@ -106,7 +106,9 @@ impl Wire {
     ) {
         let sights = &mut self.places[place.index()].sights;
         sights.resize(log.cells.len(), Sight::default());
-        for offset in offset..read.batches.last().map_or(0, |batch| batch.end) {
+        // The first batch comes whole, and so shows what lies below the offset too.
+        let first = read.batches.first().map_or(offset, |batch| batch.base.min(offset));
+        for offset in first..read.batches.last().map_or(0, |batch| batch.end) {
             let (cell, batch) = (cells[offset as usize], read.batches.iter().find(|batch| batch.end > offset).unwrap());
             let (sight, absent) = (&mut sights[cell], batch.base > offset || batch.count == 0);
             let exact = absent || !batch.is_thinned();
