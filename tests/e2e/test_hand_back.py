@@ -42,7 +42,8 @@ def test_with_tracking_off_traffic_flows_and_the_time_is_unobserved(cluster, pro
     for topic, tracking in ((unseen, False), (seen, True)):
         proxy.post("/api/v1/switches", {"tracking": tracking})
         proxy.get("/api/v1/status")  # The ledger answers this after it has seen the switch.
-        with Reader(proxy.bootstrap, topic, 10) as reader:
+        # The first one's last Fetch may return unread after the switch, which casts doubt on its client id.
+        with Reader(proxy.bootstrap, topic, 10, client_id=topic.name) as reader:
             assert reader.offsets(60) == list(range(40, 100))
     proxy.expect(seen, finding("expired", "loss", 10, 40))
     proxy.expect(unseen)
