@@ -166,3 +166,20 @@ fn an_answer_under_the_old_id_that_comes_after_the_new_one_moves_its_consumer() 
     world.read(&app, 60, 0..80);
     world.expect(&[(Recreated, Loss, 0..60)]);
 }
+
+#[test]
+fn a_fetch_by_name_may_cross_over_on_a_new_connection() {
+    let mut world = World::new();
+    world.metadata(Some(1), 1, 1);
+    let app = world.connect("app");
+    world.read(&app, 0, 0..50);
+    world.metadata(Some(1), 1, 1);
+    world.close(&app);
+    let (peer, asked) = (world.connect("app"), world.now);
+    world.metadata(Some(2), 1, 1);
+    let outcome = served(0..80, vec![records(10..20)]);
+    let body = Body::Fetch(world.fetch_body(Session::Full { closes: None }, Some(10), Some(outcome)));
+    world.handle(Event::Exchange(Exchange { peer: peer.clone(), asked, answered: world.now, body }));
+    world.read(&peer, 20, 0..80);
+    world.expect(&[(Recreated, Suspect, 0..20)]);
+}
