@@ -21,6 +21,9 @@ HAPROXY = {
     "haproxy-splice": ("tune.pipesize 1048576", "option splice-request\n option splice-response"),
 }
 
+# Beyond this, only default HAProxy is started: the pipes for splice would not fit under the limit on descriptors.
+_FEW = 100
+
 
 @dataclass
 class Relay:
@@ -40,7 +43,7 @@ def fast_cluster() -> Cluster:
 
 
 @contextlib.contextmanager
-def relays(cluster: Cluster, topic: Topic, *, tls: bool, connections: int = 100) -> Iterator[dict[str, Relay]]:
+def relays(cluster: Cluster, topic: Topic, *, tls: bool, connections: int = _FEW) -> Iterator[dict[str, Relay]]:
     """Fresh processes, so that peak memory belongs to one workload. With `tls`, both sides of each have it."""
     context = ssl.create_default_context(cafile=cluster.ca) if tls else None
     broker = cluster.entrance if tls else cluster.bootstrap
@@ -51,7 +54,7 @@ def relays(cluster: Cluster, topic: Topic, *, tls: bool, connections: int = 100)
     started = {"direct": Relay(int(broker.rpartition(":")[2]), None, context)}
     with contextlib.ExitStack() as stack:
         for name, (tuning, option) in HAPROXY.items():
-            if name == "haproxy" or not tls:
+            if name == "haproxy" or not (tls or connections > _FEW):
                 port, config = free_ports(1), cluster.dir / f"{name}.cfg"
                 config.write_text(
                     f"global\n maxconn {connections + 10}\n {tuning}\nlisten kafka\n mode tcp\n {option}\n"

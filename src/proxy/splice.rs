@@ -14,6 +14,8 @@ use super::stream::CHUNK_BYTES;
 const RUN_BYTES_MIN: usize = 48 << 10;
 /// Enough for the headers between two long runs.
 const HEADER_READ_BYTES: usize = 2 << 10;
+/// One short run says little: the fetch size cuts off the last batch of most responses.
+const SHORT_RUNS_MAX: u8 = 2;
 
 thread_local! {
     /// Empty between any two calls, so one serves all of a worker's connections.
@@ -28,7 +30,8 @@ struct Pipe {
 /// How one direction should read next. After a long run another is likely, and a full-sized read would copy most of it.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Pace {
-    among_long_runs: bool,
+    /// How many more short runs it takes to show that the long ones are over.
+    patience: u8,
     filled_last_read: bool,
 }
 
@@ -36,13 +39,14 @@ impl Pace {
     /// Whether to splice the `unread` bytes that may pass unseen.
     pub(super) fn splices(&mut self, unread: usize) -> bool {
         let is_long = unread >= RUN_BYTES_MIN;
-        self.among_long_runs = is_long || self.among_long_runs && !self.filled_last_read;
+        self.patience =
+            if is_long { SHORT_RUNS_MAX } else { self.patience.saturating_sub(self.filled_last_read.into()) };
         self.filled_last_read = false;
-        is_long || self.among_long_runs && unread >= HEADER_READ_BYTES
+        is_long || self.patience > 0 && unread >= HEADER_READ_BYTES
     }
 
     pub(super) fn read_limit(self, otherwise: usize) -> usize {
-        if self.among_long_runs { HEADER_READ_BYTES } else { otherwise }
+        if self.patience > 0 { HEADER_READ_BYTES } else { otherwise }
     }
 
     pub(super) fn note_read(&mut self, length: usize) {
@@ -127,6 +131,7 @@ mod tests {
         assert_eq!(step(0, 10_000), (true, HEADER_READ_BYTES), "the rest of that run");
         assert_eq!(step(5, 0), (false, HEADER_READ_BYTES), "the end of its frame");
         assert_eq!(step(HEADER_READ_BYTES, 500_000), (true, HEADER_READ_BYTES));
+        assert_eq!(step(HEADER_READ_BYTES, 14_000), (true, HEADER_READ_BYTES), "perhaps a batch that was cut off");
         assert_eq!(step(HEADER_READ_BYTES, 14_000), (false, CHUNK_BYTES));
     }
 }
