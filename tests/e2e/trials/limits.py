@@ -103,6 +103,8 @@ def commit_groups(trial, count):
     # Only a client that fetches commits for a group. Anybody else's commits are a tool's.
     connection.call(raw.FETCH, 16, raw.fetch_body(topic_id, {0: 90}))
     for group in range(count):
+        if group % 10 == 0:  # One connection counts for only a few groups.
+            connection = trial.connect()
         connection.call(raw.OFFSET_COMMIT, 8, raw.commit_body(f"{trial.proxy.port}-{group}", trial.topic.name, 1))
 
 
