@@ -1,15 +1,17 @@
-"""The data directory under a real process: a disk that takes nothing, a damaged file, a second gapwatch."""
+"""The data directory under a real process: a disk that takes nothing, a damaged file, a second gapwatch, an upgrade."""
 
 import json
 import resource
 
 import pytest
 
-from lab.proxy import finding, watch
+from lab.postgres import Postgres, query
+from lab.proxy import ROOT, finding, watch
 from lab.topic import Reader, trimmed
 from lab.wait import until
 
 pytestmark = pytest.mark.groups
+FIXTURES = ROOT / "tests" / "fixtures" / "store"
 
 
 def lose(cluster, proxy, client_id="reader"):
@@ -71,3 +73,21 @@ def test_a_finding_is_one_log_line_whatever_the_client_calls_itself(cluster, log
         if log_format == "json":
             logged = json.loads(line)
             assert finding("expired", "loss", 10, 40, client_id=name, held_back=0).items() <= logged.items()
+
+
+@pytest.mark.parametrize("dump", sorted(FIXTURES.glob("release-*.sql")), ids=lambda dump: dump.stem)
+def test_what_a_release_shared_reaches_a_new_replica(cluster, dump):
+    released = json.loads(dump.with_suffix(".json").read_text())["findings"]
+    with Postgres() as postgres:
+        url = postgres.database()
+        query(url, dump.read_text())
+        query(url, "UPDATE gapwatch_checkpoint SET saved_at = now()")
+        with watch(cluster, "--postgres-url", url, "--retention", "36500d", "--forget-after", "36500d") as replica:
+            replica.expect_metric("gapwatch_routes", 1)
+            replica.expect_metric("gapwatch_ledger_entries", 1, table="partitions")
+            replica.expect_metric("gapwatch_ledger_entries", 2, table="topics")
+            shown = json.loads(replica.get("/api/v1/findings?withdrawn=true"))["findings"]
+            assert [{name: new[name] for name in old} for new, old in zip(shown, released, strict=True)] == released
+
+            lose(cluster, replica)
+            until(lambda: query(url, "SELECT count(*) FROM gapwatch_findings") == [str(len(released) + 1)])

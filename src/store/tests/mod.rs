@@ -1,5 +1,6 @@
 mod faults;
 mod findings;
+mod released;
 mod schema;
 
 use std::path::Path;
@@ -15,6 +16,8 @@ use crate::ledger::{Change, Finding, Saved};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 const LAST_LOSS: &str = "gapwatch_last_loss_timestamp_seconds";
+/// A counter that was updated then never expires.
+const FAR_AHEAD: Time = Time(5_000_000_000_000_000);
 
 /// A store in a directory of its own.
 struct Scratch {
@@ -26,6 +29,20 @@ impl Scratch {
     fn new() -> Self {
         let dir = TempDir::new().unwrap();
         Self { store: open(dir.path()).unwrap(), dir }
+    }
+
+    fn from_file(file: &Path) -> Self {
+        let dir = TempDir::new().unwrap();
+        std::fs::copy(file, dir.path().join(FILE_NAME)).unwrap();
+        Self { store: open(dir.path()).unwrap(), dir }
+    }
+
+    fn keep_as(self, file: &Path) {
+        self.store.close();
+        let path = self.dir.path().join(FILE_NAME);
+        let shrink = "PRAGMA journal_mode = DELETE; PRAGMA page_size = 512; VACUUM; PRAGMA journal_mode = WAL";
+        rusqlite::Connection::open(&path).unwrap().execute_batch(shrink).unwrap();
+        std::fs::copy(path, file).unwrap();
     }
 
     fn restart(&mut self) {
@@ -67,7 +84,10 @@ fn open(dir: &Path) -> Result<Store, OpenError> {
     Store::open(Settings { retention: Duration::MAX, ..Settings::new(dir.to_owned()) })
 }
 
-/// Every field is set, and none to its default.
+fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/store").join(name)
+}
+
 fn sample() -> Finding {
     serde_json::from_str(include_str!("../../../tests/fixtures/store/finding.json")).unwrap()
 }

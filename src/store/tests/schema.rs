@@ -10,9 +10,7 @@ fn files(dir: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
 }
 
 fn counter() -> SavedCounter {
-    // Far ahead, so that it never expires.
-    let updated = Time(5_000_000_000_000_000);
-    SavedCounter { metric: "lost".into(), labels: ["a\"b".into(), "".into()].into(), value: 40, updated }
+    SavedCounter { metric: "lost".into(), labels: ["a\"b".into(), "".into()].into(), value: 40, updated: FAR_AHEAD }
 }
 
 fn blind_period() -> BlindPeriod {
@@ -65,20 +63,14 @@ async fn a_clean_stop_does_not_vouch_for_a_later_run_that_saved_nothing() {
 #[tokio::test]
 async fn the_file_of_every_schema_version_opens() {
     for version in 1..=file::VERSION {
-        let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/store/schema-{version}.db"));
-        let mut scratch = Scratch::new();
-        let path = scratch.dir.path().join(FILE_NAME);
+        let fixture = fixture(&format!("schema-{version}.db"));
         if version == file::VERSION && !fixture.exists() {
+            let scratch = Scratch::new();
             fill(&scratch).await;
-            scratch.store.close();
-            let shrink = "PRAGMA journal_mode = DELETE; PRAGMA page_size = 512; VACUUM; PRAGMA journal_mode = WAL";
-            rusqlite::Connection::open(&path).unwrap().execute_batch(shrink).unwrap();
-            fs::copy(&path, &fixture).unwrap();
+            scratch.keep_as(&fixture);
             panic!("the new schema version had no fixture: commit {}", fixture.display());
         }
-        scratch.store.close();
-        fs::copy(fixture, path).unwrap();
-        scratch.restart();
+        let scratch = Scratch::from_file(&fixture);
         check(&scratch).await;
         scratch.save(&loss("new", 0), Change::Found);
     }
