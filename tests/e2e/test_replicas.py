@@ -3,15 +3,18 @@
 import itertools
 import json
 import shutil
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
-from confluent_kafka import Producer
+from confluent_kafka import Consumer, Producer
 
 from lab import clients
 from lab.cluster import Cluster
+from lab.guard import await_hold, holds, left_behind, offsets, release
+from lab.hosts import address, network, on_host
 from lab.postgres import PASSWORD, Postgres, query
 from lab.proxy import finding, watch
 from lab.system import free_ports, listening, serving
@@ -21,6 +24,7 @@ from lab.wait import PATIENCE, until
 pytestmark = [pytest.mark.replicas, pytest.mark.xdist_group("postgres")]
 LAST_LOSS = "gapwatch_last_loss_timestamp_seconds"
 EXPIRED = finding("expired", "loss", 10, 40)
+holding = pytest.mark.parametrize("pair", [["--hold", "*"]], ids=["hold"], indirect=True)
 
 
 @pytest.fixture(scope="module")
@@ -35,8 +39,9 @@ def url(postgres):
 
 
 @pytest.fixture
-def pair(cluster, url):
-    with watch(cluster, "--postgres-url", url) as one, watch(cluster, "--postgres-url", url) as other:
+def pair(cluster, url, request):
+    flags = ["--postgres-url", url, *getattr(request, "param", [])]
+    with watch(cluster, *flags) as one, watch(cluster, *flags) as other:
         expect_sharing(1, one, other)
         yield one, other
 
@@ -124,6 +129,47 @@ def test_an_outage_loses_nothing_and_what_both_saw_meanwhile_is_one_finding(clus
     assert "cannot share with PostgreSQL" in one.log() and PASSWORD not in one.log()
 
 
+@holding
+@pytest.mark.parametrize("family", ["librdkafka", "sarama"])
+def test_a_hold_shows_on_every_replica_and_any_can_release_it(cluster, pair, family):
+    one, other = pair
+    topic = left_behind(cluster)
+    with clients.start(family, one.bootstrap, topic.name, topic.name) as running:
+        hold = await_hold(one)
+        until(lambda: holds(other) == [hold])
+        for replica in pair:
+            replica.expect_metric("gapwatch_guard_holds", 1, topic=topic.name)
+        assert running.seen() == []
+        release(other)
+        running.await_records(60)
+        assert offsets(running) == list(range(40, 100))
+    for replica in pair:
+        until(lambda replica=replica: not holds(replica) and not replica.metric("gapwatch_guard_holds"))
+        replica.expect(topic, EXPIRED)
+
+
+@holding
+def test_a_hold_outlives_its_replica_which_learns_of_the_release_on_its_return(cluster, pair):
+    one, other = pair
+    topic = trimmed(cluster)
+
+    def expect_held(replica, client_id="reader"):
+        with Reader(replica.bootstrap, topic, 10, client_id=client_id) as reader:
+            assert (reader.offsets(), reader.errors) == ([], ["TOPIC_AUTHORIZATION_FAILED"])
+
+    expect_held(one)
+    hold = await_hold(other)
+    one.stop(kill=True)
+    expect_held(other)
+    assert holds(other) == [hold]
+    other.expect_metric("gapwatch_guard_decisions_total", 0, action="hold")
+    release(other)
+    one.start()
+    until(lambda: not holds(one))
+    lose(one.bootstrap, topic)
+    expect_held(one, "not-released")
+
+
 def test_replicas_that_start_at_once_migrate_once_and_bring_their_findings(cluster, url):
     topic = trimmed(cluster)
     with ExitStack() as stack:
@@ -190,85 +236,141 @@ def test_tls_follows_sslmode(cluster):
 def balancer(port, replicas, brokers):
     """Every port hashes the client's address over the same servers, so its connections meet in one replica."""
     lines = ["defaults", "mode tcp", "timeout connect 2s", "timeout client 10m", "timeout server 10m",
-             "balance source", "hash-type consistent", "backend health", "option httpchk GET /readyz"]
-    lines += [f"server r{n} {replica.admin} check inter 200ms fall 1 rise 1" for n, replica in enumerate(replicas)]
+             "balance source", "hash-type consistent", "backend health", "option httpchk GET /readyz",
+             "timeout check 30s"]
+    lines += [f"server r{n} {replica.admin} check inter 1s fall 1 rise 1" for n, replica in enumerate(replicas)]
     for step in [0, *(1 + node for node in brokers)]:
-        lines += [f"listen port-{step}", f"bind 127.0.0.1:{port + step}", "timeout check 10s"]
-        lines += [f"server r{n} 127.0.0.1:{replica.port + step} id {n + 1} track health/r{n}"
+        lines += [f"listen port-{step}", f"bind 127.0.0.1:{port + step}"]
+        lines += [f"server r{n} 127.0.0.1:{replica.port + step} id {n + 1} send-proxy-v2 track health/r{n}"
                   for n, replica in enumerate(replicas)]
     return "\n".join(lines) + "\n"
 
 
-def produce(bootstrap, topic, done):
+def a_host_for_each(replicas, port):
+    """Hosts that the balancer on `port` sends to these replicas, in their order."""
+    def counts():
+        return [replica.metric("gapwatch_connections_total") for replica in replicas]
+
+    hosts = {}
+    for host in range(1, 255):
+        before = counts()
+        with socket.create_connection(("127.0.0.1", port), PATIENCE, (address(host), 0)):
+            after = until(lambda before=before: (now := counts()) != before and now)
+        hosts.setdefault([old != new for old, new in zip(before, after, strict=True)].index(True), host)
+        if len(hosts) == len(replicas):
+            return [hosts[number] for number in range(len(replicas))]
+    raise AssertionError(f"the balancer reaches only the replicas {list(hosts)}")
+
+
+def client_settings(bootstrap, client_id):
+    return {"bootstrap.servers": bootstrap, "client.id": client_id, "reconnect.backoff.max.ms": 500, "log_level": 0}
+
+
+def produce(bootstrap, topic, client_id, done):
+    """Returns the values that it wrote."""
     errors = []
-    producer = Producer({"bootstrap.servers": bootstrap, "enable.idempotence": True, "message.timeout.ms": 0,
-                         "reconnect.backoff.max.ms": 500, "log_level": 0})
+    producer = Producer(client_settings(bootstrap, client_id) | {"enable.idempotence": True, "message.timeout.ms": 0})
     for serial in itertools.count():
-        if done.wait(0.002):
+        if done.wait(0.005):
             assert producer.flush(PATIENCE) == 0 and not errors, errors[:3]
-            return serial
-        producer.produce(topic.name, str(serial), str(serial),
+            return {f"{client_id}/{written}" for written in range(serial)}
+        producer.produce(topic.name, f"{client_id}/{serial}", str(serial),
                          on_delivery=lambda error, _: error and errors.append(error))
         producer.poll(0)
 
 
+def consume_as_member(bootstrap, topic, client_id, values, done):
+    """One member of the topic's own group, which commits as it reads."""
+    settings = {"group.id": topic.name, "auto.offset.reset": "earliest", "auto.commit.interval.ms": 200}
+    with Consumer(client_settings(bootstrap, client_id) | settings) as consumer:
+        consumer.subscribe([topic.name])
+        while not done.is_set():
+            values.update(message.value().decode() for message in consumer.consume(500, 0.1) if not message.error())
+
+
 def test_three_replicas_behind_haproxy_ride_out_kills_under_load(tmp_path):
-    port = free_ports(5)
+    port, balanced = free_ports(5), free_ports(5)
     front = f"127.0.0.1:{port}"
     with ExitStack() as stack:
         cluster, postgres = stack.enter_context(Cluster(3)), stack.enter_context(Postgres())
-        flags = ["--postgres-url", postgres.database(), "--advertise", front, "--delete-only", "*"]
-        replicas = [stack.enter_context(watch(cluster, *flags)) for _ in range(3)]
-        (tmp_path / "haproxy.cfg").write_text(balancer(port, replicas, cluster.nodes))
+        flags = ["--postgres-url", postgres.database(), "--advertise", front, "--delete-only", "*",
+                 "--proxy-protocol-from", "127.0.0.1"]
+        first, second, third = replicas = [stack.enter_context(watch(cluster, *flags)) for _ in range(3)]
+        (tmp_path / "haproxy.cfg").write_text(balancer(balanced, replicas, cluster.nodes))
         haproxy = shutil.which("haproxy") or "/usr/sbin/haproxy"
-        stack.enter_context(serving([haproxy, "-db", "-f", str(tmp_path / "haproxy.cfg")], port, tmp_path / "log"))
+        # It is awaited on a broker's port, so that the probe counts as no replica's connection.
+        stack.enter_context(serving([haproxy, "-db", "-f", str(tmp_path / "haproxy.cfg")], balanced + 4,
+                                    tmp_path / "log"))
+        stack.enter_context(network({port + step: balanced + step for step in range(5)}))
+        hosts = a_host_for_each(replicas, balanced)
+
+        # Each host has a producer, a group of its own, and one member of a group that spans the replicas.
         busy, short = Topic(cluster, replicas=[[1, 2, 3], [2, 3, 1], [3, 1, 2]]), trimmed(cluster)
-        consumers = [stack.enter_context(clients.start(family, front, busy.name, family, idle_ms=10**9))
-                     for family in ("java", "librdkafka", "franz-go")]
-        done = threading.Event()
-        pool = stack.enter_context(ThreadPoolExecutor())
-        stack.callback(done.set)
-        producing = pool.submit(produce, front, busy, done)
+        consumers = [stack.enter_context(clients.start(family, front, busy.name, family, idle_ms=10**9,
+                                                       client_id=on_host(family, host)))
+                     for family, host in zip(("java", "librdkafka", "franz-go"), hosts, strict=True)]
+        written, read, spanning = threading.Event(), threading.Event(), set()
+        pool = stack.enter_context(ThreadPoolExecutor(2 * len(hosts)))
+        stack.callback(written.set)
+        stack.callback(read.set)
+        producers = [pool.submit(produce, front, busy, on_host("producer", host), written) for host in hosts]
+        members = [pool.submit(consume_as_member, front, busy, on_host("member", host), spanning, read)
+                   for host in hosts]
         staged = []
 
-        def stage_a_loss(*alive):
-            """Returns the replica that saw it. The first consumer loses the same records again."""
+        def delivered(replica, **labels):
+            return replica.metric("gapwatch_offsets_total", topic=busy.name, **labels) or 0
+
+        def stage_losses(*alive):
+            """One on each host, while every consumer gets on. The first three are lost again, wherever they now go."""
             for running in consumers:
                 running.await_records(len(running.seen()) + 100)
-            staged.append(f"loser-{len(staged)}")
-            lose(front, short, staged[0])
-            lose(front, short, staged[-1])
-            return until(lambda: next((replica for replica in alive
-                                       if replica.metric("gapwatch_lost_records_total", client_id=staged[-1])), None))
+            new = [(on_host(f"loser-{len(staged)}", host), address(host)) for host in hosts]
+            staged.extend(new)
+            for client_id, _ in dict.fromkeys(staged[:3] + new):
+                lose(front, short, client_id)
+            until(lambda: set(new) <= {(found["client_id"], found["client_host"])
+                                       for replica in alive for found in replica.findings(short)})
 
-        def kill_once_shown(replica):
-            until(lambda: staged[-1] in [found["client_id"] for found in replica.findings(short)])
+        def kill_under_load(replica):
+            before = delivered(replica)
+            until(lambda: delivered(replica) > before)
             replica.stop(kill=True)
 
-        first = stage_a_loss(*replicas)
-        for replica in replicas:
+        stage_losses(first, second, third)
+        for replica, host, (loser, _) in zip(replicas, hosts, staged, strict=True):
+            member = on_host("member", host)
+            until(lambda replica=replica, member=member: delivered(replica, client_id=member))
+            assert [other for other in replicas if delivered(other, client_id=member)] == [replica]
+            replica.expect_metric("gapwatch_lost_records_total", 30, client_id=loser)
             replica.expect_metric("gapwatch_routes", 3)
-        kill_once_shown(first)
-        second = stage_a_loss(*(replica for replica in replicas if replica is not first))
+        kill_under_load(first)
+        stage_losses(second, third)
         postgres.crash()
-        stage_a_loss(second)
-        kill_once_shown(second)
-        (third,) = (replica for replica in replicas if replica not in (first, second))
-        stage_a_loss(third)
+        stage_losses(second, third)
+        kill_under_load(second)
+        stage_losses(third)
+        # The two return with positions that the log start has passed, and hear of newer ones only later.
+        busy.delete_below(min(until(lambda: busy.commit(busy.name)),
+                              *(offsets(running)[-1] for running in consumers)))
         first.start()
-        postgres.start()
         second.start()
-        kill_once_shown(third)
-        stage_a_loss(first, second)
+        kill_under_load(third)
+        stage_losses(first, second)
+        postgres.start()
         third.start()
+        stage_losses(first, second, third)
 
-        done.set()
-        everything = set(range(producing.result()))
+        written.set()
+        everything = set().union(*(producer.result() for producer in producers))
         for running in consumers:
-            until(lambda running=running: {int(value) for _, _, value in running.seen()} == everything)
+            until(lambda running=running: {value for _, _, value in running.seen()} == everything)
+        until(lambda: spanning == everything or any(member.done() and member.result() for member in members))
         until(lambda: len(agreed(short, *replicas)) >= len(staged))
         for replica in replicas:
-            losses = [found for found in replica.all_findings() if found["verdict"] == "loss"]
-            assert sorted(found["client_id"] for found in losses) == staged, json.dumps(losses, indent=1)
-            assert all((EXPIRED | {"topic": short.name}).items() <= found.items() for found in losses)
+            found = replica.all_findings()
+            assert sorted((one["client_id"], one["client_host"]) for one in found) == sorted(staged), \
+                json.dumps([one for one in found if one["topic"] != short.name] or found, indent=1)
+            assert all((EXPIRED | {"topic": short.name}).items() <= one.items() for one in found)
             assert replica.metric("gapwatch_open_loss_records") == 30 * len(staged)
+            assert not replica.metric("gapwatch_consumer_stranded") and not replica.metric("gapwatch_group_bypassing")
