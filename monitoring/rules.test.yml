@@ -24,6 +24,21 @@ tests:
               runbook_url: docs/runbook.md#gapwatchdataloss
       - {eval_time: 15m, alertname: GapwatchDataLoss, exp_alerts: []}
 
+  - name: a loss that two replicas have counted pages once, without a break when one dies, and the counters page nobody
+    interval: 1m
+    input_series:
+      - {series: 'gapwatch_build_info{job="g", instance="a"}', values: 1x4 stale}
+      - {series: 'gapwatch_build_info{job="g", instance="b"}', values: 1x10}
+      - {series: 'gapwatch_lost_records_total{job="g", instance="a", client_id="flink", topic="orders"}', values: 0 30x3 stale}
+      - {series: 'gapwatch_lost_records_total{job="g", instance="b", client_id="flink", topic="orders"}', values: 0 0 0 30x7}
+      - {series: 'gapwatch_last_loss_timestamp_seconds{job="g", instance="a", client_id="flink", topic="orders"}', values: _ 60x3 stale}
+      - {series: 'gapwatch_last_loss_timestamp_seconds{job="g", instance="b", client_id="flink", topic="orders"}', values: _x3 180x4 stale}
+    promql_expr_test:
+      - expr: count_over_time(ALERTS[10m])
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{alertname="GapwatchDataLoss", alertstate="firing", severity="critical", job="g", client_id="flink", topic="orders"}', value: 7}
+
   - name: a loss with no group is its client's, a suspect is a ticket, and both end after a day
     interval: 1m
     input_series:

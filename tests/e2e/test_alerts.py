@@ -21,6 +21,7 @@ from lab.wait import until
 pytestmark = [pytest.mark.admin, pytest.mark.xdist_group("alerts")]
 
 RULES = ROOT / "monitoring/rules.yml"
+DASHBOARD = ROOT / "monitoring/dashboard.json"
 
 
 class Prometheus:
@@ -120,7 +121,7 @@ def test_each_query_of_the_dashboard_has_data_and_counts_a_loss_once(cluster, pr
     with Reader(proxy.bootstrap, topic, 150) as reader:
         reader.offsets()
     prometheus.await_evaluation()
-    dashboard = json.loads((ROOT / "monitoring/dashboard.json").read_text())
+    dashboard = json.loads(DASHBOARD.read_text())
 
     def run(query):
         for variable, value in {"$job": "kafka-east", "$topic": topic.name, "$__rate_interval": "1m"}.items():
@@ -138,6 +139,27 @@ def test_each_query_of_the_dashboard_has_data_and_counts_a_loss_once(cluster, pr
         assert run(selector)[0]["metric"][label]
 
 
+def test_the_dashboard_counts_a_loss_once_while_replicas_disagree(tmp_path):
+    """As with PostgreSQL down: each has met another member of one group, and has a loss that the other lacks."""
+    losses = [("a", "billing", "one", "true", 30), ("b", "billing", "two", "true", 30),
+              ("a", "audit", "one", "false", 100), ("a", "audit", "two", "false", 200),
+              ("b", "audit", "one", "false", 100),
+              ("a", "", "flink", "false", 5), ("b", "", "flink", "false", 5), ("b", "", "spark", "true", 2)]
+    series = [{"series": f'{name}{{job="g", instance="{instance}", pod="{instance}", topic="t", group="{group}", '
+                         f'client_id="{client_id}", recoverable="{recoverable}"}}', "values": str(records)}
+              for name in ("gapwatch_open_loss_records", "gapwatch_lost_records_total")
+              for instance, group, client_id, recoverable, records in losses]
+    totals = {panel["title"]: f"sum({panel['targets'][0]['expr']})".replace("$job", "g").replace("$topic", "t")
+              for panel in json.loads(DASHBOARD.read_text())["panels"] if "_los" in json.dumps(panel["targets"])}
+    wanted = {"Records lost": 337, "Recoverable": 32, "Open losses": 337, "Records in open losses": 337}
+    cases = [{"expr": query, "eval_time": "0m", "exp_samples": [{"labels": "{}", "value": wanted[title]}]}
+             for title, query in totals.items()]
+    assert totals.keys() == wanted.keys()
+    (tmp_path / "test.yml").write_text(json.dumps(
+        {"tests": [{"interval": "1m", "input_series": series, "promql_expr_test": cases}]}))
+    subprocess.run(["promtool", "test", "rules", tmp_path / "test.yml"], check=True)
+
+
 def test_the_rules_and_the_dashboard_name_only_documented_metrics():
-    used = re.findall(r"(?<![:\w])gapwatch_\w+", RULES.read_text() + RULES.with_name("dashboard.json").read_text())
+    used = re.findall(r"(?<![:\w])gapwatch_\w+", RULES.read_text() + DASHBOARD.read_text())
     assert set(used) <= set(re.findall(r"`(gapwatch_\w+)`", (ROOT / "docs/metrics.md").read_text()))
