@@ -15,7 +15,7 @@ import pytest
 import yaml
 
 from lab.cache import KAFKA, jars
-from lab.commands import gapwatch
+from lab.commands import gapwatch, json_server
 from lab.jvm import java
 from lab.pods import fetch, lay_out, losses, moved, name_server, running, tool
 from lab.postgres import Postgres
@@ -150,6 +150,10 @@ def test_the_chart_keeps_a_client_on_one_replica_on_every_port(cluster, tmp_path
                     "drain": {"delaySeconds": 3}, "balancer": {"maxConnections": 100}})
     service = chart["Service", "gapwatch"]["spec"]
     assert selected(chart, service["selector"]) == ["Deployment"]
+    # A pod waits to be called ready, which paces a rollout. The balancer must find it meanwhile.
+    (container,) = chart["StatefulSet", "gapwatch"]["spec"]["template"]["spec"]["containers"]
+    assert container["readinessProbe"]["initialDelaySeconds"]
+    assert chart["Service", "gapwatch-admin"]["spec"]["publishNotReadyAddresses"]
     assert sorted(selected(chart, found["spec"]["selector"]["matchLabels"]) for (kind, _), found in chart.items()
                   if kind == "PodDisruptionBudget") == [["Deployment"], ["StatefulSet"]]
     hosts = ["127.0.0.2", "127.0.0.3"]
@@ -187,6 +191,36 @@ def test_the_chart_keeps_a_client_on_one_replica_on_every_port(cluster, tmp_path
         replicas[leaving].terminate()
         assert replicas[leaving].wait(PATIENCE) == 0
         expect_a_loss_is_found(cluster, port, [hosts[1 - leaving]])
+
+
+def test_pods_start_in_parallel_unless_the_release_already_has_another_policy(tmp_path):
+    """Kubernetes refuses an upgrade that changes the policy."""
+    def policy(*flags):
+        done = tool("helm", "template", "gapwatch", CHART, "--namespace", "data", "--set", "bootstrap=127.0.0.1:1",
+                    "--show-only", "templates/statefulset.yaml", *flags)
+        assert done.returncode == 0, done.stderr
+        return list(yaml.safe_load_all(done.stdout))[-1]["spec"]["podManagementPolicy"]
+
+    def resources(*kinds):
+        return [{"name": f"{kind.lower()}s", "kind": kind, "namespaced": True} for kind in kinds]
+
+    answers = {
+        "/version": {"gitVersion": "v1.33.0"},
+        "/api": {"versions": ["v1"]},
+        "/api/v1": {"groupVersion": "v1", "resources": resources("ConfigMap", "Service")},
+        "/apis": {"groups": [{"name": "apps", "versions": [{"groupVersion": "apps/v1", "version": "v1"}]}]},
+        "/apis/apps/v1": {"groupVersion": "apps/v1", "resources": resources("StatefulSet")},
+        "/apis/apps/v1/namespaces/data/statefulsets/gapwatch":
+            {"apiVersion": "apps/v1", "kind": "StatefulSet", "spec": {"podManagementPolicy": "OrderedReady"}},
+    }
+    assert policy() == "Parallel"
+    assert policy("--set", "podManagementPolicy=OrderedReady") == "OrderedReady"
+    with json_server(lambda request: answers.get(request.path.partition("?")[0])) as server:
+        (tmp_path / "config").write_text(json.dumps({
+            "clusters": [{"name": "lab", "cluster": {"server": f"http://{server}"}}],
+            "contexts": [{"name": "lab", "context": {"cluster": "lab"}}], "current-context": "lab"}))
+        assert policy("--kubeconfig", tmp_path / "config", "--dry-run=server", "--is-upgrade",
+                      "--disable-openapi-validation", "--set", "podDisruptionBudget.enabled=false") == "OrderedReady"
 
 
 @pytest.mark.parametrize(("values", "complaint"), [

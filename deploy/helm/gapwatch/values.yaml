@@ -14,6 +14,8 @@ clusterDomain: cluster.local
 
 # More than one needs `postgres`, and puts the `balancer` in front of them.
 replicas: 1
+# The default is Parallel, or what the release's StatefulSet already has. Name that where Helm cannot look it up.
+podManagementPolicy: ""
 
 image:
   repository: gapwatch

@@ -12,8 +12,9 @@ metadata: {{- include "gapwatch.metadata" (list . "") | nindent 2 }}
 spec:
   serviceName: {{ $name }}-admin
   replicas: {{ int .Values.replicas }}
-  # Time for the balancer to find a new pod before the next one stops.
-  minReadySeconds: 30
+  # Parallel, so that a pod that cannot start keeps no other from starting. Kubernetes refuses a change of this field.
+  {{- $running := lookup "apps/v1" "StatefulSet" .Release.Namespace $name }}
+  podManagementPolicy: {{ .Values.podManagementPolicy | default (dig "spec" "podManagementPolicy" "Parallel" $running) }}
   selector:
     matchLabels: {{- include "gapwatch.selector" (list . "proxy") | nindent 6 }}
   template:
@@ -53,6 +54,11 @@ spec:
             httpGet: {path: /readyz, port: admin}
             periodSeconds: 2
             timeoutSeconds: 2
+            {{- if include "gapwatch.balanced" . }}
+            # Time for the balancer to find a new pod before the next one may stop. It does not wait for this probe.
+            # Not minReadySeconds, which a disruption budget ignores, as do parallel pods in many Kubernetes versions.
+            initialDelaySeconds: 30
+            {{- end }}
           livenessProbe:
             httpGet: {path: /healthz, port: admin}
             timeoutSeconds: 5
