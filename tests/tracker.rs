@@ -315,3 +315,22 @@ async fn a_checkpoint_larger_than_the_backlog_is_saved_whole_at_the_stop() {
     assert_eq!(run.metric("gapwatch_ledger_entries", "partitions"), 20_000.0);
     assert_eq!(run.metric("gapwatch_unobserved_total", "restart"), 1.0);
 }
+
+#[test]
+fn the_counters_of_a_released_file_go_on_under_their_labels() {
+    let dir = TempDir::new().unwrap();
+    fs::write(dir.path().join(store::FILE_NAME), include_bytes!("fixtures/store/release-0.1.0.db")).unwrap();
+    let run = Running::in_dir(Settings::default(), dir);
+    let families = run.tracker.collect();
+    for (name, labels) in [
+        ("gapwatch_findings_total", "client_id=billing group=billing topic=orders kind=expired verdict=loss"),
+        ("gapwatch_lost_records_total", "client_id=billing group=billing topic=orders partition=3 kind=expired"),
+    ] {
+        let series = families.iter().find(|family| family.name() == name).unwrap().get_metric();
+        let is_restored = |metric: &prometheus::proto::Metric| {
+            let pairs = metric.get_label().iter().map(|pair| format!("{}={} ", pair.name(), pair.value()));
+            pairs.collect::<String>().starts_with(labels) && metric.get_counter().get_value() >= 40.0
+        };
+        assert!(series.iter().any(is_restored), "{name}: {series:?}");
+    }
+}
