@@ -9,6 +9,7 @@ use gapwatch::store::{Filter, Settings, Store};
 use jiff::Timestamp;
 
 const PERIOD: Duration = Duration::from_secs(89 * 24 * 60 * 60);
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const RUNS: usize = 7;
 
 fn main() {
@@ -39,7 +40,8 @@ fn main() {
     store.close();
 }
 
-/// Half are losses of one client on one topic, and the rest are suspects, spread over many.
+/// Half are losses of one client on one topic, and the rest are suspects, spread over many. Every fifth
+/// happens again a day later.
 fn fill(store: &Store, count: u32) {
     let sample: Finding =
         serde_json::from_str(include_str!("../tests/fixtures/store/finding.json")).expect("a finding");
@@ -57,7 +59,7 @@ fn fill(store: &Store, count: u32) {
             id: format!("{:012x}", chance.u64(..1 << 48)),
             aliases: Vec::new(),
             time,
-            last_time: time,
+            last_time: if number % 5 == 0 { time + DAY } else { time },
             kind: if busy { Kind::Expired } else { Kind::Jump },
             verdict: if busy { Verdict::Loss } else { Verdict::Suspect },
             ..sample.clone()
@@ -85,6 +87,11 @@ fn filters() -> Vec<(&'static str, Filter)> {
         (
             "a topic with half of all, and a group not on it",
             Filter { topic: name("busy-topic"), group: name("group-7"), ..any() },
+        ),
+        ("active of late", Filter { active_since: ago(89), ..any() }),
+        (
+            "active of late, on a topic that has none",
+            Filter { active_since: ago(89), topic: name("no-topic"), ..any() },
         ),
         (
             "a kind with half of all, and a verdict it never has",

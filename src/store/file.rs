@@ -17,7 +17,7 @@ pub const FILE_NAME: &str = "gapwatch.db";
 pub(super) const STOP_MARK: &str = "gapwatch.stopped";
 
 /// Step n takes the schema from version n to n + 1. A released step never changes, and each has a fixture.
-const MIGRATIONS: [&str; 1] = [include_str!("migrations/sqlite-1.sql")];
+const MIGRATIONS: [&str; 2] = [include_str!("migrations/sqlite-1.sql"), include_str!("migrations/sqlite-2.sql")];
 pub(super) const VERSION: u32 = MIGRATIONS.len() as u32;
 
 /// How long to wait for an outside reader, such as the `sqlite3` shell.

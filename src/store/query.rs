@@ -4,14 +4,14 @@ use std::fmt;
 use std::str::FromStr;
 
 use jiff::Timestamp;
-use rusqlite::types::Value;
-use rusqlite::{Connection, params_from_iter};
+use rusqlite::Connection;
 
 use super::{StoredFinding, findings};
 use crate::ledger::{Kind, Verdict};
 
 pub const PAGE_MAX: usize = 1000;
 const PAGE_DEFAULT: usize = 100;
+const NEWEST_FIRST: &str = "ORDER BY time DESC, id DESC";
 
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
@@ -22,6 +22,8 @@ pub struct Filter {
     pub kind: Option<Kind>,
     /// First found at or after this time.
     pub since: Option<Timestamp>,
+    /// Last happened at or after this time, however long before it was first found.
+    pub active_since: Option<Timestamp>,
     /// First found before this time.
     pub until: Option<Timestamp>,
     /// List withdrawn findings too.
@@ -38,7 +40,7 @@ pub struct Page {
 }
 
 /// The last finding of a page. It stays valid while findings come and go, and on every replica.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PageCursor {
     time: i64,
     id: String,
@@ -65,51 +67,90 @@ impl FromStr for PageCursor {
 
 pub(super) fn page(connection: &Connection, filter: &Filter) -> rusqlite::Result<Page> {
     let limit = filter.limit.unwrap_or(PAGE_DEFAULT).clamp(1, PAGE_MAX);
-    let (sql, values) = statement(filter, limit + 1);
-    let mut statement = connection.prepare_cached(&sql)?;
-    let mut rows = statement.query(params_from_iter(values))?;
     let mut page = Page { findings: Vec::new(), next: None };
-    let mut last = None;
-    for _ in 0..limit {
-        let Some(row) = rows.next()? else { return Ok(page) };
-        page.findings.extend(findings::decode(row.get_ref(0)?.as_bytes()?));
-        last = Some(PageCursor { time: row.get(1)?, id: row.get(2)? });
+    let (mut count, mut last) = (0, None);
+    for Search { sql, from, before } in searches(filter) {
+        let mut statement = connection.prepare_cached(&sql)?;
+        statement.raw_bind_parameter(":from", from)?;
+        statement.raw_bind_parameter(":time", before.time)?;
+        statement.raw_bind_parameter(":id", before.id)?;
+        for (column, name) in names(filter) {
+            statement.raw_bind_parameter(format!(":{column}").as_str(), name)?;
+        }
+        if let Some(index) = statement.parameter_index(":active")? {
+            statement.raw_bind_parameter(index, filter.active_since.map(Timestamp::as_microsecond))?;
+        }
+        let mut rows = statement.raw_query();
+        while let Some(row) = rows.next()? {
+            if count == limit {
+                return Ok(Page { next: last, ..page });
+            }
+            page.findings.extend(findings::decode(row.get_ref(0)?.as_bytes()?));
+            (count, last) = (count + 1, Some(PageCursor { time: row.get(1)?, id: row.get(2)? }));
+        }
     }
-    page.next = rows.next()?.and(last);
     Ok(page)
 }
 
-fn statement(filter: &Filter, rows: usize) -> (String, Vec<Value>) {
-    // In the order of the indexes: the first that is set picks the one that covers the rest.
-    let equalities = [
-        ("topic", filter.topic.as_deref()),
-        ("client_id", filter.client_id.as_deref()),
-        ("group_id", filter.group.as_deref()),
-        ("kind", filter.kind.map(Kind::label)),
-        ("verdict", filter.verdict.map(Verdict::label)),
-    ];
-    let index = equalities.iter().find(|(_, value)| value.is_some()).map_or("time", |(column, _)| column);
-    let mut sql = format!("SELECT body, time, id FROM findings INDEXED BY findings_by_{index} WHERE ");
-    let mut values = Vec::new();
-    for (column, value) in equalities {
-        if let Some(value) = value {
-            sql.push_str(column);
-            sql.push_str(" = ? AND ");
-            values.push(Value::Text(value.to_owned()));
+/// A query for the findings that were first found in one stretch of time, newest first.
+pub(super) struct Search {
+    pub(super) sql: String,
+    from: i64,
+    before: PageCursor,
+}
+
+/// All that were found from `active_since` on are active. Of the older ones, only those that recurred can be.
+pub(super) fn searches(filter: &Filter) -> Vec<Search> {
+    let at = |time: i64| PageCursor { time, id: String::new() };
+    let until = at(filter.until.map_or(i64::MAX, Timestamp::as_microsecond));
+    // One upper bound, so that the search starts at the nearer of the two.
+    let before = filter.after.clone().into_iter().fold(until, PageCursor::min);
+    let [since, active] = [filter.since, filter.active_since].map(|at| at.map_or(i64::MIN, Timestamp::as_microsecond));
+    let mut searches = vec![Search { sql: merged_runs(filter), from: since.max(active), before: before.clone() }];
+    if since < active {
+        searches.push(Search { sql: recurring(filter), from: since, before: before.min(at(active)) });
+    }
+    searches
+}
+
+/// SQLite merges the runs as rows are asked for, so the work follows the size of the page and not that of the table.
+fn merged_runs(filter: &Filter) -> String {
+    let columns: Vec<_> = names(filter).map(|(column, _)| column).collect();
+    let index = if columns.is_empty() { "time".to_owned() } else { columns.join("_") };
+    let select = select(&format!("findings_by_{index}"), filter);
+    let mut runs = Vec::new();
+    for kind in wanted(filter.kind, &Kind::ALL).map(Kind::label) {
+        for verdict in wanted(filter.verdict, &Verdict::ALL).map(Verdict::label) {
+            for withdrawn in 0..=u8::from(filter.withdrawn) {
+                runs.push(format!("{select} AND kind = '{kind}' AND verdict = '{verdict}' AND withdrawn = {withdrawn}"));
+            }
         }
     }
-    if !filter.withdrawn {
-        sql.push_str("NOT withdrawn AND ");
-    }
-    // One upper bound, so that the search starts at the nearer of the two.
-    let until = (filter.until.map_or(i64::MAX, Timestamp::as_microsecond), "");
-    let (time, id) = filter.after.as_ref().map_or(until, |after| until.min((after.time, &after.id)));
-    sql.push_str("time >= ? AND (time, id) < (?, ?) ORDER BY time DESC, id DESC LIMIT ?");
-    values.extend([
-        Value::Integer(filter.since.map_or(i64::MIN, Timestamp::as_microsecond)),
-        Value::Integer(time),
-        Value::Text(id.to_owned()),
-        Value::Integer(super::record::signed(rows)),
-    ]);
-    (sql, values)
+    format!("{} {NEWEST_FIRST}", runs.join(" UNION ALL "))
+}
+
+fn recurring(filter: &Filter) -> String {
+    let conditions = [
+        Some(select("findings_recurring", filter)),
+        Some("last_time >= :active AND last_time > time".to_owned()),
+        filter.kind.map(|kind| format!("kind = '{}'", kind.label())),
+        filter.verdict.map(|verdict| format!("verdict = '{}'", verdict.label())),
+        (!filter.withdrawn).then(|| "NOT withdrawn".to_owned()),
+    ];
+    format!("{} {NEWEST_FIRST}", conditions.into_iter().flatten().collect::<Vec<_>>().join(" AND "))
+}
+
+fn select(index: &str, filter: &Filter) -> String {
+    let names: String = names(filter).map(|(column, _)| format!(" AND {column} = :{column}")).collect();
+    format!("SELECT body, time, id FROM findings INDEXED BY {index} WHERE time >= :from AND (time, id) < (:time, :id){names}")
+}
+
+/// The names that are asked for, each with its column, in the order of the indexes.
+fn names(filter: &Filter) -> impl Iterator<Item = (&'static str, &str)> {
+    let all = [("topic", &filter.topic), ("client_id", &filter.client_id), ("group_id", &filter.group)];
+    all.into_iter().filter_map(|(column, name)| Some((column, name.as_deref()?)))
+}
+
+fn wanted<T: Copy + PartialEq>(only: Option<T>, all: &[T]) -> impl Iterator<Item = T> {
+    all.iter().copied().filter(move |value| only.is_none_or(|only| only == *value))
 }

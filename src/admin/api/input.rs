@@ -56,6 +56,7 @@ impl Parameters {
             verdict: self.choice("verdict", &Verdict::ALL, Verdict::label)?,
             kind: self.choice("kind", &Kind::ALL, Kind::label)?,
             since: self.time("since")?,
+            active_since: self.time("active_since")?,
             until: self.time("until")?,
             ..Filter::default()
         })

@@ -32,7 +32,9 @@ const VERDICTS = [
 
 /** @type {(route: Route, status: Status) => Promise<View>} */
 export async function incidentsView(route, status) {
-  const asked = pick(route, "topic", "group", "client_id", "verdict", "kind", "since", "until");
+  const { since, ...others } = pick(route, "topic", "group", "client_id", "verdict", "kind", "since", "until");
+  // An old finding that happens again alerts, so it belongs to the period too.
+  const asked = since ? { ...others, active_since: since } : others;
   /** @type {[{ incidents: Incident[], truncated: boolean }, Hold[]]} */
   const [{ incidents, truncated }, holds] = await Promise.all([get("incidents", asked), standingHolds(status)]);
   const losses = incidents.filter((incident) => incident.verdict === "loss" && incident.state === "open");

@@ -29,6 +29,7 @@ async fn pages_of_any_filter_agree_with_a_plain_search() {
             ..loss(&format!("{number:012x}"), chance.u64(..40))
         })
         .collect();
+    all.iter_mut().step_by(2).for_each(|finding| finding.last_time += Duration::from_secs(chance.u64(..20)));
     all.iter().for_each(|finding| scratch.store.save_finding(finding.clone(), Change::Found, Vec::new()));
     assert!(scratch.store.flush(PATIENCE));
     all.sort_by(|one, other| (other.time, &other.id).cmp(&(one.time, &one.id)));
@@ -42,6 +43,7 @@ async fn pages_of_any_filter_agree_with_a_plain_search() {
             kind: sometimes().then_some(like.kind),
             verdict: sometimes().then_some(like.verdict),
             since: sometimes().then_some(like.time - Duration::from_secs(9)),
+            active_since: sometimes().then_some(like.last_time),
             until: sometimes().then_some(like.time),
             withdrawn: sometimes(),
             after: None,
@@ -55,6 +57,7 @@ async fn pages_of_any_filter_agree_with_a_plain_search() {
                 && filter.verdict.is_none_or(|verdict| verdict == found.verdict)
                 && (filter.since.unwrap_or(Timestamp::MIN)..filter.until.unwrap_or(Timestamp::MAX))
                     .contains(&found.time)
+                && filter.active_since.is_none_or(|since| found.last_time >= since)
                 && (filter.withdrawn || !found.withdrawn)
         };
         let expected: Vec<_> = all.iter().filter(wanted).map(|found| found.id.clone()).collect();
@@ -67,6 +70,26 @@ async fn pages_of_any_filter_agree_with_a_plain_search() {
             filter.after = Some(next.to_string().parse().unwrap());
         }
         assert_eq!(listed, expected, "{filter:?}");
+    }
+}
+
+#[test]
+fn every_choice_of_filters_is_found_in_an_index_with_no_scan_and_no_sort() {
+    let scratch = Scratch::new();
+    for choice in 0..32 {
+        let asks = |bit: usize| choice >> bit & 1 == 1;
+        let name = |bit| asks(bit).then(|| "a".to_owned());
+        let (kind, verdict) = (asks(3).then_some(Kind::ALL[0]), asks(4).then_some(Verdict::ALL[0]));
+        let filter = Filter { topic: name(0), client_id: name(1), group: name(2), kind, verdict, ..Filter::default() };
+        let connection = file::open_for_reading(&scratch.dir.path().join(FILE_NAME)).unwrap();
+        for search in query::searches(&filter) {
+            let mut plan = connection.prepare(&format!("EXPLAIN QUERY PLAN {}", search.sql)).unwrap();
+            let steps: Vec<String> = plan.raw_query().mapped(|row| row.get(3)).map(Result::unwrap).collect();
+            let columns = 3 + (0..3).filter(|bit| asks(*bit)).count();
+            let is_exact = |step: &String| step.starts_with("SEARCH") && step.matches("=?").count() == columns;
+            let is_merge = |step: &String| ["MERGE (UNION ALL)", "LEFT", "RIGHT"].contains(&step.as_str());
+            assert!(steps.iter().all(|step| is_exact(step) || is_merge(step)), "{filter:?}: {steps:?}");
+        }
     }
 }
 
