@@ -4,8 +4,8 @@ use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension, Params, Result, params};
 
 use super::backlog::Arrival;
-use super::record::{keys, lost_records, signed};
-use super::{Acknowledgement, StoredFinding, merge};
+use super::record::{keys, signed};
+use super::{StoredFinding, merge};
 use crate::ledger::Verdict;
 
 /// A stored finding that shares a key with another.
@@ -42,13 +42,12 @@ pub(super) fn adopt(connection: &Connection, stored: &StoredFinding) -> Result<(
 
 /// Without a note, it takes the acknowledgement back.
 pub(super) fn acknowledge(connection: &Connection, ids: &[String], note: Option<&str>) -> Result<Vec<StoredFinding>> {
-    let time = Timestamp::now();
+    let now = Timestamp::now();
     let mut changed = indexmap::IndexMap::new();
     for id in ids {
         let Some(known) = find(connection, id)? else { continue };
         let mut stored = known.stored.clone();
-        let lost_records = lost_records(&stored.finding);
-        stored.acknowledgement = note.map(|note| Acknowledgement { time, note: note.to_owned(), lost_records });
+        stored.set_acknowledgement(note, now);
         replace(connection, std::slice::from_ref(&known), &stored, true)?;
         changed.insert(known.number, stored);
     }

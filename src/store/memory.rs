@@ -114,7 +114,7 @@ impl Store {
 
     /// A loss pages at once, and is in the API once it is on disk. `counters` are written with it.
     pub fn save_finding(&self, finding: Finding, change: Change, counters: Vec<SavedCounter>) {
-        let stored = StoredFinding { ignored: self.ignores(&finding), finding, acknowledgement: None };
+        let stored = StoredFinding { ignored: self.ignores(&finding), ..StoredFinding::new(finding) };
         self.core.alarms.lock().note_pending(&stored);
         if !self.core.backlog.add_finding(Arrival { stored, found_anew: change == Change::Found }, counters) {
             self.core.metrics.dropped_findings.fetch_add(1, Relaxed);

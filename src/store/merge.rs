@@ -34,7 +34,9 @@ pub(super) fn supersede(older: StoredFinding, mut newer: StoredFinding) -> Store
     if new.group.is_empty() && super::record::is_loss(new) {
         new.group = old.group;
     }
+    newer.reopened = newer.reopened.max(older.reopened);
     let acknowledgements = newer.acknowledgement.take().into_iter().chain(older.acknowledgement);
-    newer.acknowledgement = acknowledgements.max_by_key(|seen| (seen.time, seen.lost_records, seen.note.clone()));
+    let standing = acknowledgements.filter(|seen| Some(seen.time) > newer.reopened);
+    newer.acknowledgement = standing.max_by_key(|seen| (seen.time, seen.lost_records, seen.note.clone()));
     newer
 }

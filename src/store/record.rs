@@ -20,9 +20,27 @@ pub struct StoredFinding {
     /// An ignore rule covers it, or did when it last happened.
     pub ignored: bool,
     pub acknowledgement: Option<Acknowledgement>,
+    /// When an acknowledgement was last taken back. Without it, another replica's copy would bring that one back.
+    pub reopened: Option<Timestamp>,
 }
 
 impl StoredFinding {
+    pub(super) fn new(finding: Finding) -> Self {
+        Self { finding, ignored: false, acknowledgement: None, reopened: None }
+    }
+
+    /// Without a note, it takes the acknowledgement back.
+    pub(super) fn set_acknowledgement(&mut self, note: Option<&str>, now: Timestamp) {
+        // It must outrank what it replaces, which a replica with a faster clock may have dated.
+        let last = self.acknowledgement.as_ref().map(|seen| seen.time).max(self.reopened);
+        let time = last.and_then(|last| last.checked_add(Duration::from_micros(1)).ok()).map_or(now, |next| next.max(now));
+        let lost_records = lost_records(&self.finding);
+        self.acknowledgement = note.map(|note| Acknowledgement { time, note: note.to_owned(), lost_records });
+        if note.is_none() {
+            self.reopened = Some(time);
+        }
+    }
+
     /// False again once it has lost more records than were acknowledged, or is no loss and came back a day later.
     pub fn is_acknowledged(&self) -> bool {
         self.acknowledgement.as_ref().is_some_and(|seen| match self.finding.verdict {
@@ -66,7 +84,7 @@ pub(super) fn is_loss(finding: &Finding) -> bool {
     finding.verdict == Verdict::Loss && !finding.withdrawn
 }
 
-pub(super) fn lost_records(finding: &Finding) -> u64 {
+fn lost_records(finding: &Finding) -> u64 {
     if is_loss(finding) { finding.records_max } else { 0 }
 }
 

@@ -68,7 +68,7 @@ fn a_full_backlog_keeps_room_for_losses_and_for_changes_to_what_it_holds() {
     let template = Finding { evidence: Vec::new(), ..loss("", 0) };
     let add = |id: usize, verdict| {
         let finding = Finding { id: id.to_string(), verdict, ..template.clone() };
-        let stored = StoredFinding { finding, ignored: false, acknowledgement: None };
+        let stored = StoredFinding::new(finding);
         backlog.add_finding(backlog::Arrival { stored, found_anew: true }, Vec::new())
     };
     let (half, full) = (backlog::FINDINGS_MAX / 2, backlog::FINDINGS_MAX);

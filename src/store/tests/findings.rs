@@ -8,7 +8,7 @@ async fn a_finding_comes_back_field_for_field_by_id_and_by_alias() {
     scratch.save(&sample(), Change::Amended);
     scratch.restart();
     for key in record::keys(&sample()) {
-        assert_eq!(scratch.get(key).await, StoredFinding { finding: sample(), ignored: false, acknowledgement: None });
+        assert_eq!(scratch.get(key).await, StoredFinding::new(sample()));
     }
     assert_eq!(scratch.store.finding("000000000000").await.unwrap(), None);
 }
@@ -119,7 +119,7 @@ async fn findings_that_turn_out_to_share_a_key_become_the_first_of_them() {
 
 #[test]
 fn replicas_agree_whatever_the_order_and_the_graver_verdict_stands() {
-    let stored = |finding| StoredFinding { finding, ignored: false, acknowledgement: None };
+    let stored = StoredFinding::new;
     let first = loss("a", 100);
     let doubtful = Finding { verdict: Verdict::Suspect, aliases: vec!["a".to_owned()], ..loss("b", 10) };
     let withdrawn = Finding { withdrawn: true, ..first.clone() };
@@ -174,12 +174,33 @@ async fn an_acknowledged_suspect_pages_when_it_becomes_a_loss_and_so_does_a_reop
     assert_eq!(scratch.gauge(LAST_LOSS).len(), 1);
 }
 
+#[tokio::test]
+async fn the_last_of_acknowledging_and_reopening_stands_against_another_replicas_copy() {
+    let scratch = Scratch::new();
+    let id = || vec!["a".to_owned()];
+    let merge_in = |theirs: &StoredFinding| {
+        scratch.store.core.database.write(|connection| crate::store::findings::adopt(connection, theirs)).unwrap();
+    };
+    let mut theirs = StoredFinding::new(loss("a", 9));
+    theirs.set_acknowledgement(Some("by a fast clock"), Timestamp::now() + Duration::from_secs(3600));
+    merge_in(&theirs);
+    let reopened = scratch.store.reopen(id()).await.unwrap().remove(0);
+    theirs.finding = again(&theirs.finding);
+    merge_in(&theirs);
+    scratch.save(&again(&theirs.finding), Change::Extended);
+    assert!(scratch.get("a").await.pages() && merge::unite(theirs, reopened.clone()).pages());
+
+    scratch.store.acknowledge(id(), "again".to_owned()).await.unwrap();
+    merge_in(&reopened);
+    assert_eq!(scratch.get("a").await.acknowledgement.unwrap().note, "again");
+}
+
 #[test]
 fn a_day_after_its_acknowledgement_a_suspect_that_comes_back_is_open_and_a_loss_is_not() {
     let acknowledged = |verdict, hours: u64| {
         let finding = Finding { verdict, last_time: sample().time + Duration::from_secs(3600 * hours), ..sample() };
         let seen = Acknowledgement { time: finding.time, note: String::new(), lost_records: finding.records_max };
-        StoredFinding { finding, ignored: false, acknowledgement: Some(seen) }.is_acknowledged()
+        StoredFinding { acknowledgement: Some(seen), ..StoredFinding::new(finding) }.is_acknowledged()
     };
     assert!(acknowledged(Verdict::Suspect, 24) && acknowledged(Verdict::Loss, 25));
     assert!(!acknowledged(Verdict::Suspect, 25));
@@ -268,7 +289,7 @@ fn losses_past_the_bounds_are_collapsed_and_the_oldest_forgotten() {
     for number in 0..=alarms::LOSSES_MAX {
         let (id, last_time) = (number.to_string(), template.time + Duration::from_secs(number as u64));
         let finding = Finding { client_id: id.as_str().into(), id, last_time, ..template.clone() };
-        alarms.note_pending(&StoredFinding { finding, ignored: false, acknowledgement: None });
+        alarms.note_pending(&StoredFinding::new(finding));
     }
     let mut open = alarms.open();
     let series = alarms::series(&mut open, &IgnoreRules::default());
