@@ -13,6 +13,7 @@ pub mod guard;
 mod http;
 pub mod incident;
 pub mod ledger;
+mod metrics;
 pub mod properties;
 pub mod proxy;
 pub mod store;

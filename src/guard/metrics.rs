@@ -8,7 +8,7 @@ use prometheus::proto::MetricFamily;
 
 use super::Guard;
 use crate::ledger::{GuardAction, GuardTally};
-use crate::store::Family;
+use crate::metrics::Family;
 
 const HOLDS: Family = Family::gauge(
     "gapwatch_guard_holds",

@@ -1,6 +1,5 @@
 //! Binding the ports that the operator configured.
 
-use std::fmt;
 use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 
@@ -11,13 +10,6 @@ use crate::wire::Address;
 
 /// When a broker fails, all its clients reconnect at once.
 const ACCEPT_BACKLOG: i32 = 4096;
-
-impl fmt::Display for Address {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { host, port } = self;
-        if host.contains(':') { write!(formatter, "[{host}]:{port}") } else { write!(formatter, "{host}:{port}") }
-    }
-}
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot listen on {address} for --{key}: {source}; {}", self.mend())]

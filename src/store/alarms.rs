@@ -7,8 +7,9 @@ use foldhash::HashMap;
 use jiff::Timestamp;
 
 use super::record::{ago, covers, is_loss, keys};
-use super::{IgnoreRules, OTHER, StoredFinding};
+use super::{IgnoreRules, StoredFinding};
 use crate::event::Name;
+use crate::metrics::OTHER;
 
 /// A loss keeps its series for this long after it last happened.
 pub const LOSS_SERIES_IDLE: Duration = Duration::from_secs(7 * 24 * 60 * 60);

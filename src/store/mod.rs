@@ -37,7 +37,6 @@ pub use self::error::{OpenError, StoreError};
 pub use self::file::FILE_NAME;
 pub use self::ignore::{BadRule, IgnoreRule, IgnoreRules};
 pub use self::memory::{Inbox, LastRun, Memory, SavedCounter};
-pub use self::metrics::{Family, OTHER};
 pub use self::query::{BadCursor, Filter, PAGE_MAX, Page, PageCursor};
 pub use self::record::{Acknowledgement, BlindPeriod, NOTE_MAX, Route, StoredFinding};
 pub use self::shared::{BadUrl, SharedUrl};

@@ -6,7 +6,8 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 use crate::event::{Name, Time};
-use crate::store::{Family, OTHER, SavedCounter};
+use crate::metrics::{Family, OTHER};
+use crate::store::SavedCounter;
 
 pub(super) struct Counters {
     pub(super) family: Family,

@@ -11,7 +11,8 @@ use super::Tracker;
 use super::counters::Counters;
 use crate::event::{Name, Time, Unobserved};
 use crate::ledger::{Change, Limits, OffsetTally, Update, Usage, Verdict};
-use crate::store::{Family, LOSS_SERIES_IDLE, SavedCounter};
+use crate::metrics::Family;
+use crate::store::{LOSS_SERIES_IDLE, SavedCounter};
 
 const LOST: Family = Family::counter(
     "gapwatch_lost_records_total",

@@ -110,6 +110,13 @@ pub struct Address {
     pub port: u16,
 }
 
+impl fmt::Display for Address {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { host, port } = self;
+        if host.contains(':') { write!(formatter, "[{host}]:{port}") } else { write!(formatter, "{host}:{port}") }
+    }
+}
+
 /// What a connection needs of its owner.
 pub trait Host {
     /// The address to advertise for a broker. It is forwarded as soon as this returns, so it must be listening.

@@ -10,14 +10,14 @@ use indexmap::IndexMap;
 
 use crate::event::Name;
 use crate::ledger::{Standing, Survey};
-use crate::store::OTHER;
+use crate::metrics::OTHER;
 
 const CHUNK_BYTES: usize = 64 * 1024;
 
 const CONSUMER_FAMILIES: [Family; 4] = [
     Family {
         name: "gapwatch_consumer_lag_records",
-        help: "Records left to read. Known markers do not count.",
+        help: "Records between the position and the end, deleted ones too. Known markers do not count.",
         value: |figures| figures.lag,
     },
     Family {
@@ -40,7 +40,7 @@ const CONSUMER_FAMILIES: [Family; 4] = [
 const GROUP_FAMILIES: [Family; 4] = [
     Family {
         name: "gapwatch_group_lag_records",
-        help: "Records beyond the last commit. Known markers do not count.",
+        help: "Records between the last commit and the end, deleted ones too. Known markers do not count.",
         value: |figures| figures.lag,
     },
     Family {

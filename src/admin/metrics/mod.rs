@@ -19,7 +19,8 @@ use self::gauges::Gauges;
 use super::refusal::Refusal;
 use super::{Context, survey};
 use crate::event::Name;
-use crate::store::{Family, PAGE_MAX};
+use crate::metrics::Family;
+use crate::store::PAGE_MAX;
 
 /// Scrapes whose answers are being made or sent. Each holds its gauges until then; further ones wait.
 const SCRAPES_MAX: usize = 4;

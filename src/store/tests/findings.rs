@@ -1,5 +1,6 @@
 use super::*;
 use crate::ledger::{Kind, Verdict};
+use crate::metrics::OTHER;
 
 #[tokio::test]
 async fn a_finding_comes_back_field_for_field_by_id_and_by_alias() {
