@@ -32,6 +32,8 @@ pub(super) enum Close {
     TooManyConnections(usize),
     #[error("{0} connections from this host are open already; raise --max-connections-per-host")]
     TooManyFromHost(usize),
+    #[error("large frames have filled their memory, and its own was among the largest; raise --max-backlog-size")]
+    Evicted,
     #[error("no file descriptors are left for it; raise the limit on open files (ulimit -n, LimitNOFILE)")]
     NoDescriptors,
     #[error("--proxy-protocol-from lists its source, but {0}")]
@@ -52,7 +54,7 @@ pub(super) enum Close {
 
 impl Close {
     /// Beside these, a fault has the label of its cause.
-    pub(super) const LABELS: [&str; 17] = [
+    pub(super) const LABELS: [&str; 18] = [
         "client_closed",
         "broker_closed",
         "client_socket",
@@ -63,6 +65,7 @@ impl Close {
         "slow_handshake",
         "too_many_connections",
         "too_many_from_host",
+        "evicted",
         "no_file_descriptors",
         "bad_proxy_header",
         "plaintext_on_tls_port",
@@ -95,6 +98,7 @@ impl Close {
             Self::SlowHandshake => "slow_handshake",
             Self::TooManyConnections(_) => "too_many_connections",
             Self::TooManyFromHost(_) => "too_many_from_host",
+            Self::Evicted => "evicted",
             Self::NoDescriptors => "no_file_descriptors",
             Self::ProxyHeader(_) => "bad_proxy_header",
             Self::PlaintextClient => "plaintext_on_tls_port",
@@ -112,6 +116,7 @@ impl Close {
             Self::SlowHandshake => Some(Limit::HandshakeTime),
             Self::TooManyConnections(_) => Some(Limit::Connections),
             Self::TooManyFromHost(_) => Some(Limit::ConnectionsPerHost),
+            Self::Evicted => Some(Limit::FrameMemory),
             Self::NoDescriptors => Some(Limit::FileDescriptors),
             Self::Fault(Fault { cause: Cause::FrameLength { .. } | Cause::TooLargeToRewrite { .. }, .. }) => {
                 Some(Limit::FrameSize)

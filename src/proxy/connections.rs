@@ -4,7 +4,7 @@
 
 use std::net::IpAddr;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::task::Waker;
 use std::time::{Duration, Instant};
@@ -20,8 +20,9 @@ const HAND_BACK_GRACE: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Order {
-    /// Close now.
+    /// These two close now.
     TimedOut = 1,
+    Evict,
     /// Close once every request is answered.
     Drain,
     HandBack,
@@ -30,7 +31,8 @@ pub(super) enum Order {
 /// Decides how long a connection may stay silent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Phase {
-    /// Without limit: a JoinGroup waits for as long as the slowest member's poll interval. Connecting has its own limits.
+    /// Without limit: a JoinGroup waits for as long as the slowest member's poll interval, and a client that gives up
+    /// is heard to leave. Connecting has its own limits.
     AwaitingBroker,
     /// For the handshake timeout: the first request is half sent, or the client has closed its end.
     Hurried,
@@ -46,6 +48,8 @@ pub(super) struct Link {
     order: AtomicU8,
     waker: OnceLock<Waker>,
     silent_since: Mutex<Instant>,
+    /// Its part of `Connections::held`.
+    held: AtomicUsize,
 }
 
 impl Link {
@@ -66,7 +70,7 @@ impl Link {
 
     pub(super) fn order(&self) -> Option<Order> {
         let order = self.order.load(SeqCst);
-        [Order::TimedOut, Order::Drain, Order::HandBack].into_iter().find(|known| *known as u8 == order)
+        [Order::TimedOut, Order::Evict, Order::Drain, Order::HandBack].into_iter().find(|known| *known as u8 == order)
     }
 
     fn give(&self, order: Order) {
@@ -100,6 +104,9 @@ pub(super) struct Connections {
     next_id: AtomicU64,
     links: DashMap<ConnectionId, Arc<Link>>,
     per_host: DashMap<IpAddr, usize>,
+    /// The bytes of large frames that are being read whole, or have been and wait for their reader.
+    held: AtomicUsize,
+    evicting: Mutex<()>,
 }
 
 impl Connections {
@@ -113,6 +120,7 @@ impl Connections {
             order: AtomicU8::new(0),
             waker: OnceLock::new(),
             silent_since: Mutex::new(now),
+            held: AtomicUsize::new(0),
         });
         self.links.insert(id, Arc::clone(&link));
         link
@@ -120,6 +128,36 @@ impl Connections {
 
     pub(super) fn forget(&self, link: &Link) {
         self.links.remove(&link.id);
+        self.held.fetch_sub(link.held.swap(0, SeqCst), SeqCst);
+    }
+
+    /// Notes what a connection holds now. Past `max` over all, those that hold the most are closed.
+    ///
+    /// Making connections wait instead would let a few that stall in a frame hold up everybody's Metadata.
+    pub(super) fn hold(&self, link: &Link, bytes: usize, max: usize) {
+        // Added first, so that the sum never falls below zero.
+        self.held.fetch_add(bytes, SeqCst);
+        self.held.fetch_sub(link.held.swap(bytes, SeqCst), SeqCst);
+        if self.held.load(SeqCst) > max
+            && let Ok(_turn) = self.evicting.try_lock()
+        {
+            self.evict(max);
+        }
+    }
+
+    /// A quarter goes at once, so that the scan is rare.
+    fn evict(&self, max: usize) {
+        let sized = self.links.iter().map(|link| (link.held.load(SeqCst), Arc::clone(&link)));
+        let mut holders: Vec<_> = sized.filter(|(bytes, _)| *bytes > 0).collect();
+        holders.sort_unstable_by_key(|(bytes, _)| *bytes);
+        let mut total: usize = holders.iter().map(|(bytes, _)| bytes).sum();
+        while total > max / 4 * 3
+            && let Some((bytes, link)) = holders.pop()
+        {
+            total -= bytes;
+            link.give(Order::Evict);
+            self.held.fetch_sub(link.held.swap(0, SeqCst), SeqCst);
+        }
     }
 
     pub(super) fn seat(&self, host: IpAddr, max: Option<usize>) -> Result<Seat<'_>, Close> {
@@ -184,6 +222,21 @@ mod tests {
             assert!(ordered.abs_diff(2 * second) <= 3, "{ordered} of 200 after {second} s");
         }
         assert!(links.iter().all(|link| link.order().is_some()));
+    }
+
+    #[test]
+    fn past_the_total_those_that_hold_the_most_are_evicted() {
+        let connections = Connections::default();
+        let links = [(); 5].map(|()| connections.open());
+        let evicted = || links.each_ref().map(|link| link.order() == Some(Order::Evict));
+        for (index, bytes) in [(0, 90), (0, 0), (1, 50), (1, 10), (2, 60), (3, 30)] {
+            connections.hold(&links[index], bytes, 100);
+        }
+        assert_eq!(evicted(), [false; 5]);
+        connections.hold(&links[4], 5, 100);
+        assert_eq!(evicted(), [false, false, true, false, false]);
+        links.iter().for_each(|link| connections.forget(link));
+        assert_eq!(connections.held.load(SeqCst), 0);
     }
 
     #[test]

@@ -21,6 +21,7 @@ pub(super) enum Limit {
     HandshakeTime,
     IdleTime,
     FrameSize,
+    FrameMemory,
     RequestsInFlight,
     Routes,
     Backlog,
@@ -29,13 +30,14 @@ pub(super) enum Limit {
 }
 
 impl Limit {
-    const LABELS: [&str; 11] = [
+    const LABELS: [&str; 12] = [
         "connections",
         "connections_per_host",
         "file_descriptors",
         "handshake_time",
         "idle_time",
         "frame_size",
+        "frame_memory",
         "requests_in_flight",
         "routes",
         "backlog",

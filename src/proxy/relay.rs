@@ -21,6 +21,8 @@ use crate::wire::{self, Forward, Side};
 
 /// The size of a read once too many bytes wait for slow readers.
 const SCARCE_CHUNK_BYTES: usize = 16 << 10;
+/// Up to one read each way, a connection's memory is bounded by the number of connections. More is a large frame.
+const ORDINARY_BYTES_MAX: usize = 2 * (CHUNK_BYTES + SLACK_BYTES);
 /// Chunks each way before the worker's other connections get their turn.
 const ROUNDS_PER_TURN: usize = 4;
 /// How long a client may take to close its end after we have closed ours.
@@ -47,6 +49,8 @@ pub(super) struct Relay<'a> {
     /// Whether the broker can still be written to.
     broker_listens: bool,
     was_saturated: bool,
+    /// What it last said it holds of large frames.
+    held: usize,
 }
 
 impl<'a> Relay<'a> {
@@ -63,6 +67,7 @@ impl<'a> Relay<'a> {
             takes_requests: true,
             broker_listens: true,
             was_saturated: false,
+            held: 0,
         }
     }
 
@@ -108,6 +113,7 @@ impl<'a> Relay<'a> {
             if let Some(order) = order {
                 self.obey(order, moved)?;
             }
+            self.note_held();
             if !moved {
                 self.link.enter(self.phase());
                 return Ok(());
@@ -116,6 +122,15 @@ impl<'a> Relay<'a> {
         }
         cx.waker().wake_by_ref();
         Ok(())
+    }
+
+    fn note_held(&mut self) {
+        let held = self.wire.held_bytes() + self.client.held_bytes() + self.broker.held_bytes();
+        let held = if held > ORDINARY_BYTES_MAX { held } else { 0 };
+        if std::mem::replace(&mut self.held, held) != held {
+            let shared = self.host.shared;
+            shared.connections.hold(self.link, held, shared.settings.load().limits.held_bytes());
+        }
     }
 
     /// Whether anything moved.
@@ -232,6 +247,7 @@ impl<'a> Relay<'a> {
             Order::TimedOut if self.host.client_has_left() => return Err(Close::Ended(Side::Client)),
             Order::TimedOut if self.phase() == Phase::Hurried => return Err(Close::SlowHandshake),
             Order::TimedOut => return Err(Close::Idle),
+            Order::Evict => return Err(Close::Evicted),
             Order::Drain => Close::Drained,
             Order::HandBack => Close::HandedBack,
         };
@@ -249,11 +265,16 @@ impl<'a> Relay<'a> {
         let mid_first_request = mid_request && !self.wire.answered() && self.broker.is_flushed();
         if mid_first_request || self.host.client_has_left() {
             Phase::Hurried
-        } else if self.wire.in_flight() && !mid_request && self.client.is_flushed() {
+        } else if self.wire.in_flight() && !mid_request && self.client.is_flushed() && self.hears_client() {
             Phase::AwaitingBroker
         } else {
             Phase::Ordinary
         }
+    }
+
+    /// A client that is not being read can leave unnoticed, and behind a frozen broker its connection would stay for good.
+    fn hears_client(&self) -> bool {
+        self.takes_requests && self.broker_listens && self.broker.is_flushed() && !self.wire.saturated()
     }
 
     fn is_saturated(&mut self) -> bool {

@@ -76,6 +76,13 @@ pub struct Limits {
     pub wire: wire::Limits,
 }
 
+impl Limits {
+    /// The bound on large frames in memory, over all connections. One connection's two always fit.
+    pub(super) fn held_bytes(&self) -> usize {
+        self.backlog_bytes.max(self.wire.buffered_bytes).saturating_mul(4)
+    }
+}
+
 impl Default for Limits {
     fn default() -> Self {
         Self {

@@ -28,6 +28,8 @@ pub(super) struct Stream {
     tls: Option<Box<rustls::Connection>>,
     /// As it goes on the wire. Holds no memory unless the peer reads more slowly than the other side sends.
     backlog: Bytes,
+    /// The memory behind `backlog`, which is freed only once all of it is written.
+    backlog_size: usize,
     all_backlogs: IntGauge,
 }
 
@@ -39,7 +41,7 @@ impl Stream {
             // `send` empties rustls's queue each time.
             tls.set_buffer_limit(None);
         }
-        Self { socket, tls, backlog: Bytes::new(), all_backlogs }
+        Self { socket, tls, backlog: Bytes::new(), backlog_size: 0, all_backlogs }
     }
 
     /// Reads up to `limit` bytes off the socket, in one system call. Zero is the end of the stream.
@@ -101,7 +103,7 @@ impl Stream {
     fn keep(&mut self, unwritten: Vec<u8>) {
         if !unwritten.is_empty() {
             self.all_backlogs.add(unwritten.len() as i64);
-            self.backlog = unwritten.into();
+            (self.backlog_size, self.backlog) = (unwritten.len(), unwritten.into());
         }
     }
 
@@ -114,10 +116,14 @@ impl Stream {
             self.all_backlogs.sub(written as i64);
             self.backlog.advance(written);
             if self.backlog.is_empty() {
-                self.backlog = Bytes::new();
+                (self.backlog_size, self.backlog) = (0, Bytes::new());
             }
         }
         Poll::Ready(Ok(()))
+    }
+
+    pub(super) fn held_bytes(&self) -> usize {
+        self.backlog_size
     }
 
     pub(super) fn is_flushed(&self) -> bool {

@@ -112,6 +112,13 @@ impl Connection {
         direction.flow.is_mid_frame() || direction.paused.is_some()
     }
 
+    /// The bytes that are kept of frames which have yet to arrive whole.
+    pub fn held_bytes(&self) -> usize {
+        let withheld: usize = self.directions.iter().map(|direction| direction.flow.withheld_bytes()).sum();
+        let Frames { request, response, .. } = &self.frames;
+        withheld + request.as_ref().map_or(0, Request::copied_bytes) + response.as_ref().map_or(0, Response::copied_bytes)
+    }
+
     /// Too many requests await their responses. Leave the client unread until the broker has answered some.
     pub fn saturated(&self) -> bool {
         self.frames.conversation.is_saturated()

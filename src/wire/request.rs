@@ -157,6 +157,10 @@ impl Request {
         }
     }
 
+    pub fn copied_bytes(&self) -> usize {
+        if let Reading::Whole(_, copy) | Reading::RawToken(copy) = &self.reading { copy.len() } else { 0 }
+    }
+
     /// Whether the rest of the frame is of no interest.
     pub fn is_read(&self) -> bool {
         self.walker.is_none() && matches!(self.reading, Reading::Nothing | Reading::Acks)

@@ -226,6 +226,10 @@ impl Response {
         }
     }
 
+    pub fn copied_bytes(&self) -> usize {
+        if let Reading::Copied(copy) = &self.reading { copy.len() } else { 0 }
+    }
+
     pub fn skip(&mut self, bytes: usize) {
         let Some(walker) = &mut self.walker else { return };
         if let (Some((Role::Records, _)), Some(fetch)) = (walker.payload(), &mut self.fetch) {

@@ -26,6 +26,10 @@ impl Flow {
         self.withheld.is_some()
     }
 
+    pub fn withheld_bytes(&self) -> usize {
+        self.withheld.as_ref().map_or(0, Vec::len)
+    }
+
     pub fn is_mid_frame(&self) -> bool {
         self.have > 0 || self.left > 0
     }

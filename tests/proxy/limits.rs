@@ -4,7 +4,7 @@ use std::io::Write;
 use std::sync::atomic::Ordering::SeqCst;
 
 use crate::broker::{Broker, ECHO, METADATA, PARK};
-use crate::client::{Client, request};
+use crate::client::{Client, read_frame, request};
 use crate::process::Gapwatch;
 use crate::until;
 
@@ -69,6 +69,45 @@ fn an_idle_connection_is_closed_unless_it_waits_for_the_broker() {
     gapwatch.await_limit("idle_time");
     broker.released.store(true, SeqCst);
     assert_eq!(waiting.receive(), b"joined");
+}
+
+#[test]
+fn a_frozen_broker_keeps_no_connection_whose_client_has_left() {
+    let broker = Broker::start();
+    let limits = "idle-timeout = '1s'\nhandshake-timeout = '1s'\nmax-requests-in-flight = 2";
+    let gapwatch = Gapwatch::start(&broker.address(), limits);
+    // The second has so many in flight that it is not read any more.
+    for (requests, connections) in [(1, 1), (2, 2)] {
+        let mut client = gapwatch.client();
+        (0..requests).for_each(|_| client.send(PARK, b""));
+        until(|| broker.requests.load(SeqCst) == connections);
+        gapwatch.await_metric("gapwatch_requests_total{api=\"Unknown\"}", (connections + requests - 1) as f64);
+        drop(client);
+        gapwatch.await_metric("gapwatch_connections", 0.0);
+    }
+    broker.released.store(true, SeqCst);
+}
+
+#[test]
+fn frames_that_are_read_whole_are_bounded_in_total() {
+    const JOIN_GROUP: i16 = 11;
+    let limits = "max-backlog-size = '1MiB'\nmax-buffered-frame-size = '2MiB'\nhandshake-timeout = '1h'";
+    let gapwatch = Gapwatch::start(&Broker::start().address(), limits);
+    let (mut bystander, frame) = (gapwatch.client(), request(JOIN_GROUP, &vec![0; 1_900_000]));
+    let (begun, last_byte) = frame.split_at(frame.len() - 1);
+    let mut stalled = Vec::new();
+    for count in 1..=12 {
+        stalled.push(gapwatch.client());
+        // It may be the one that is closed.
+        let _ = stalled[count - 1].0.write_all(begun);
+    }
+    gapwatch.await_limit("frame_memory");
+    gapwatch.await_log("raise --max-backlog-size");
+    // Four of them fit in 8 MiB.
+    until(|| gapwatch.metric("gapwatch_connections") <= Some(5.0));
+    assert!(bystander.is_served());
+    stalled.retain_mut(|client| client.0.write_all(last_byte).and_then(|()| read_frame(&mut client.0)).is_ok());
+    assert!(!stalled.is_empty());
 }
 
 #[test]
