@@ -15,6 +15,7 @@ use gapwatch::admin::{self, Admin, Controls, Switches};
 use gapwatch::guard::Guard;
 use gapwatch::store::{self, Store};
 use gapwatch::tracker::{self, Tracker};
+use prometheus::core::Collector;
 use tokio::runtime::Runtime;
 use tokio_util::sync::CancellationToken;
 use traffic::{Consumer, served, transactions};
@@ -23,6 +24,9 @@ const PARTITIONS_A_TOPIC: u32 = 100;
 /// Enough to fill each partition's history.
 const ROUNDS: u64 = 30;
 const TRANSACTIONS_A_FETCH: u64 = 2;
+/// For this long, every partition changes once a round, while the checkpoint's age is watched.
+const BUSY: Duration = Duration::from_secs(20);
+const BUSY_ROUND: Duration = Duration::from_millis(500);
 /// The variable that makes this program run one size: topics, then groups.
 const SIZE: &str = "GAPWATCH_BENCH_SIZE";
 
@@ -31,7 +35,7 @@ fn main() {
         let (topics, groups) = size.split_once(',').expect("two numbers");
         return measure(topics.parse().expect("a number"), groups.parse().expect("a number"));
     }
-    println!("partitions  groups  commits  peak MiB  CPU s  scrape ms  longest pause ms  stop ms  start ms  file MiB");
+    println!("partitions  groups  commits  peak MiB  CPU s  scrape ms  longest pause ms  stale s  stop ms  start ms  file MiB");
     for size in ["100,100", "100,1000", "1000,1000"] {
         let program = env::current_exe().expect("the program's own path");
         assert!(Command::new(program).env(SIZE, size).status().expect("a child process").success());
@@ -75,7 +79,21 @@ fn measure(topics: u64, groups: u64) {
     assert_eq!(sum(&metrics, "gapwatch_unobserved_total") + sum(&metrics, "gapwatch_findings_total"), 0.0);
     let peak = peak_mib();
 
-    read_and_commit(&runtime, &tracker, &members, ROUNDS);
+    let mut stale: f64 = 0.0;
+    let (busy, mut round, woken) = (Instant::now(), ROUNDS, seconds(&tracker));
+    while busy.elapsed() < BUSY {
+        let began = Instant::now();
+        read_and_commit(&runtime, &tracker, &members, round);
+        round += 1;
+        loop {
+            stale = stale.max(seconds(&tracker) - saved_up_to(&tracker).max(woken));
+            if began.elapsed() >= BUSY_ROUND {
+                break;
+            }
+            thread::sleep(Duration::from_millis(20));
+        }
+    }
+    read_and_commit(&runtime, &tracker, &members, round);
     let stop = |tracker: Tracker| {
         tracker.shutdown();
         tracker.store().close();
@@ -85,7 +103,7 @@ fn measure(topics: u64, groups: u64) {
     let partitions = runtime.block_on(tracker.ask(|ledger, _| ledger.usage().partitions)).expect("an answer");
     stop(tracker);
     println!(
-        "{partitions:>10} {groups:>7} {commits:>8} {peak:>9.0} {cpu:>6.2} {:>10} {:>17.1} {:>8} {:>9} {:>9.0}",
+        "{partitions:>10} {groups:>7} {commits:>8} {peak:>9.0} {cpu:>6.2} {:>10} {:>17.1} {stale:>8.1} {:>8} {:>9} {:>9.0}",
         scrapes[scrapes.len() / 2].as_millis(),
         1e3 * sum(&metrics, "gapwatch_ledger_pause_max_seconds"),
         stopping.as_millis(),
@@ -110,6 +128,16 @@ fn read_and_commit(runtime: &Runtime, tracker: &Tracker, members: &[(Consumer, S
         // As fast as the ledger takes them, and no faster.
         runtime.block_on(tracker.ask(|_, _| ())).expect("an answer");
     }
+}
+
+fn seconds(tracker: &Tracker) -> f64 {
+    tracker.clock().now().0 as f64 / 1e6
+}
+
+fn saved_up_to(tracker: &Tracker) -> f64 {
+    let families = tracker.store().collect();
+    let saved = families.iter().find(|family| family.name() == "gapwatch_store_last_checkpoint_timestamp_seconds");
+    saved.expect("the metric").get_metric()[0].get_gauge().get_value()
 }
 
 struct AlwaysReady;

@@ -334,3 +334,13 @@ fn the_counters_of_a_released_file_go_on_under_their_labels() {
         assert!(series.iter().any(is_restored), "{name}: {series:?}");
     }
 }
+
+#[tokio::test]
+async fn a_checkpoint_is_shown_only_once_a_kill_would_lose_none_of_it() {
+    let run = Running::new(Settings::default());
+    run.push(reader(1).fetch(20_000, 0, &served(0, transactions(0, 3)), run.now()));
+    let changed = run.tracker.ask(|_, now| now).await.unwrap().0 as f64 / 1e6;
+    assert!(eventually(async || run.metric("gapwatch_store_last_checkpoint_timestamp_seconds", "") >= changed).await);
+    assert_eq!(run.tracker.ask(|ledger, _| ledger.unsaved()).await, Ok(0));
+    assert_eq!(run.copy().metric("gapwatch_ledger_entries", "partitions"), 20_000.0);
+}

@@ -12,7 +12,7 @@ use parking_lot::{Condvar, Mutex};
 
 use super::record::is_loss;
 use super::{BlindPeriod, LastRun, Route, SavedCounter, StoredFinding};
-use crate::event::{Name, NodeId, Unobserved};
+use crate::event::{Name, NodeId, Time, Unobserved};
 use crate::ledger::Saved;
 
 /// Past this many waiting findings a new loss is dropped, and past half as many anything less than a loss.
@@ -53,6 +53,8 @@ pub(super) struct Batch {
     pub(super) rows: Vec<Saved>,
     pub(super) row_bytes: usize,
     pub(super) run: Option<LastRun>,
+    /// With these rows, every change from before this time is saved.
+    pub(super) checkpoint: Option<Time>,
 }
 
 pub(super) struct Arrival {
@@ -154,6 +156,7 @@ impl Batch {
             && self.blind_periods.is_empty()
             && self.rows.is_empty()
             && self.run.is_none()
+            && self.checkpoint.is_none()
     }
 
     fn add_finding(&mut self, arrival: Arrival) {
@@ -173,5 +176,6 @@ impl Batch {
         newer.blind_periods.into_values().for_each(|period| self.add_blind_period(period));
         self.add_rows(newer.rows);
         self.run = newer.run.or(self.run);
+        self.checkpoint = newer.checkpoint.or(self.checkpoint);
     }
 }

@@ -142,6 +142,11 @@ impl Store {
         });
     }
 
+    /// The rows given so far hold every change from before `time`. That shows in a metric once they are on disk.
+    pub fn mark_checkpoint(&self, time: Time) {
+        self.core.backlog.add(|batch| batch.checkpoint = Some(time));
+    }
+
     /// Takes up to `limit` findings and as many rows.
     pub fn take_inbox(&self, limit: usize) -> Inbox {
         let mut inbox = self.core.inbox.lock();

@@ -63,11 +63,11 @@ fn write(core: &Core, batch: &mut Batch) -> Result<(), StoreError> {
         batch.blind_periods.values().try_for_each(|period| memory::save_blind_period(connection, period))?;
         batch.run.iter().try_for_each(|run| memory::save_run(connection, *run))
     })?;
-    if let Some(run) = batch.run {
-        core.metrics.checkpoint_micros.store(run.saved_at.0, Relaxed);
-        if run.stopped {
-            core.database.leave_stop_mark();
-        }
+    if let Some(time) = batch.checkpoint {
+        core.metrics.checkpoint_micros.store(time.0, Relaxed);
+    }
+    if batch.run.is_some_and(|run| run.stopped) {
+        core.database.leave_stop_mark();
     }
     if !batch.rows.is_empty() {
         core.share_soon();

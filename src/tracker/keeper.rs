@@ -6,7 +6,7 @@ use crate::event::Time;
 use crate::ledger::Ledger;
 use crate::store::{LastRun, Store};
 
-/// From the start of one checkpoint to the next. With the time to write one, it keeps the store under 5 s stale.
+/// From the start of one checkpoint to the next. The store is stale by this, and the time to write one.
 const INTERVAL: Duration = Duration::from_secs(2);
 /// The same, when the ledger wishes for one. It keeps a storm of wishes from becoming a storm of disk flushes.
 const WISHED_INTERVAL: Duration = Duration::from_millis(100);
@@ -54,6 +54,10 @@ impl Keeper {
             let rows = if slice > 0 { ledger.checkpoint(slice) } else { Vec::new() };
             self.store.save_rows(rows, LastRun { saved_at: now, stopped: false });
             (self.left, self.saved) = (self.left - slice, now);
+            if self.left == 0 {
+                // What changed while the checkpoint was under way may have to wait for the next.
+                self.store.mark_checkpoint(if ledger.unsaved() == 0 { now } else { self.began });
+            }
         }
         match self.left {
             0 if self.wished => Progress::Waiting,

@@ -306,6 +306,7 @@ impl Worker {
         let restored = restore::ledger(&self.store, &self.settings.ledger, findings, self.now);
         self.ledger = restored.ledger;
         self.store.save_rows(restored.deletions, LastRun { saved_at: self.now, stopped: false });
+        self.store.mark_checkpoint(self.now);
         restored.whole
     }
 }
