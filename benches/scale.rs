@@ -35,7 +35,9 @@ fn main() {
         let (topics, groups) = size.split_once(',').expect("two numbers");
         return measure(topics.parse().expect("a number"), groups.parse().expect("a number"));
     }
-    println!("partitions  groups  commits  peak MiB  CPU s  scrape ms  longest pause ms  stale s  stop ms  start ms  file MiB");
+    println!(
+        "partitions  groups  commits  peak MiB  CPU s  scrape ms  longest pause ms  stale s  stop ms  start ms  file MiB"
+    );
     for size in ["100,100", "100,1000", "1000,1000"] {
         let program = env::current_exe().expect("the program's own path");
         assert!(Command::new(program).env(SIZE, size).status().expect("a child process").success());

@@ -22,8 +22,11 @@ const OPEN_LOSS: Family = Family::gauge(
 const WRITABLE: Family = Family::gauge("gapwatch_store_writable", "1 if the last write to the store succeeded.", &[]);
 const PENDING: Family = Family::gauge("gapwatch_store_pending_findings", "Findings that are not on disk yet.", &[]);
 const SIZE: Family = Family::gauge("gapwatch_store_size_bytes", "The size of the store's files.", &[]);
-const CHECKPOINT: Family =
-    Family::gauge("gapwatch_store_last_checkpoint_timestamp_seconds", "All that the ledger knew at this time is saved.", &[]);
+const CHECKPOINT: Family = Family::gauge(
+    "gapwatch_store_last_checkpoint_timestamp_seconds",
+    "All that the ledger knew at this time is saved.",
+    &[],
+);
 const ERRORS: Family = Family::counter("gapwatch_store_errors_total", "Reads and writes that failed.", &["cause"]);
 const DROPPED: Family = Family::counter(
     "gapwatch_store_dropped_findings_total",

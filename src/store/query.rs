@@ -122,7 +122,9 @@ fn merged_runs(filter: &Filter) -> String {
     for kind in wanted(filter.kind, &Kind::ALL).map(Kind::label) {
         for verdict in wanted(filter.verdict, &Verdict::ALL).map(Verdict::label) {
             for withdrawn in 0..=u8::from(filter.withdrawn) {
-                runs.push(format!("{select} AND kind = '{kind}' AND verdict = '{verdict}' AND withdrawn = {withdrawn}"));
+                runs.push(format!(
+                    "{select} AND kind = '{kind}' AND verdict = '{verdict}' AND withdrawn = {withdrawn}"
+                ));
             }
         }
     }
@@ -142,7 +144,9 @@ fn recurring(filter: &Filter) -> String {
 
 fn select(index: &str, filter: &Filter) -> String {
     let names: String = names(filter).map(|(column, _)| format!(" AND {column} = :{column}")).collect();
-    format!("SELECT body, time, id FROM findings INDEXED BY {index} WHERE time >= :from AND (time, id) < (:time, :id){names}")
+    format!(
+        "SELECT body, time, id FROM findings INDEXED BY {index} WHERE time >= :from AND (time, id) < (:time, :id){names}"
+    )
 }
 
 /// The names that are asked for, each with its column, in the order of the indexes.

@@ -33,7 +33,8 @@ impl StoredFinding {
     pub(super) fn set_acknowledgement(&mut self, note: Option<&str>, now: Timestamp) {
         // It must outrank what it replaces, which a replica with a faster clock may have dated.
         let last = self.acknowledgement.as_ref().map(|seen| seen.time).max(self.reopened);
-        let time = last.and_then(|last| last.checked_add(Duration::from_micros(1)).ok()).map_or(now, |next| next.max(now));
+        let time =
+            last.and_then(|last| last.checked_add(Duration::from_micros(1)).ok()).map_or(now, |next| next.max(now));
         let lost_records = lost_records(&self.finding);
         self.acknowledgement = note.map(|note| Acknowledgement { time, note: note.to_owned(), lost_records });
         if note.is_none() {

@@ -116,7 +116,9 @@ impl Connection {
     pub fn held_bytes(&self) -> usize {
         let withheld: usize = self.directions.iter().map(|direction| direction.flow.withheld_bytes()).sum();
         let Frames { request, response, .. } = &self.frames;
-        withheld + request.as_ref().map_or(0, Request::copied_bytes) + response.as_ref().map_or(0, Response::copied_bytes)
+        withheld
+            + request.as_ref().map_or(0, Request::copied_bytes)
+            + response.as_ref().map_or(0, Response::copied_bytes)
     }
 
     /// Too many requests await their responses. Leave the client unread until the broker has answered some.

@@ -49,9 +49,8 @@ def test_every_operation_answers_as_described(staged):
     _, description = request(staged, "/api/v1/openapi.json")
     components = description["components"]
     examples = {"topic": staged.overrun.name, "group": staged.overrun.name, "client_id": "billing-1", "since": "1h",
-                "active_since": "1h",
-                "until": "2999-01-01T00:00:00Z", "verdict": "loss", "kind": "expired", "withdrawn": "true", "limit": 5,
-                "cursor": request(staged, "/api/v1/findings?limit=1")[1]["next"]}
+                "active_since": "1h", "until": "2999-01-01T00:00:00Z", "verdict": "loss", "kind": "expired",
+                "withdrawn": "true", "limit": 5, "cursor": request(staged, "/api/v1/findings?limit=1")[1]["next"]}
     staged.post("/api/v1/switches", {"tracking": False})
     staged.post("/api/v1/switches", {"tracking": True})
     until(lambda: request(staged, "/api/v1/coverage")[1]["blind"])

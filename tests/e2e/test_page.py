@@ -10,7 +10,8 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from lab.admin import HOSTILE, expire, overrun_group
-from lab.proxy import BINARY, watch
+from lab.commands import gapwatch
+from lab.proxy import BINARY, ROOT, watch
 from lab.topic import Reader, Topic
 from lab.wait import PATIENCE, until
 
@@ -146,6 +147,20 @@ def test_hostile_names_stay_text_and_filters_narrow_the_list(cluster, proxy, pag
         look(page, f"hostile-{name}")
     page.goto(f"http://{proxy.admin}/#/incidents/nothing")
     expect(headline(page)).to_have_text("Not found")
+
+
+def test_an_old_finding_that_happens_again_is_in_that_periods_page_and_report(cluster, page):
+    """The file's findings were all made before `since`, and three that are not withdrawn have happened after it."""
+    since, proxy = "2026-12-25T09:45:00Z", watch(cluster, "--retention", "36500d")
+    (proxy.dir / "data").mkdir()
+    shutil.copy(ROOT / "tests/fixtures/store/release-0.1.0.db", proxy.dir / "data" / "gapwatch.db")
+    with proxy:
+        page.goto(f"http://{proxy.admin}/#/?since={since}")
+        expect(page.locator("a.incident")).to_have_count(2)
+        for command, count in (("report", 3), ("findings", 0)):
+            done = gapwatch(command, "--admin", proxy.admin, "--since", since, "--json")
+            assert len(json.loads(done.stdout)["findings"]) == count
+        assert "counted whole" in gapwatch("report", "--admin", proxy.admin, "--since", since).stdout
 
 
 def test_at_risk_puts_the_stranded_first(cluster, proxy, page):

@@ -46,7 +46,8 @@ const CSV_COLUMNS: [&str; 24] = [
 ];
 
 #[derive(Debug, Args)]
-#[command(after_help = "The period is the 24 hours before --until, or before now, unless --since is given.\n\n\
+#[command(after_help = "The period is the 24 hours before --until, or before now, unless --since is given. An older \
+                        finding that has happened again since its start is in it too.\n\n\
                         Exit codes: 0 written, 2 wrong usage, 3 gapwatch did not answer")]
 pub struct Arguments {
     /// Markdown tells the story; CSV has one row for each finding
@@ -101,7 +102,10 @@ pub(super) fn run(arguments: &Arguments, out: &mut dyn Write) -> Result<Exit, Fa
     // With no --until, the newest findings are kept even if gapwatch's clock is ahead of this one.
     let period = arguments::period(Some(since), filter.until)?;
     let api = address.open()?;
-    let (mut findings, _) = api.findings(&[filter.subjects(), period.clone()].concat(), usize::MAX)?;
+    // An old finding that happens again alerts, so it belongs to the period too.
+    let active = vec![("active_since", since.to_string())];
+    let query = [filter.subjects(), active, arguments::period(None, filter.until)?].concat();
+    let (mut findings, _) = api.findings(&query, usize::MAX)?;
     findings.reverse();
     if matches!(format, Format::Csv) {
         write_csv(out, &findings)?;
@@ -127,6 +131,9 @@ fn write_markdown(out: &mut dyn Write, report: &Report, filter: &Filter) -> io::
         let totals = Verdict::ALL.into_iter().rev().map(|verdict| totals(&report.findings, verdict));
         write_table(out, ["Verdict", "Findings", "Records", "Recoverable when found"], totals)?;
         writeln!(out, "\nA record that two consumers missed counts twice. Ignored findings are not counted.")?;
+        if report.findings.iter().any(|stored| stored.finding.time < report.since) {
+            writeln!(out, "Findings from before this period that have happened again since are counted whole.")?;
+        }
     }
     for incident in &report.incidents {
         write_incident(out, incident)?;
