@@ -101,7 +101,14 @@ def compare(cluster: Cluster, workload: Workload, rounds: int, seconds: float) -
         runs: dict[str, list[Figures]] = {name: [] for name in started}
         for _ in range(rounds):
             for name, relay in started.items():
-                runs[name].append(measure(relay, workload, bodies, seconds))
+                try:
+                    runs[name].append(measure(relay, workload, bodies, seconds))
+                except OSError as error:
+                    error.add_note(f"through {name}")
+                    if relay.proxy:
+                        counted = relay.proxy.get("/metrics").splitlines()
+                        error.add_note("\n".join(line for line in counted if "connections_closed_total{" in line))
+                    raise
         passes = {name: round(sum(run["passes"] for run in some)) for name, some in runs.items()}
         assert (proxy := started["gapwatch"].proxy)
         check_accounts(proxy, topic, 0 if workload.produce else passes["gapwatch"] * workload.records)
