@@ -124,7 +124,8 @@ impl Report {
             admin.as_ref().map(|_| format!("{} is free", config.admin.0)),
         ];
         for outcome in outcomes {
-            self.settle("ports", outcome.map_err(ToString::to_string));
+            let hint = "Beside a running gapwatch, check with --skip-ports";
+            self.settle("ports", outcome.map_err(|error| format!("{error}. {hint}")));
         }
     }
 

@@ -89,6 +89,11 @@ def test_a_hold_is_listed_and_released(cluster):
         (hold,) = until(lambda: json.loads(gapwatch("holds", *admin, "--json").stdout)["holds"])
         listed = gapwatch("holds", *admin, "--check")
         assert listed.returncode == 1 and listed.stdout.splitlines()[1].split()[0] == hold["id"]
+        assert "`gapwatch holds`" in gapwatch("findings", *admin, "--kind", "hole").stderr
+        mistaken = gapwatch("explain", hold["id"], *admin)
+        assert mistaken.returncode == 4 and f"gapwatch release {hold['id']}" in mistaken.stderr
+        assert "--skip-ports" in gapwatch("check", "--bootstrap", cluster.bootstrap, "--listen", proxy.bootstrap,
+                                          *admin).stdout
         assert gapwatch("release", hold["id"], *admin).returncode == 3
         assert gapwatch("release", "000000000000", *admin, env=token).returncode == 4
 
@@ -96,6 +101,7 @@ def test_a_hold_is_listed_and_released(cluster):
         assert reader.offsets(10) == list(range(40, 50))
         assert json.loads(gapwatch("release", hold["id"], *admin, "--json", env=token).stdout)["released"]
         assert gapwatch("holds", *admin, "--check").returncode == 0
+        assert "holds" not in gapwatch("findings", *admin, "--kind", "hole").stderr
 
 
 def test_a_long_list_is_read_page_by_page():

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::api::{Address, Query};
 use super::text::{self, printable, shell_word};
-use super::{Exit, Failure, arguments, write_json};
+use super::{Exit, Failure, arguments, holds, write_json};
 use crate::event::{Isolation, Offset};
 use crate::ledger::{Finding, Kind};
 use crate::store::StoredFinding;
@@ -50,7 +50,13 @@ struct Status {
 
 pub(super) fn run(arguments: &Arguments, out: &mut dyn Write) -> Result<Exit, Failure> {
     let api = arguments.address.open()?;
-    let stored = api.finding(&arguments.id)?;
+    let stored = api.finding(&arguments.id).map_err(|mut failure| {
+        let holds = if failure.exit == Exit::NotFound { holds::standing(&api) } else { Vec::new() };
+        if let Some(hold) = holds.iter().find(|hold| hold.id == arguments.id) {
+            failure.message = holds::describe(hold);
+        }
+        failure
+    })?;
     let finding = &stored.finding;
     // The finding explains itself without these two, which need the ledger to be up.
     let picture: Picture = api.get(&format!("findings/{}/picture", arguments.id), &Query::new()).unwrap_or_default();
@@ -87,6 +93,11 @@ fn is_worth_reading(finding: &Finding) -> bool {
 
 fn advice(finding: &Finding) -> &'static str {
     match finding.kind {
+        Kind::Expired if finding.after.is_none() && finding.before.is_none() => {
+            "The log no longer has these records: replay them from their source. They were written after the last one \
+             that the consumer processed, and before the first that is left. Then raise the retention, or find why \
+             the consumer fell behind."
+        }
         Kind::Expired => {
             "The log no longer has these records: replay them from their source, by the time at which they were \
              written. Then raise the retention, or find why the consumer fell behind."

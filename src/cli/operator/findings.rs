@@ -7,7 +7,7 @@ use clap::Args;
 
 use super::api::Address;
 use super::arguments::{self, Filter};
-use super::{Exit, Failure, tell, text, write_json};
+use super::{Exit, Failure, holds, tell, text, write_json};
 use crate::ledger::Verdict;
 use crate::store::StoredFinding;
 
@@ -33,7 +33,8 @@ pub(super) fn run(arguments: &Arguments, out: &mut dyn Write) -> Result<Exit, Fa
     let Arguments { limit, fail_on, json, filter, address } = arguments;
     let query = [filter.subjects(), arguments::period(filter.since, filter.until)?].concat();
     let wanted = if fail_on.is_some() { usize::MAX } else { limit.get() };
-    let (mut findings, more) = address.open()?.findings(&query, wanted)?;
+    let api = address.open()?;
+    let (mut findings, more) = api.findings(&query, wanted)?;
     let fails = |stored: &StoredFinding| {
         fail_on.is_some_and(|least| stored.finding.verdict >= least) && !stored.ignored && !stored.is_acknowledged()
     };
@@ -45,12 +46,16 @@ pub(super) fn run(arguments: &Arguments, out: &mut dyn Write) -> Result<Exit, Fa
         write_json(out, &serde_json::json!({"findings": findings, "truncated": truncated}))?;
     } else if findings.is_empty() {
         tell("No findings. `gapwatch report` tells whether any traffic went unobserved.");
+        // A consumer that was stopped at its first error has no finding until traffic shows where the log starts.
+        if !holds::standing(&api).is_empty() {
+            tell("But the guard has stopped a consumer that was about to skip records: see `gapwatch holds`.");
+        }
     } else {
         let heading = text::FINDING_COLUMNS.map(str::to_uppercase);
         text::write_table(out, [heading].into_iter().chain(findings.iter().map(text::finding_row)))?;
         if truncated {
             out.flush()?;
-            tell(format_args!("There are more than these {limit}: raise --limit, or filter."));
+            tell("There are more: raise --limit, or filter.");
         }
     }
     Ok(exit)

@@ -5,7 +5,7 @@ use std::io::Write;
 use clap::Args;
 use serde::{Deserialize, Serialize};
 
-use super::api::{Address, Query};
+use super::api::{Address, Api, Query};
 use super::text::{self, printable};
 use super::{Exit, Failure, arguments, tell, write_json};
 use crate::ledger::Hold;
@@ -68,6 +68,21 @@ pub(super) fn release(arguments: &ReleaseArguments, out: &mut dyn Write) -> Resu
         writeln!(out, "{}. If the error has ended its application, start that again.", printable(&released))?;
     }
     Ok(Exit::Success)
+}
+
+/// For other commands' hints, so a failure counts as no hold.
+pub(super) fn standing(api: &Api) -> Vec<Hold> {
+    api.get("holds", &Query::new()).map(|listing: Listing| listing.holds).unwrap_or_default()
+}
+
+/// For whoever took its id for a finding's, as the two look alike.
+pub(super) fn describe(hold: &Hold) -> String {
+    let Hold { id, offset, topic, partition, .. } = hold;
+    format!(
+        "{id} is a hold and not a finding: the guard stopped {} at offset {offset} of {topic}-{partition}. \
+         `gapwatch release {id}` lets it skip",
+        consumer(hold)
+    )
 }
 
 fn consumer(hold: &Hold) -> String {

@@ -185,7 +185,7 @@ fn write_coverage(out: &mut dyn Write, coverage: &Coverage) -> io::Result<()> {
         writeln!(out, "Group {} fetches round the proxy, so its losses are not seen.\n", markdown(group))?;
     }
     if coverage.blind.is_empty() {
-        writeln!(out, "It recorded no time in this period at which traffic passed unobserved.")?;
+        writeln!(out, "Since its first start, it recorded no time in this period at which traffic passed unobserved.")?;
     } else {
         writeln!(out, "A loss at these times may have gone unseen:\n")?;
         let rows = coverage
