@@ -47,7 +47,7 @@ kill-loop: lab release ## 200 kill -9s under load lose no shown finding and inve
 chaos: lab release ## A million records through broker kills, proxy kills, cut connections and slow readers
 	$(LAB) -s tests/e2e/trials/chaos.py
 
-guard-table: lab debug ## What each client family does in a recreated topic, and under the guard's fatal code
+guard-table: lab debug ## What each client family does under the guard's fatal code
 	$(LAB) -n $(WORKERS) tests/e2e/trials/guard_table.py
 
 limits: lab release ## Each limit under a cap on memory and time, and ten times the load

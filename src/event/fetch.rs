@@ -93,6 +93,11 @@ pub enum FetchOutcome {
     },
     /// UNKNOWN_TOPIC_OR_PARTITION, UNKNOWN_TOPIC_ID or INCONSISTENT_TOPIC_ID.
     UnknownTopic,
+    /// An error that names the leader. A client may go there with no Metadata request.
+    Moved {
+        leader: NodeId,
+        epoch: Epoch,
+    },
     /// Any other error.
     Failed,
 }

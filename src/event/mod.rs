@@ -68,6 +68,8 @@ pub enum Body {
     ListOffsets(Vec<ListedOffset>),
     /// OffsetForLeaderEpoch.
     EpochEnds(Vec<EpochEnd>),
+    /// OffsetForLeaderEpoch answered -1 for these partitions: the epoch asked about is newer than the leader's own.
+    UnknownEpochs(Vec<(Name, u32)>),
     Metadata(Metadata),
     /// From CreateTopics and DescribeConfigs.
     CleanupPolicies(Vec<CleanupPolicy>),

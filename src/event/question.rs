@@ -28,6 +28,12 @@ impl FetchRequest {
         matches!(self.session, Session::Full { .. }) && !self.opens_session
     }
 
+    /// Whether the request states or forgets the partition.
+    pub fn mentions(&self, topic: &TopicRef, partition: u32) -> bool {
+        self.offset_of(topic, partition).is_some()
+            || self.forgotten.iter().any(|gone| gone.topic == *topic && gone.partitions.contains(&partition))
+    }
+
     pub fn offset_of(&self, topic: &TopicRef, partition: u32) -> Option<Offset> {
         self.offsets().find(|stated| (stated.1, stated.0) == (partition, topic)).map(|(.., offset)| offset)
     }
@@ -43,9 +49,11 @@ pub struct Question {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Subject {
-    /// A consumer's Fetch that states an offset of a guarded topic. The broker has not seen it.
+    /// A consumer's Fetch that states an offset of a guarded topic, or whose session may keep one that is of an earlier
+    /// topic. The broker has not seen it.
     Fetch(Arc<FetchRequest>),
     /// All the queries of a consumer's ListOffsets that asks for the end of a guarded topic. The broker has not seen it.
+    /// A question for the end of a partition whose start is being asked too reads as [`OffsetQuery::Other`].
     ListOffsets(Vec<(Name, u32, OffsetQuery)>),
     /// The broker answers OFFSET_OUT_OF_RANGE for a guarded topic. The exchange's event is still to come.
     OutOfRange { request: Arc<FetchRequest>, topic: TopicRef, partition: u32 },
@@ -55,8 +63,11 @@ pub enum Subject {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Answer {
     Pass,
-    /// To [`Subject::Fetch`]: these partitions' fetch offsets move beyond any log end.
+    /// To [`Subject::Fetch`]: these partitions' fetch offsets move beyond any log end, and lose their last fetched epoch.
     BeyondEnd(Vec<(TopicRef, u32)>),
+    /// To an incremental [`Subject::Fetch`] that leaves these partitions out: its session epoch changes. The broker then
+    /// refuses the whole request, and the client states all its offsets again.
+    Restate(Vec<(TopicRef, u32)>),
     /// To [`Subject::ListOffsets`]: where these partitions ask for the latest offset, they ask for the earliest.
     Earliest(Vec<(Name, u32)>),
     /// To [`Subject::OutOfRange`]: the client gets this code instead.

@@ -47,10 +47,11 @@ impl Fallback {
     pub(super) fn answer(&self, question: &Question, name_of: impl Fn(&TopicRef) -> Option<Name>, now: Time) -> Answer {
         let (holds, client) = (self.holds.load(), &question.peer.client);
         let own = |topic: &TopicRef, partition: u32| {
-            let name = name_of(topic);
+            // After a restart, the ledger may not have had the time to name the id.
+            let (name, id) = (name_of(topic), if let TopicRef::Id(id) = topic { Some(*id) } else { None });
             holds.iter().filter(move |hold| {
-                (&hold.client_host, &hold.client_id, Some(&hold.topic), hold.partition)
-                    == (&client.host, &client.id, name.as_ref(), partition)
+                (&hold.client_host, &hold.client_id, hold.partition) == (&client.host, &client.id, partition)
+                    && (Some(&hold.topic) == name.as_ref() || (id.is_some() && hold.topic_id == id))
             })
         };
         let (answer, is_empty) = match &question.about {

@@ -53,6 +53,7 @@ fn a_standing_hold_needs_no_ledger_and_catches_nobody_else() {
         error_code: 29,
         released: None,
         landed: Some(40),
+        topic_id: Some(TopicId([1; 16])),
     }]);
     let refused = |offset| Subject::OutOfRange { request: request(offset), topic: orders(), partition: 0 };
     for (client_id, about, wanted) in [
@@ -65,6 +66,11 @@ fn a_standing_hold_needs_no_ledger_and_catches_nobody_else() {
         ("app", Subject::Fetch(request(Some(41))), Answer::Pass),
     ] {
         assert_eq!(fallback.answer(&question(client_id, about), name_of, NOW), wanted);
+    }
+    for (id, wanted) in [(1, Answer::ErrorCode(29)), (2, Answer::Pass)] {
+        let about =
+            Subject::OutOfRange { request: request(None), topic: TopicRef::Id(TopicId([id; 16])), partition: 0 };
+        assert_eq!(fallback.answer(&question("app", about), |_| None, NOW), wanted, "an id that has no name yet");
     }
 }
 

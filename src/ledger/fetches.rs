@@ -98,8 +98,9 @@ impl Ledger {
     ) {
         let fetcher = Fetcher { by_id: matches!(fetched.topic, TopicRef::Id(_)), ..fetcher };
         // An error shows neither that the topic exists nor that the client may read it, so it makes no state.
-        let is_accepted =
-            |outcome: &FetchOutcome| !matches!(outcome, FetchOutcome::Failed | FetchOutcome::UnknownTopic);
+        let is_accepted = |outcome: &FetchOutcome| {
+            !matches!(outcome, FetchOutcome::Failed | FetchOutcome::Moved { .. } | FetchOutcome::UnknownTopic)
+        };
         let topic = if fetched.partitions.iter().any(|partition| is_accepted(&partition.outcome)) {
             self.topic(&fetched.topic)
         } else {

@@ -34,6 +34,8 @@ pub struct Hold {
     /// Where a library that skips by itself has gone, and is held instead.
     #[serde(skip)]
     pub landed: Option<Offset>,
+    #[serde(skip)]
+    pub topic_id: Option<TopicId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -164,6 +166,14 @@ impl Ledger {
 
     fn decide_fetch(&mut self, question: &Question, request: &FetchRequest) -> Answer {
         let (exchange, fetch) = unanswered(question, request, self.context.now);
+        let mut stale = self.unstated_in_recreated_topics(&question.peer, request);
+        stale.retain(|(named, number, offset)| {
+            let Some((topic, fetcher)) = self.guarded(named, &exchange, &fetch) else { return false };
+            self.known_scene(topic, *number).is_some_and(|mut scene| scene.must_restate(fetcher, *offset))
+        });
+        if !stale.is_empty() {
+            return Answer::Restate(stale.into_iter().map(|(named, number, _)| (named, number)).collect());
+        }
         let is_sessionless = request.is_sessionless();
         let mut diverted = Vec::new();
         for asked in &request.asked {
@@ -178,6 +188,35 @@ impl Ledger {
             }
         }
         if diverted.is_empty() { Answer::Pass } else { Answer::BeyondEnd(diverted) }
+    }
+
+    /// What the request leaves to its session, of partitions in whose earlier topic its client stood.
+    fn unstated_in_recreated_topics(&self, peer: &Peer, request: &FetchRequest) -> Vec<(TopicRef, u32, Offset)> {
+        let Session::Incremental { id, .. } = request.session else { return Vec::new() };
+        let session = self.sessions.open.get(&SessionKey { broker: peer.broker, id });
+        let mut unstated = Vec::new();
+        for (named, offsets) in session.into_iter().flat_map(|session| session.offsets.entries()) {
+            let topic = self.topics.find(named).map(|topic| &self.topics.by_name[topic]);
+            let Some(topic) = topic.filter(|topic| topic.facts.is_rescued && !topic.facts.former_ids.is_empty()) else {
+                continue;
+            };
+            for (number, stated) in offsets.entries() {
+                let mut carried = topic.partitions.get(number).into_iter().flat_map(|known| known.carried.values());
+                if carried.any(|old| old.position.who.client == peer.client) && !request.mentions(named, *number) {
+                    unstated.push((named.clone(), *number, stated.offset));
+                }
+            }
+        }
+        unstated
+    }
+
+    pub(super) fn on_unknown_epochs(&mut self, exchange: &Exchange, partitions: &[(Name, u32)]) {
+        for (name, number) in partitions {
+            let topic = self.topics.by_name.get_index_of(name);
+            if let Some(mut scene) = topic.and_then(|topic| self.known_scene(topic, *number)) {
+                scene.on_unknown_epoch(exchange);
+            }
+        }
     }
 
     fn decide_list_offsets(&mut self, peer: &Peer, queries: &[(Name, u32, OffsetQuery)]) -> Answer {
@@ -195,7 +234,11 @@ impl Ledger {
             let is_rescued = match purpose {
                 Purpose::ResetAfterDiversion => true,
                 Purpose::Reset(episode) => !is_lag_query && scene.topic.is_rescued && scene.rescues_reset(episode),
-                Purpose::Start | Purpose::Unknown => false,
+                Purpose::QuietReset(reset) => !is_lag_query && scene.rescues_quiet_reset(peer, &reset),
+                Purpose::Start | Purpose::Unknown => {
+                    scene.note_question_for_end(peer);
+                    false
+                }
             };
             if is_rescued {
                 rescued.push((name.clone(), number));
@@ -265,6 +308,7 @@ impl Ledger {
             error_code: self.context.settings.guard.error_code(&hold.who.client.id),
             released: (hold.status == HoldStatus::Released).then(|| hold.changed_at.to_timestamp()),
             landed: hold.landed,
+            topic_id: self.topics.by_name.get(topic).and_then(|topic| topic.facts.id),
         }
     }
 }

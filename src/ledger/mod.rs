@@ -75,6 +75,7 @@ impl Ledger {
             Body::Fetch(fetch) => self.on_fetch(exchange, fetch),
             Body::ListOffsets(listed) => self.on_list_offsets(exchange, listed),
             Body::EpochEnds(ends) => self.on_epoch_ends(exchange, ends),
+            Body::UnknownEpochs(partitions) => self.on_unknown_epochs(exchange, partitions),
             Body::Metadata(metadata) => self.on_metadata(exchange, metadata),
             Body::CleanupPolicies(policies) => self.on_cleanup_policies(exchange, policies),
             Body::FoundCoordinator(groups) => self.on_found_coordinator(exchange, groups),

@@ -13,6 +13,7 @@ pub(super) fn of(event: &Event) -> usize {
         Body::Fetch(fetch) => of_fetch(fetch),
         Body::ListOffsets(listed) => list(listed, |listed| name(&listed.topic)),
         Body::EpochEnds(ends) => list(ends, |end| name(&end.topic)),
+        Body::UnknownEpochs(partitions) => list(partitions, |(topic, _)| name(topic)),
         Body::Metadata(metadata) => list(&metadata.topics, |topic| name(&topic.name) + list(&topic.partitions, |_| 0)),
         Body::CleanupPolicies(policies) => list(policies, |policy| name(&policy.topic)),
         Body::FoundCoordinator(groups) => list(groups, name),

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 
 use super::conversation::Conversation;
-use super::guard::Withheld;
+use super::guard::{SessionWatch, Withheld};
 use super::request::{self, Request};
 use super::response::{self, Response};
 use super::stream::{Flow, Stream};
@@ -86,8 +86,11 @@ impl Connection {
         let Some(Paused { withheld, mut unread, at }) = paused.take().map(|paused| *paused) else {
             return Ok(Forward { bytes: Cow::Borrowed(&[]), pending: None });
         };
-        if let (Withheld::ListOffsets(..), Answer::Earliest(partitions)) = (&withheld, answer) {
-            self.frames.conversation.note_rescued(partitions);
+        let conversation = &mut self.frames.conversation;
+        match (&withheld, answer) {
+            (Withheld::ListOffsets(..), Answer::Earliest(partitions)) => conversation.note_rescued(partitions),
+            (Withheld::Fetch(..), Answer::BeyondEnd(_)) => conversation.session_watch = SessionWatch::On,
+            _ => {}
         }
         let mut stream = Stream::new(&mut unread[at..], flow);
         stream.insert(withheld.edited(answer));

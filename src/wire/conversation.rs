@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 
+use super::guard::SessionWatch;
 use super::layout::Version;
 use super::sasl::{Attempt, Login};
 use super::versions::Api;
@@ -22,6 +23,7 @@ pub struct Conversation {
     pub answered: bool,
     /// The current request has a name over the limit.
     pub name_cut: bool,
+    pub session_watch: SessionWatch,
     /// Shared by events for as long as the client id and the principal stay the same.
     peer: Arc<Peer>,
     /// Brokers answer in order.
@@ -76,6 +78,7 @@ impl Conversation {
             client_id: None,
             answered: false,
             name_cut: false,
+            session_watch: SessionWatch::default(),
             peer: Arc::new(Peer { connection, broker, client, principal }),
             awaited: VecDeque::new(),
             awaited_bytes: 0,
@@ -133,12 +136,13 @@ impl Conversation {
         }
     }
 
-    /// A client that asks for both ends at once wants the watermarks, not a reset.
-    pub fn awaits_earliest(&self) -> bool {
-        self.awaited.iter().any(|request| match &request.summary {
-            Summary::ListOffsets(queries) => queries.iter().any(|(.., query)| *query == OffsetQuery::Earliest),
-            _ => false,
-        })
+    /// The partitions whose log start has been asked for, and not given yet.
+    pub fn awaited_starts(&self) -> HashSet<(&Name, u32)> {
+        let queries = self.awaited.iter().flat_map(|request| match &request.summary {
+            Summary::ListOffsets(queries) => &queries[..],
+            _ => &[],
+        });
+        queries.filter(|(.., query)| *query == OffsetQuery::Earliest).map(|(topic, index, _)| (topic, *index)).collect()
     }
 
     pub fn is_waiting(&self) -> bool {

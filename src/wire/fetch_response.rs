@@ -42,6 +42,7 @@ struct Partition {
     aborted_producer: i64,
     replica: Option<NodeId>,
     diverged: Option<(Epoch, Offset)>,
+    leader: Option<(NodeId, Epoch)>,
 }
 
 impl FetchResponseReader {
@@ -79,6 +80,12 @@ impl FetchResponseReader {
                 let end = rest.first_chunk().ok_or(Unobserved::Unreadable)?;
                 let epoch = Epoch::try_from(i32::from_be_bytes(*epoch)).ok();
                 self.partition.diverged = epoch.zip(Offset::try_from(i64::from_be_bytes(*end)).ok());
+            }
+            Token::Text(Role::CurrentLeader) => {
+                let (node, rest) = walker.text(consumed).split_first_chunk().ok_or(Unobserved::Unreadable)?;
+                let epoch = rest.first_chunk().ok_or(Unobserved::Unreadable)?;
+                let node = NodeId::try_from(i32::from_be_bytes(*node)).ok();
+                self.partition.leader = node.zip(Epoch::try_from(i32::from_be_bytes(*epoch)).ok());
             }
             Token::End(Role::Partitions) => {
                 let (partition, served) = (std::mem::take(&mut self.partition), self.batches.finish());
@@ -150,7 +157,7 @@ impl Partition {
                 FetchOutcome::Redirected { log_start, high_watermark, replica }
             }
             (0, None, _) => FetchOutcome::Served(Served { log_start, high_watermark, ..served }),
-            _ => FetchOutcome::Failed,
+            _ => self.leader.map_or(FetchOutcome::Failed, |(leader, epoch)| FetchOutcome::Moved { leader, epoch }),
         }
     }
 }

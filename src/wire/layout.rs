@@ -57,6 +57,7 @@ pub enum Role {
     PartitionError,
     /// A fetch offset, or the timestamp that ListOffsets asks for.
     Position,
+    LastFetchedEpoch,
     HighWatermark,
     LogStart,
     Aborted,
@@ -64,6 +65,7 @@ pub enum Role {
     AbortedFrom,
     Records,
     Diverging,
+    CurrentLeader,
     /// NodeEndpoints as a tagged field.
     Endpoints,
     /// NodeEndpoints as the last plain field, with the tagged fields after it.

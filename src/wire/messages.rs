@@ -40,7 +40,14 @@ pub const FETCH_REQUEST: Layout = &[
     array(&[
         TOPIC.until(12),
         TOPIC_ID.since(13),
-        array(&[PARTITION, INT32.since(9), INT64.is(Role::Position), INT32.since(12), INT64.since(5), INT32]),
+        array(&[
+            PARTITION,
+            INT32.since(9),
+            INT64.is(Role::Position),
+            INT32.is(Role::LastFetchedEpoch).since(12),
+            INT64.since(5),
+            INT32,
+        ]),
     ])
     .is(Role::Topics),
     array(&[TOPIC.until(12), TOPIC_ID.since(13), list(&[INT32.is(Role::ForgottenPartition)])])
@@ -59,6 +66,7 @@ const FETCHED_PARTITION: Layout = &[
     INT32.is(Role::Replica).since(11),
     BYTES.is(Role::Records),
     tag(0, Role::Diverging),
+    tag(1, Role::CurrentLeader),
 ];
 pub const FETCH_RESPONSE: Layout = &[
     INT32.is(Role::Throttle),

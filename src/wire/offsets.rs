@@ -73,6 +73,17 @@ pub fn epoch_ends(epochs: &[(Name, u32, Epoch)], response: &OffsetForLeaderEpoch
     (!ends.is_empty()).then_some(Body::EpochEnds(ends))
 }
 
+pub fn unknown_epochs(epochs: &[(Name, u32, Epoch)], response: &OffsetForLeaderEpochResponse) -> Option<Body> {
+    let epochs = by_partition(epochs);
+    let mut unknown = Vec::new();
+    for topic in &response.topics {
+        let undefined = topic.partitions.iter().filter(|answer| answer.error_code == 0 && answer.end_offset == -1);
+        let asked = undefined.filter_map(|answer| epochs.get(&(topic.topic.as_str(), answer.partition.into())));
+        unknown.extend(asked.map(|(topic, partition, _)| (topic.clone(), *partition)));
+    }
+    (!unknown.is_empty()).then_some(Body::UnknownEpochs(unknown))
+}
+
 /// Brokers answer in an order of their own.
 fn by_partition<T>(asked: &[(Name, u32, T)]) -> HashMap<(&str, i64), &(Name, u32, T)> {
     asked.iter().map(|entry| ((&*entry.0, entry.1.into()), entry)).collect()

@@ -18,7 +18,7 @@ use super::stream::{Head, Stream};
 use super::versions::Api;
 use super::walker::{Token, Walker};
 use super::{Cause, Host, Question, SoftLimit, Subject, groups, offsets, topics};
-use crate::event::{OffsetQuery, Time, TopicRef, Unobserved};
+use crate::event::{Name, OffsetQuery, Time, TopicRef, Unobserved};
 
 /// The API key, the version and the correlation id.
 pub const HEAD_BYTES: usize = 8;
@@ -193,7 +193,7 @@ impl Request {
             host.count_limit(SoftLimit::NameBytes);
         }
         awaited.client_id.clone_from(&conversation.client_id);
-        let pending = guarded.then(|| guard_subject(&awaited.summary, conversation, host)).flatten().map(|about| {
+        let pending = guarded.then(|| guard_subject(&awaited, conversation, host)).flatten().map(|about| {
             let withheld = match about {
                 Subject::Fetch(_) => Withheld::Fetch(stream.take(), awaited.version),
                 _ => Withheld::ListOffsets(stream.take(), awaited.version),
@@ -234,15 +234,26 @@ fn summarise(key: ApiKey, frame: &Whole<'_>, login: &mut Login) -> Result<Summar
     })
 }
 
-fn guard_subject(summary: &Summary, conversation: &Conversation, host: &impl Host) -> Option<Subject> {
-    match summary {
-        Summary::Fetch(request) => {
-            request.asked.iter().any(|asked| host.guards(&asked.topic)).then(|| Subject::Fetch(Arc::clone(request)))
+fn guard_subject(request: &Awaited, conversation: &mut Conversation, host: &impl Host) -> Option<Subject> {
+    match &request.summary {
+        Summary::Fetch(fetch) => {
+            let states_guarded = fetch.asked.iter().any(|asked| host.guards(&asked.topic));
+            let asks = conversation.session_watch.asks(fetch, request.version, states_guarded);
+            asks.then(|| Subject::Fetch(Arc::clone(fetch)))
         }
-        Summary::ListOffsets(queries) if !conversation.awaits_earliest() => {
-            let mut latest = queries.iter().filter(|(_, _, query)| matches!(query, OffsetQuery::Latest(_)));
-            let guarded = latest.any(|(topic, ..)| host.guards(&TopicRef::Name(Arc::clone(topic))));
-            guarded.then(|| Subject::ListOffsets(queries.clone()))
+        Summary::ListOffsets(queries) => {
+            let is_guarded_end = |(topic, _, query): &(Name, u32, OffsetQuery)| {
+                matches!(query, OffsetQuery::Latest(_)) && host.guards(&TopicRef::Name(Arc::clone(topic)))
+            };
+            let mut queries = queries.iter().any(is_guarded_end).then(|| queries.clone())?;
+            // A client that asks for both ends at once wants the watermarks, not a reset.
+            let starts = conversation.awaited_starts();
+            for (topic, partition, query) in &mut queries {
+                if matches!(query, OffsetQuery::Latest(_)) && starts.contains(&(&*topic, *partition)) {
+                    *query = OffsetQuery::Other;
+                }
+            }
+            queries.iter().any(is_guarded_end).then_some(Subject::ListOffsets(queries))
         }
         _ => None,
     }

@@ -9,7 +9,7 @@ use super::addresses::{self, RESPONSE_HEAD, Trailer};
 use super::conversation::{Awaited, Conversation, Summary};
 use super::decode::Whole;
 use super::fetch_response::{FetchResponseReader, OFFSET_OUT_OF_RANGE};
-use super::guard::Withheld;
+use super::guard::{SessionWatch, Withheld};
 use super::layout::Role;
 use super::messages::RESPONSE_HEADER;
 use super::sasl::Login;
@@ -17,7 +17,7 @@ use super::stream::{Head, Stream};
 use super::versions::{self, Api};
 use super::walker::{Token, Walker};
 use super::{Cause, Host, Limits, Question, SoftLimit, groups, offsets, topics};
-use crate::event::{Blindness, Body, Event, Exchange, Time, Unobserved};
+use crate::event::{Blindness, Body, Event, Exchange, Time, TopicRef, Unobserved};
 
 /// The correlation id.
 pub const HEAD_BYTES: usize = 4;
@@ -178,8 +178,12 @@ impl Response {
     ) -> Option<(Question, Withheld)> {
         let fetch = self.fetch.as_ref()?;
         if let Token::Int(Role::Partition, _) = token {
-            if host.guards(fetch.topic()?) {
+            let topic = fetch.topic()?;
+            if host.guards(topic) {
                 stream.withhold();
+                if matches!(topic, TopicRef::Name(_)) {
+                    conversation.session_watch = SessionWatch::On;
+                }
             }
             return None;
         }
@@ -269,6 +273,7 @@ impl Response {
         if self.fetch.as_ref().is_some_and(|fetch| fetch.batches.is_at_limit()) {
             host.count_limit(SoftLimit::Spans);
         }
+        let mut also = None;
         let body = match (self.fetch, summary, bytes) {
             (Some(fetch), ..) => Ok(Some(Body::Fetch(fetch.finish()))),
             (_, Summary::Unobserved(reason), _) => Err(reason),
@@ -280,11 +285,12 @@ impl Response {
             }
             (_, summary, Some(bytes)) => {
                 let limits = conversation.limits;
-                decode(summary, &Whole::new(bytes, Some(RESPONSE_HEADER), version, &limits), conversation)
+                decode(summary, &Whole::new(bytes, Some(RESPONSE_HEADER), version, &limits), conversation, &mut also)
             }
             _ => Ok(None),
         };
-        if let Some(body) = body.transpose().filter(|_| host.tracking()) {
+        let is_tracking = host.tracking();
+        for body in body.transpose().into_iter().chain(also.map(Ok)).filter(|_| is_tracking) {
             let peer = conversation.peer(client_id.as_ref());
             host.emit(match body {
                 Ok(body) => Event::Exchange(Exchange { peer, asked, answered: now, body }),
@@ -295,10 +301,20 @@ impl Response {
     }
 }
 
-fn decode(summary: Summary, frame: &Whole<'_>, conversation: &mut Conversation) -> Result<Option<Body>, Unobserved> {
+/// `also` takes the second body of a response that has two.
+fn decode(
+    summary: Summary,
+    frame: &Whole<'_>,
+    conversation: &mut Conversation,
+    also: &mut Option<Body>,
+) -> Result<Option<Body>, Unobserved> {
     Ok(match summary {
         Summary::ListOffsets(queries) => offsets::listed(&queries, &frame.decode()?),
-        Summary::EpochEnds(epochs) => offsets::epoch_ends(&epochs, &frame.decode()?),
+        Summary::EpochEnds(epochs) => {
+            let response = frame.decode()?;
+            *also = offsets::unknown_epochs(&epochs, &response);
+            offsets::epoch_ends(&epochs, &response)
+        }
         Summary::Metadata => topics::metadata(frame)?,
         Summary::CreateTopics(stated) => topics::created(stated, &frame.decode()?),
         Summary::DescribeConfigs => topics::described(&frame.decode()?),

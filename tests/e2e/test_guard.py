@@ -6,7 +6,7 @@ import time
 import pytest
 
 from lab import clients, raw
-from lab.guard import await_hold, holds, left_behind, offsets, overtake, recreate_under, release
+from lab.guard import await_hold, await_offset, holds, left_behind, offsets, overtake, recreate_under, release, start
 from lab.proxy import finding, watch
 from lab.topic import Reader, Topic
 from lab.wait import until
@@ -15,14 +15,6 @@ pytestmark = pytest.mark.guard
 DECISIONS = "gapwatch_guard_decisions_total"
 SAVED = "gapwatch_guard_records_saved_total"
 HELD = "TOPIC_AUTHORIZATION_FAILED"
-
-
-def start(family, proxy, topic, **options):
-    return clients.start(family, proxy.bootstrap, topic.name, topic.name, **options)
-
-
-def await_offset(running, offset, partition=0):
-    running.await_that(lambda read: any(record[:2] == (partition, offset) for record in read.records))
 
 
 def await_more_fetches(proxy, count=3):
@@ -34,31 +26,18 @@ def await_more_fetches(proxy, count=3):
     until(lambda: fetches() >= before + count)
 
 
-@pytest.mark.parametrize("family", [family for family in clients.FAMILIES if family != "sarama"])
+@pytest.mark.parametrize("family", clients.FAMILIES)
 def test_rescue_lands_a_reset_to_latest_on_the_log_start(cluster, family):
     topic = left_behind(cluster)
     with watch(cluster, "--rescue", topic.name) as proxy, start(family, proxy, topic, reset="latest") as running:
         await_offset(running, 99)
-        saved = 0 if family == "kafka-go" else 60  # It goes to the log start whatever it is told.
+        saved = 0 if family in ("sarama", "kafka-go") else 60  # They ask for both ends under either policy.
         proxy.expect_metric(SAVED, saved)
         overtake(running, topic)
         await_offset(running, 189)
         assert offsets(running) == [*range(40, 100), *range(130, 190)]
         proxy.expect(topic, finding("expired", "loss", 10, 40, records_saved=saved),
                      finding("expired", "loss", 100, 130))
-
-
-def test_sarama_is_rescued_only_where_it_met_an_error(cluster):
-    topic = left_behind(cluster)
-    with watch(cluster, "--rescue", topic.name) as proxy, start("sarama", proxy, topic, reset="latest") as running:
-        proxy.await_headroom(topic, 60)
-        topic.write(10)
-        await_offset(running, 109)
-        overtake(running, topic)
-        await_offset(running, 199)
-        assert offsets(running) == [*range(100, 110), *range(140, 200)]
-        proxy.expect(topic, finding("expired", "loss", 10, 40), finding("reset_skip", "loss", 40, 100),
-                     finding("expired", "loss", 110, 140))
 
 
 def test_rescue_restarts_a_recreated_topic_from_its_beginning(cluster):
@@ -74,17 +53,58 @@ def test_rescue_restarts_a_recreated_topic_from_its_beginning(cluster):
         proxy.expect(topic, {"kind": "recreated", "verdict": "notice", "records_saved": 50})
 
 
-@pytest.mark.parametrize(("family", "first", "verdict"), [("sarama", 0, "notice"), ("kafka-go", 50, "loss")])
-def test_a_library_that_checks_the_log_by_itself_gets_on_in_a_recreated_topic(cluster, family, first, verdict):
+@pytest.mark.parametrize("family", clients.FAMILIES)
+def test_rescue_restarts_a_running_member_in_a_recreated_topic(cluster, family):
     topic = Topic(cluster)
     topic.write(50)
     topic.set_commit(topic.name, 0)
     with watch(cluster, "--rescue", topic.name) as proxy, start(family, proxy, topic, reset="latest") as running:
         running.await_records(50)
         recreate_under(running, topic, proxy)
+        if family == "franz-go":
+            running.await_that(lambda read: any("UNKNOWN_TOPIC_ID" in error for error in read.errors))
+            assert offsets(running) == list(range(50))
+            return proxy.expect(topic)
+        first = 50 if family == "kafka-go" else 0  # It comes back to its offset whatever it is told.
         await_offset(running, 79)
         assert offsets(running) == [*range(50), *range(first, 80)]
-        proxy.expect(topic, finding("recreated", verdict, 0, 50))
+        proxy.expect(topic, finding("recreated", "loss" if first else "notice", 0, 50))
+
+
+@pytest.mark.parametrize("family", clients.FAMILIES)
+def test_rescue_restarts_a_group_whose_commit_went_with_the_old_topic(cluster, family):
+    topic = Topic(cluster)
+    topic.write(50)
+    topic.set_commit(topic.name, 0)
+    with watch(cluster, "--rescue", topic.name) as proxy, raw.Connection(proxy.port) as other:
+        assert len(start(family, proxy, topic, count=50).finish().records) == 50
+        other.metadata(topic.name)
+        topic.recreate()
+        topic.write(80)
+        until(lambda: topic.commit(topic.name) is None)
+        other.metadata(topic.name)
+        with start(family, proxy, topic, reset="latest") as running:
+            if family == "kafka-go":  # It asks for the start before the end, as a lag query does.
+                proxy.await_headroom(topic, 80)
+                assert offsets(running) == []
+                return proxy.expect_metric(DECISIONS, 0, action="rescue")
+            await_offset(running, 79)
+            assert offsets(running) == list(range(80))
+            saved = 0 if family == "sarama" else 80
+            proxy.expect(topic, finding("recreated", "notice", 0, 50, records_saved=saved))
+
+
+def test_rescue_leaves_a_new_group_alone_in_a_recreated_topic(cluster):
+    topic = Topic(cluster)
+    topic.write(50)
+    with watch(cluster, "--rescue", topic.name) as proxy:
+        assert len(start("librdkafka", proxy, topic, count=50).finish().records) == 50
+        topic.recreate()
+        topic.write(80)
+        with clients.start("librdkafka", proxy.bootstrap, topic.name, f"{topic.name}-new", reset="latest") as running:
+            proxy.await_headroom(topic, 80)
+            assert running.stop().records == []
+        proxy.expect_metric(DECISIONS, 0, action="rescue")
 
 
 def test_rescue_leaves_a_new_group_a_lag_query_and_other_topics_alone(cluster):
@@ -136,7 +156,10 @@ def test_a_held_kafkajs_crashes_with_its_commit_intact(cluster):
         with start("kafkajs", proxy, topic) as running:
             await_offset(running, 99)
             assert offsets(running) == list(range(40, 100))
-        proxy.expect(topic, finding("expired", "loss", 10, 40))
+            overtake(running, topic)
+            read = running.finish()
+        assert len(read.records) == 60 and "Topic authorization failed" in read.errors[0]
+        assert await_hold(proxy)["offset"] == 100
 
 
 @pytest.mark.parametrize("family", ["kafka-python", "sarama", "kafka-go"])
@@ -201,6 +224,18 @@ def test_with_both_flags_a_purge_is_held_and_the_reset_after_its_release_is_resc
             release(proxy)
             assert reader.offsets(60) == list(range(40, 100))
         proxy.expect(topic, finding("expired", "loss", 10, 40, records_saved=60))
+
+
+def test_with_both_flags_sarama_is_held_at_the_log_start(cluster):
+    topic = left_behind(cluster)
+    with (watch(cluster, "--hold", topic.name, "--rescue", topic.name) as proxy,
+          start("sarama", proxy, topic, reset="latest") as running):
+        running.await_that(lambda read: read.errors)
+        assert (await_hold(proxy)["offset"], offsets(running)) == (10, [])
+        release(proxy)
+        await_offset(running, 99)
+        assert offsets(running) == list(range(40, 100))
+        proxy.expect(topic, finding("expired", "loss", 10, 40))
 
 
 def test_a_dry_run_records_what_it_would_do_and_edits_nothing(cluster):

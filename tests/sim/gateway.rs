@@ -28,6 +28,8 @@ static GUARDED: LazyLock<GlobSet> =
 pub enum Edit {
     /// A Fetch's offset was moved beyond the end.
     BeyondEnd,
+    /// A Fetch's session epoch was changed, so that the broker refuses the session.
+    Restated,
     /// A question for the end became one for the log start.
     Earliest,
     /// An out-of-range error became one that the application sees.
@@ -169,6 +171,9 @@ impl Gateway {
         match (&answer, &question.about) {
             (Answer::BeyondEnd(moved), _) => {
                 self.edits.extend(moved.iter().map(|(topic, number)| (topic.clone(), *number, Edit::BeyondEnd)))
+            }
+            (Answer::Restate(kept), _) => {
+                self.edits.extend(kept.iter().map(|(topic, number)| (topic.clone(), *number, Edit::Restated)))
             }
             (Answer::Earliest(turned), _) => self
                 .edits

@@ -162,3 +162,94 @@ fn nothing_is_asked_about_other_topics_replicas_or_unreadable_requests() {
         assert!(!rig.wire.in_flight());
     }
 }
+
+#[test]
+fn a_question_for_another_partitions_start_does_not_hide_a_reset() {
+    for mut rig in guarding(|_| Answer::Earliest(vec![("guarded".into(), 1)])) {
+        rig.pass(Side::Client, &list_offsets(7, &[-2]));
+        assert_eq!(rig.send(Side::Client, &list_offsets(7, &[-1, -1])), Ok(list_offsets(7, &[-1, -2])));
+        let [Question { about: Subject::ListOffsets(queries), .. }] = &rig.questions[..] else { panic!() };
+        assert_eq!((queries[1].2, queries[2].2), (OffsetQuery::Other, OffsetQuery::Latest(Isolation::ReadUncommitted)));
+    }
+}
+
+#[test]
+fn a_moved_offset_loses_its_last_fetched_epoch() {
+    let fetch = |version, offset, epoch| {
+        let mut fetch = fetch_of(&[("guarded", &[(0, 10), (1, offset), (2, 30)])]);
+        if version >= 13 {
+            fetch.topics[0].topic_id = "1".repeat(32).parse().unwrap();
+        }
+        for (partition, epoch) in fetch.topics[0].partitions.iter_mut().zip([4, epoch, 4]) {
+            partition.last_fetched_epoch = epoch;
+        }
+        request(version, &fetch)
+    };
+    for version in 12..=18 {
+        for mut rig in guarding(|_| Answer::BeyondEnd(vec![(guarded(), 1), (ID, 1)])) {
+            assert_eq!(rig.send(Side::Client, &fetch(version, 20, 4)), Ok(fetch(version, 1 << 62, -1)));
+        }
+    }
+}
+
+/// An incremental Fetch that states nothing.
+fn idle_fetch(version: i16, epoch: i32) -> Vec<u8> {
+    request(version, &FetchRequest::default().with_session_id(9).with_session_epoch(epoch))
+}
+
+#[test]
+fn a_session_is_refused_by_an_epoch_that_cannot_be_the_expected_one() {
+    for version in 7..=12 {
+        for mut rig in guarding(|_| Answer::Restate(vec![(guarded(), 1)])) {
+            rig.pass(Side::Client, &fetch_at(version, 20));
+            for (sent, edited) in [(1, i32::MAX), (i32::MAX, 1)] {
+                assert_eq!(rig.send(Side::Client, &idle_fetch(version, sent)), Ok(idle_fetch(version, edited)));
+            }
+        }
+    }
+}
+
+#[test]
+fn a_fetch_that_states_nothing_guarded_waits_only_where_its_session_may_keep_a_stale_offset() {
+    let questions_about_idle_fetches = |version, answer, before: &dyn Fn(&mut Rig)| {
+        let mut rig = guarding(answer).next().unwrap();
+        before(&mut rig);
+        rig.questions.clear();
+        rig.pass(Side::Client, &[idle_fetch(version, 1), idle_fetch(version, 2), idle_fetch(version, 3)].concat());
+        rig.questions.len()
+    };
+    let (pass, divert): (fn(&Question) -> Answer, fn(&Question) -> Answer) =
+        (|_| Answer::Pass, |_| Answer::BeyondEnd(vec![(ID, 1)]));
+    let state = |rig: &mut Rig, version| drop(rig.send(Side::Client, &fetch_at(version, 20)));
+    let unguarded = request(12, &fetch_of(&[("other", &[(1, 30)])]));
+
+    assert_eq!(questions_about_idle_fetches(12, pass, &|rig| state(rig, 12)), 3);
+    assert_eq!(questions_about_idle_fetches(13, pass, &|rig| state(rig, 13)), 0, "a new id has to be stated");
+    assert_eq!(questions_about_idle_fetches(13, divert, &|rig| state(rig, 13)), 3);
+    assert_eq!(questions_about_idle_fetches(12, pass, &|_| ()), 1, "it began on another connection");
+    assert_eq!(questions_about_idle_fetches(12, pass, &|rig| rig.exchange(&idle_fetch(12, 1), &refusal(12, 3))), 3);
+    let start_over = |rig: &mut Rig| {
+        state(rig, 12);
+        rig.pass(Side::Client, &unguarded);
+    };
+    assert_eq!(questions_about_idle_fetches(12, pass, &start_over), 0);
+}
+
+#[test]
+fn an_epoch_that_the_leader_never_had_is_told_beside_those_that_it_had() {
+    use offset_for_leader_epoch_request::{OffsetForLeaderPartition, OffsetForLeaderTopic};
+    use offset_for_leader_epoch_response::{EpochEndOffset, OffsetForLeaderTopicResult};
+    let asked = (0..3).map(|index| OffsetForLeaderPartition::default().with_partition(index).with_leader_epoch(4));
+    let asked = OffsetForLeaderTopic::default().with_topic(text("guarded").into()).with_partitions(asked.collect());
+    let end = |index| EpochEndOffset::default().with_partition(index).with_leader_epoch(-1).with_end_offset(-1);
+    let ends = vec![end(0).with_leader_epoch(4).with_end_offset(50), end(1), end(2).with_error_code(6)];
+    let ends = OffsetForLeaderTopicResult::default().with_topic(text("guarded").into()).with_partitions(ends);
+    for mut rig in rigs() {
+        rig.exchange(
+            &request(4, &OffsetForLeaderEpochRequest::default().with_topics(vec![asked.clone()])),
+            &response(4, &OffsetForLeaderEpochResponse::default().with_topics(vec![ends.clone()])),
+        );
+        let [Ok(Body::EpochEnds(known)), Ok(Body::UnknownEpochs(unknown))] = &rig.told()[..] else { panic!() };
+        assert_eq!((known.len(), &unknown[..]), (1, &[("guarded".into(), 1)][..]));
+    }
+}

@@ -36,6 +36,7 @@ fn rig(mode: u8) -> Rig {
 
 fn edit_everything(question: &Question) -> Answer {
     match &question.about {
+        Subject::Fetch(request) if request.asked.is_empty() => Answer::Restate(Vec::new()),
         Subject::Fetch(request) => {
             Answer::BeyondEnd(request.asked.iter().map(|asked| (asked.topic.clone(), asked.partitions[0].0)).collect())
         }

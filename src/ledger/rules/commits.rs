@@ -86,7 +86,16 @@ impl Scene<'_> {
         let (peer, at) = (&exchange.peer, exchange.answered);
         let commit = self.partition.commits.get(group).filter(|_| offset.is_none());
         let vanished = commit.map(|commit| (commit.offset.max(commit.processed), commit.changed_at));
-        let answer = Handed { peer: peer.clone(), group: group.clone(), offset, at, maybe_reading: false, vanished };
+        let answer = Handed {
+            peer: peer.clone(),
+            group: group.clone(),
+            offset,
+            at,
+            maybe_reading: false,
+            vanished,
+            asked_end_on: None,
+            rescued_at: None,
+        };
         let is_superseded = |old: &Handed| old.group == *group && old.peer.client == peer.client;
         if !is_own {
             self.partition.queried.retain(|old| !is_superseded(old) && at.since(old.at) < QUERIED_TTL);
@@ -236,6 +245,7 @@ impl Scene<'_> {
         episode.given =
             self.listed_to(&handed.peer.client, handed.at).map(|listed| (listed.offset, listed.answered)).collect();
         episode.evidence.push(fact(handed.at, format_args!("OffsetFetch handed a member the commit {commit}")));
+        episode.evidence.extend(handed.rescued_at.map(|at| self.rescue_evidence(at)));
         episode
     }
 

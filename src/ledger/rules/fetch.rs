@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use super::Scene;
 use super::recreation::Return;
-use crate::event::{Exchange, Fetch, FetchOutcome, Offset, Peer, Served, Span, Timestamp, Unobserved};
+use crate::event::{Exchange, Fetch, FetchOutcome, Offset, PartitionLeader, Peer, Served, Span, Timestamp, Unobserved};
 use crate::ledger::report::{Doubt, Report, Strength, fact};
 use crate::ledger::state::connections::ReaderId;
 use crate::ledger::state::partition::{Consumer, Handed, Position, Run, Trigger, Who};
@@ -70,6 +70,10 @@ impl Scene<'_> {
             }
             FetchOutcome::Diverged { epoch, end } => self.on_diverged(exchange, stated, epoch, end),
             FetchOutcome::UnknownTopic => self.doubt_identity(exchange.answered),
+            FetchOutcome::Moved { leader, epoch } => {
+                let leader = PartitionLeader { partition: self.number, leader: Some(leader), epoch: Some(epoch) };
+                self.topic.see_leader(leader, false, exchange.answered);
+            }
             FetchOutcome::Failed => {}
         }
         if let Some(run) = self.partition.runs.get_mut(&fetcher.reader) {

@@ -103,7 +103,12 @@ impl Scene<'_> {
         self.partition.holds.iter().position(|hold| {
             // Where its group does not show on a new connection, the client must at least belong to it.
             let is_member = |group| step.who.group.is_some() || context.groups.includes(group, client, context.now);
-            let is_elsewhere = |reader| reader != step.fetcher.reader && context.connections.is_reading(reader);
+            // A client has one connection for Fetches to each broker, and keeps it when the leader moves.
+            let is_elsewhere = |reader| {
+                reader != step.fetcher.reader
+                    && hold.broker == step.fetcher.peer().broker
+                    && context.connections.is_reading(reader)
+            };
             let has_landed_again =
                 hold.landed == Some(step.offset) && (has_lapsed || !hold.reader.is_some_and(is_elsewhere));
             hold.status == HoldStatus::Standing
@@ -134,7 +139,10 @@ impl Scene<'_> {
     pub(super) fn outgrow_holds(&mut self, step: &Step<'_>) {
         for at in 0..self.partition.holds.len() {
             let hold = &self.partition.holds[at];
-            let is_its = hold.reader == Some(step.fetcher.reader)
+            // A new leader may still have what the old one had dropped.
+            let is_served_there = step.is_at_leader && hold.offset == step.offset && hold.who.may_be(&step.who);
+            let is_its = is_served_there
+                || hold.reader == Some(step.fetcher.reader)
                 || (hold.who.group.is_some() && hold.who.group == step.who.group);
             let is_open = matches!(hold.status, HoldStatus::Standing | HoldStatus::Rehearsed);
             if is_its && is_open && hold.since <= step.fetcher.exchange.answered {
@@ -165,7 +173,7 @@ impl Scene<'_> {
     /// `None` where the hold is of the past, and a new decision is due.
     fn enforce(&mut self, at: usize, step: &Step<'_>) -> Option<bool> {
         let hold = &mut self.partition.holds[at];
-        hold.reader = Some(step.fetcher.reader);
+        (hold.reader, hold.broker) = (Some(step.fetcher.reader), step.fetcher.peer().broker);
         let offset = hold.offset;
         let held = match (hold.status, self.context.settings.guard.dry_run) {
             (HoldStatus::Standing, false) => true,
@@ -241,7 +249,10 @@ impl Scene<'_> {
         let holds = &mut self.partition.holds;
         holds.retain(|hold| hold.id != id);
         if holds.len() >= self.context.settings.limits.consumers_per_partition {
-            let Some(ended) = holds.iter().position(|hold| hold.status != HoldStatus::Standing) else {
+            // A forgotten release holds its consumer again, so releases go last.
+            let oldest = |statuses: &[HoldStatus]| holds.iter().position(|hold| statuses.contains(&hold.status));
+            let ended = oldest(&[HoldStatus::Outgrown, HoldStatus::Rehearsed]).or(oldest(&[HoldStatus::Released]));
+            let Some(ended) = ended else {
                 self.context.guard.count(GuardAction::Undecided);
                 return false;
             };
@@ -249,8 +260,18 @@ impl Scene<'_> {
         }
         let (now, dry_run) = (self.context.now, self.context.settings.guard.dry_run);
         let status = if dry_run { HoldStatus::Rehearsed } else { HoldStatus::Standing };
-        let reader = Some(step.fetcher.reader);
-        holds.push(HoldState { id, who: who.clone(), offset, landed, status, since: now, changed_at: now, reader });
+        let (reader, broker) = (Some(step.fetcher.reader), step.fetcher.peer().broker);
+        holds.push(HoldState {
+            id,
+            who: who.clone(),
+            offset,
+            landed,
+            status,
+            since: now,
+            changed_at: now,
+            reader,
+            broker,
+        });
         self.change_hold(self.partition.holds.len() - 1, status);
         self.record(if dry_run { GuardAction::WouldHold } else { GuardAction::Hold }, who, offset);
         !dry_run

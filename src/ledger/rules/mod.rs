@@ -6,6 +6,7 @@ mod episodes;
 mod fetch;
 mod holds;
 mod holes;
+mod quiet_resets;
 mod recreation;
 mod rescue;
 mod truncation;

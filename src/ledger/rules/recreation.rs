@@ -35,6 +35,7 @@ impl Scene<'_> {
                 let is_mixed = log.read_by_name_at > confirmed_at.max(position.at);
                 let end = log.end_as_of(confirmed_at).max(position.end);
                 let log = if is_mixed { Arc::default() } else { log.clone() };
+                let had_commit = self.has_commit(&position.who);
                 let carried = Carried {
                     position: Position { end, ..position },
                     topic_id,
@@ -43,6 +44,9 @@ impl Scene<'_> {
                     replaced_at: at,
                     diverted: None,
                     sent_back_to: None,
+                    had_commit,
+                    rescued_at: None,
+                    lost_epoch: None,
                 };
                 self.partition
                     .carried
@@ -211,6 +215,7 @@ impl Scene<'_> {
             let did = if self.context.settings.guard.dry_run { "would have turned" } else { "turned" };
             evidence.insert(2, fact(at, format_args!("the guard {did} its old offset away")));
         }
+        evidence.splice(2..2, old.rescued_at.map(|at| self.rescue_evidence(at)));
 
         if old.origin == Origin::OldTopic {
             let sent_back_early = old.log.truncation.as_ref().map(|truncation| truncation.lost.start);
@@ -239,7 +244,8 @@ impl Scene<'_> {
         } else {
             (Strength::Notice, old.position.next.max(start))
         };
-        let records_saved = episode.map_or(0, |episode| episode.records_saved);
+        let records_saved =
+            episode.map_or_else(|| self.credit_quiet_reset(&old, step), |episode| episode.records_saved);
         self.report(Report {
             records_saved,
             recoverable: kept,

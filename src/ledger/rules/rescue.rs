@@ -3,26 +3,28 @@
 use std::time::Duration;
 
 use super::fetch::{Fetcher, Step};
-use super::{HANDED_TTL, Scene};
-use crate::event::{Client, Offset, OffsetQuery, Peer, Time};
+use super::quiet_resets::QuietReset;
+use super::{HANDED_TTL, JUST_NOW, Scene};
+use crate::event::{Client, Name, Offset, OffsetQuery, Peer, Time};
 use crate::ledger::guard::{GuardAction, GuardRecord};
 use crate::ledger::report::fact;
 use crate::ledger::state::episode::{Cause, Episode, Reported};
-use crate::ledger::state::partition::{Carried, Handed, Listed, Origin, Trigger, Who};
+use crate::ledger::state::partition::{Carried, Consumer, Handed, Listed, Origin, Run, Trigger, Who};
 use crate::ledger::state::sight::Lapse;
 
 /// franz-go and KafkaJS reset on another connection than they fetch on, and do so at once.
-const RESET_ELSEWHERE_WITHIN: Duration = Duration::from_secs(10);
+pub(super) const RESET_ELSEWHERE_WITHIN: Duration = Duration::from_secs(10);
 /// With tracking off, the ledger is told so every second.
 const BLIND_FOR: Duration = Duration::from_secs(2);
 
 /// Why a client asks for the end of a partition.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Purpose {
     /// It follows an error that the guard caused, so the guard must see it through.
     ResetAfterDiversion,
     /// It follows the refusal of the episode at this index.
     Reset(usize),
+    QuietReset(QuietReset),
     /// A member was just told that it has no commit.
     Start,
     Unknown,
@@ -43,31 +45,43 @@ impl Scene<'_> {
         (may_rescue && self.rescues_from_old_offset(&step)) || (may_hold && self.holds_skip(&step))
     }
 
-    /// The consumer is certain to be carrying its offset into a recreated topic.
-    fn rescues_from_old_offset(&mut self, step: &Step<'_>) -> bool {
-        let Some(consumer) = self.carried_for(step, step.offset).filter(|_| !step.continues) else { return false };
-        let Some(old) = self.partition.carried.get(&consumer) else { return false };
+    /// Whether the offset that a fetch session keeps must be stated again, since only then can it be moved or put back.
+    pub fn must_restate(&mut self, fetcher: Fetcher<'_>, offset: Offset) -> bool {
+        let step = self.step(fetcher, offset, true, false, true);
+        if self.context.settings.guard.dry_run {
+            return self.rescues_from_old_offset(&step);
+        }
+        let old = self.carried_for(&step, offset).and_then(|consumer| self.partition.carried.get(&consumer));
+        match old.and_then(|old| old.diverted) {
+            // Its reset has led back to the same offset, and the session still has the moved one.
+            Some(at) => self.listed_to(&step.who.client, at).any(|listed| listed.offset == offset),
+            None => self.carrier_of_old_offset(&step).is_some(),
+        }
+    }
+
+    /// The consumer, if it is certain to be carrying its offset into a recreated topic.
+    fn carrier_of_old_offset(&mut self, step: &Step<'_>) -> Option<Consumer> {
+        let consumer = self.carried_for(step, step.offset).filter(|_| !step.continues)?;
+        let old = self.partition.carried.get(&consumer)?;
         let is_above_start = step.offset > self.partition.log.start().unwrap_or(0);
         if old.origin != Origin::OldTopic || !is_above_start || !self.is_carried_over(step, step.offset) {
-            return false;
+            return None;
         }
-        let dry_run = self.context.settings.guard.dry_run;
-        let diverted = old.diverted;
         // kafka-go and franz-go look at the log and come back to an offset that is in it, for ever if turned away again.
-        let insists = diverted.is_some_and(|at| self.listed_to(&step.who.client, at).next().is_some());
+        let insists = old.diverted.is_some_and(|at| self.listed_to(&step.who.client, at).next().is_some());
         // Unseen, it may have been rescued already, and have read up to here.
         let is_sure = self.doubt_about(old, step).is_none() && !self.may_want_the_last_few(old, step);
-        if insists || !self.may_decide(&step.who, is_sure) {
-            return false;
+        (!insists && self.may_decide(&step.who, is_sure)).then_some(consumer)
+    }
+
+    fn rescues_from_old_offset(&mut self, step: &Step<'_>) -> bool {
+        let Some(consumer) = self.carrier_of_old_offset(step) else { return false };
+        let (now, dry_run) = (self.context.now, self.context.settings.guard.dry_run);
+        if let Some(old) = self.partition.carried.get_mut(&consumer).filter(|old| old.diverted.is_none()) {
+            old.diverted = Some(now);
+            self.record_rescue(&step.who, step.offset);
+            self.touch_urgently();
         }
-        if diverted.is_some() {
-            return !dry_run;
-        }
-        if let Some(old) = self.partition.carried.get_mut(&consumer) {
-            old.diverted = Some(self.context.now);
-        }
-        self.record(if dry_run { GuardAction::WouldRescue } else { GuardAction::Rescue }, &step.who, step.offset);
-        self.touch_urgently();
         !dry_run
     }
 
@@ -77,8 +91,11 @@ impl Scene<'_> {
             Some(at) if self.diversion_of(&self.partition.episodes[at]).is_some() => Purpose::ResetAfterDiversion,
             _ if self.has_lost_sight_of_diversion(&peer.client) => Purpose::ResetAfterDiversion,
             Some(at) => Purpose::Reset(at),
-            None if self.partition.handed.iter().any(is_starting) => Purpose::Start,
-            None => Purpose::Unknown,
+            None => match self.quiet_reset(peer) {
+                Some(reset) => Purpose::QuietReset(reset),
+                None if self.partition.handed.iter().any(is_starting) => Purpose::Start,
+                None => Purpose::Unknown,
+            },
         }
     }
 
@@ -95,31 +112,54 @@ impl Scene<'_> {
             refused.clone().find(|(_, episode, _)| reader.is_some() && episode.reader == reader)
         {
             let has_asked = self.listed_to(&peer.client, since).any(|listed| listed.connection() == peer.connection);
-            // Java acts on the error only when the application polls again.
-            return (age(episode) < HANDED_TTL && (!has_asked || self.is_owed_rescue(episode))).then_some(at);
+            // Java acts on the error only when the application polls again, and not while the partition is paused.
+            let is_in_time = age(episode) < HANDED_TTL || self.diversion_of(episode).is_some();
+            return (is_in_time && (!has_asked || self.is_owed_rescue(episode))).then_some(at);
         }
         let mut waiting = refused
             .filter(|(_, episode, since)| {
                 episode.given.iter().all(|(_, at)| at < since) || self.is_owed_rescue(episode)
             })
             .filter(|(_, episode, _)| {
-                // Having caused the error, the guard must see the reset through, however late.
-                age(episode) < if self.diversion_of(episode).is_some() { HANDED_TTL } else { RESET_ELSEWHERE_WITHIN }
+                age(episode)
+                    < match self.diversion_of(episode) {
+                        // Having caused the error, the guard must see the reset through, however late.
+                        Some(_) => HANDED_TTL,
+                        None if self.is_at_new_leader(peer, episode) => JUST_NOW,
+                        None => RESET_ELSEWHERE_WITHIN,
+                    }
             });
         if let Some((at, ..)) = waiting.clone().find(|(_, episode, _)| self.diversion_of(episode).is_some()) {
             return Some(at);
         }
         let (at, episode, _) = waiting.next()?;
-        let has_twin = self
-            .open_runs()
-            .any(|(other, run)| Some(*other) != episode.reader && run.peer.client == peer.client && !run.broken);
+        // A client keeps its connection to an earlier leader, and may have left that with no error.
+        let is_left =
+            |run: &Run| run.peer.broker != episode.broker && self.topic.leader_changed_since(self.number, run.at);
+        let has_twin = self.open_runs().any(|(other, run)| {
+            Some(*other) != episode.reader && run.peer.client == peer.client && !run.broken && !is_left(run)
+        });
         let is_starting = partition.handed.iter().any(|handed| {
             handed.peer.client == peer.client
                 && handed.offset.is_none()
                 && Some(&handed.group) != episode.who.group.as_ref()
         });
         let is_alone = waiting.next().is_none() && !is_starting && !has_twin;
-        (is_alone && self.is_side_connection(peer, episode)).then_some(at)
+        (is_alone && (self.is_side_connection(peer, episode) || self.is_at_new_leader(peer, episode))).then_some(at)
+    }
+
+    /// The leader has moved since the refusal, so the reset has to come on another connection: one like this.
+    fn is_at_new_leader(&self, peer: &Peer, episode: &Episode) -> bool {
+        let leader = self.topic.leaders.get(&self.number).and_then(|leader| leader.node);
+        leader.zip(episode.broker).is_some_and(|(now, then)| now != then)
+            && leader == peer.broker
+            && episode.who.group.as_ref().is_none_or(|group| !self.speaks_of_another_group(peer, group))
+    }
+
+    pub(super) fn speaks_of_another_group(&self, peer: &Peer, group: &Name) -> bool {
+        self.context.connections.get(peer.connection).is_some_and(|connection| {
+            connection.ties.iter().map(|(tied, _)| tied).chain(&connection.group).any(|other| other != group)
+        })
     }
 
     /// It has had an answer since its refusal, but its reset is still to come.
@@ -139,8 +179,15 @@ impl Scene<'_> {
         let is_lost = |old: &Carried| {
             old.position.who.client == *client
                 && old.diverted.is_some_and(|at| {
-                    self.context.now.since(at) < RESET_ELSEWHERE_WITHIN
-                        && self.context.sight.lapse_since(at, client) != Lapse::None
+                    let age = self.context.now.since(at);
+                    match self.context.sight.lapse_since(at, client) {
+                        Lapse::None => false,
+                        // No reset can have passed while gapwatch was down.
+                        Lapse::Restart | Lapse::Crash if self.listed_to(client, at).next().is_none() => {
+                            age < HANDED_TTL
+                        }
+                        _ => age < RESET_ELSEWHERE_WITHIN,
+                    }
                 })
         };
         !self.context.settings.guard.dry_run && self.partition.carried.values().any(is_lost)
@@ -158,28 +205,34 @@ impl Scene<'_> {
         if would_loop || episode.cause == Cause::FollowerRefused || !self.may_decide(&who, is_sure) {
             return false;
         }
-        let did = if dry_run { "would have turned" } else { "turned" };
-        let line =
-            fact(self.context.now, format_args!("the guard {did} its reset to the end into one to the log start"));
+        let line = self.rescue_evidence(self.context.now);
         let episode = &mut self.partition.episodes[at];
         // A client that gets no answer asks again.
         if episode.rescued_at.is_none() {
             episode.rescued_at = Some(self.context.now);
             episode.evidence.push(line);
-            self.record(if dry_run { GuardAction::WouldRescue } else { GuardAction::Rescue }, &who, offset);
+            self.record_rescue(&who, offset);
         }
         !dry_run
+    }
+
+    pub(super) fn rescue_evidence(&self, at: Time) -> String {
+        let did = if self.context.settings.guard.dry_run { "would have turned" } else { "turned" };
+        fact(at, format_args!("the guard {did} its reset to the end into one to the log start"))
+    }
+
+    /// Who asks for both ends does so under either policy, and may never have meant to go to the end.
+    pub(super) fn meant_the_end(&self, step: &Step<'_>, rescued_at: Time) -> bool {
+        let is_own_earliest = |listed: &Listed| {
+            listed.query == OffsetQuery::Earliest && listed.connection() == step.fetcher.peer().connection
+        };
+        !self.listed_to(&step.who.client, rescued_at).any(is_own_earliest)
     }
 
     /// Counts what a consumer that goes on at `step` would have skipped without the guard.
     pub(super) fn credit_rescue(&mut self, episode: &mut Episode, step: &Step<'_>) {
         let end = self.partition.log.end().unwrap_or(0);
-        // Who asks for both ends does so under either policy, and may never have meant to go to the end.
-        let is_own_earliest = |listed: &Listed| {
-            listed.query == OffsetQuery::Earliest && listed.connection() == step.fetcher.peer().connection
-        };
-        let meant_the_end =
-            episode.rescued_at.is_some_and(|at| !self.listed_to(&step.who.client, at).any(is_own_earliest));
+        let meant_the_end = episode.rescued_at.is_some_and(|at| self.meant_the_end(step, at));
         let would_resume = if self.diversion_of(episode).is_some() && episode.offset <= end {
             episode.offset
         } else if meant_the_end && episode.rescued_to == Some(step.offset) {
@@ -203,6 +256,11 @@ impl Scene<'_> {
 
     pub(super) fn lapse_within(&self, window: Duration, client: &Client) -> Lapse {
         self.context.sight.lapse_since(Time(self.context.now.0.saturating_sub(window.as_micros() as u64)), client)
+    }
+
+    pub(super) fn record_rescue(&mut self, who: &Who, offset: Offset) {
+        let dry_run = self.context.settings.guard.dry_run;
+        self.record(if dry_run { GuardAction::WouldRescue } else { GuardAction::Rescue }, who, offset);
     }
 
     pub(super) fn record(&mut self, action: GuardAction, who: &Who, offset: Offset) {

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::connections::ReaderId;
 use super::partition::Who;
-use crate::event::{Offset, Time};
+use crate::event::{NodeId, Offset, Time};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct HoldState {
@@ -19,6 +19,9 @@ pub struct HoldState {
     pub changed_at: Time,
     #[serde(skip)]
     pub reader: Option<ReaderId>,
+    /// The broker of `reader`.
+    #[serde(skip)]
+    pub broker: Option<NodeId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -227,6 +227,15 @@ pub struct Carried {
     /// Where the new topic's answer to OffsetForLeaderEpoch has moved it.
     #[serde(default)]
     pub sent_back_to: Option<Offset>,
+    /// Its group had a commit, which went with the old topic.
+    #[serde(default)]
+    pub had_commit: bool,
+    /// When the guard first edited a reset of its that followed no error, or would have.
+    #[serde(default)]
+    pub rescued_at: Option<Time>,
+    /// Where and when it was told that the new topic never had its leader epoch.
+    #[serde(skip)]
+    pub lost_epoch: Option<(ConnectionId, Time)>,
 }
 
 /// Which topic a carried position really belongs to. A Fetch by name may have crossed over before the new id showed.
@@ -287,6 +296,10 @@ pub struct Handed {
     pub maybe_reading: bool,
     /// With no offset: how far the group was last seen to have committed, and when. It may commit again before it fetches.
     pub vanished: Option<(Offset, Time)>,
+    /// The member's first question since was for the end, on this connection.
+    pub asked_end_on: Option<ConnectionId>,
+    /// When the guard first edited the reset that followed, or would have.
+    pub rescued_at: Option<Time>,
 }
 
 /// A finding that later traffic may change.

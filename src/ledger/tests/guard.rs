@@ -417,3 +417,280 @@ fn the_refusal_of_a_fetch_that_was_moved_before_the_release_causes_no_reset() {
     assert_eq!(world.ledger.decide(&Question { peer: peer.clone(), asked, about }, world.now), HELD);
     assert!(!world.is_diverted(&peer, 40));
 }
+
+impl World {
+    /// Whether an incremental Fetch of session 7 that states nothing is made to fail.
+    fn must_restate(&mut self, peer: &Arc<Peer>) -> bool {
+        let session = Session::Incremental { id: 7, epoch: 1 };
+        let request = Arc::new(FetchRequest { session, asked: Vec::new(), ..(*self.request(0)).clone() });
+        let answer = self.ask(peer, Subject::Fetch(request));
+        assert!(answer == Answer::Pass || answer == Answer::Restate(vec![(self.topic(), 0)]), "{answer:?}");
+        answer != Answer::Pass
+    }
+
+    /// A consumer that names its topic waits at 50 in a fetch session.
+    fn idle_in_session(dry_run: bool) -> (Self, Arc<Peer>) {
+        let mut world = guarded(false, true, dry_run);
+        let app = world.connect("app");
+        world.fetch_in_session(&app, 0, Some(50), Some(served(0..50, Vec::new())));
+        world.metadata(Some(1), 1, 1);
+        (world, app)
+    }
+
+    /// A member of "billing" had read 50 records when its topic was recreated. Gives its group and Fetch connections.
+    fn recreated_under_a_member(dry_run: bool, commits: bool) -> (Self, Arc<Peer>, Arc<Peer>) {
+        let mut world = guarded(false, true, dry_run);
+        world.create(1);
+        let (member, app) = (world.join("lib", "billing"), world.connect("lib"));
+        world.hand(&member, "billing", None);
+        world.reset_to_earliest(&app, 0..50);
+        if commits {
+            world.commit(&member, "billing", Committer::Member, Some(50));
+        }
+        world.create(2);
+        (world, member, app)
+    }
+
+    /// What sarama does with a commit, up to the question that resets it. Says whether that one is rescued.
+    fn checks_commit_and_resets(&mut self, peer: &Arc<Peer>, log: Range<Offset>) -> bool {
+        assert!(!self.is_rescued(peer));
+        self.list(peer, LATEST, log.end);
+        self.list(peer, OffsetQuery::Earliest, log.start);
+        self.is_rescued(peer)
+    }
+
+    fn has_evidence(&self, kind: Kind, text: &str) -> bool {
+        self.finding(kind).evidence.iter().any(|line| line.contains(text))
+    }
+}
+
+#[test]
+fn a_session_that_keeps_an_old_offset_is_made_to_state_it_once() {
+    let (mut world, app) = World::idle_in_session(false);
+    assert!(!world.must_restate(&app));
+    world.metadata(Some(2), 1, 1);
+    assert!(world.must_restate(&app));
+    assert!(world.is_diverted(&app, 50));
+    world.fetch_in_session(&app, 0, Some(50), Some(FetchOutcome::OutOfRange));
+    assert!(!world.must_restate(&app));
+    assert!(world.is_rescued(&app));
+    world.list(&app, OffsetQuery::Rescued, 0);
+    world.fetch_in_session(&app, 1, Some(0), Some(served(0..80, vec![records(0..80)])));
+    assert!(!world.must_restate(&app));
+    world.expect(&[(Recreated, Notice, 0..50)]);
+    assert_eq!(world.actions(GuardAction::Rescue), 1);
+}
+
+#[test]
+fn a_dry_run_leaves_a_session_alone() {
+    let (mut world, app) = World::idle_in_session(true);
+    world.metadata(Some(2), 1, 1);
+    assert!(!world.must_restate(&app) && !world.must_restate(&app));
+    assert_eq!(world.actions(GuardAction::WouldRescue), 1);
+}
+
+#[test]
+fn a_session_gets_its_offset_back_if_the_reset_leads_there_again() {
+    let (mut world, app) = World::idle_in_session(false);
+    world.metadata(Some(2), 1, 1);
+    assert!(world.is_diverted(&app, 50));
+    world.fetch_in_session(&app, 0, Some(50), Some(FetchOutcome::OutOfRange));
+    world.list(&app, OffsetQuery::Rescued, 50);
+    assert!(world.must_restate(&app));
+    assert!(!world.is_diverted(&app, 50));
+}
+
+#[test]
+fn a_member_whose_commit_went_with_the_old_topic_starts_at_the_beginning() {
+    let (mut world, member, app) = World::recreated_under_a_member(false, false);
+    assert!(!world.is_rescued(&app), "a lag query");
+    world.hand(&member, "billing", None);
+    assert!(world.is_rescued(&app) && world.is_rescued(&app));
+    world.list(&app, OffsetQuery::Rescued, 0);
+    assert!(!world.is_rescued(&app), "a lag query");
+    world.read(&app, 0, 0..80);
+    world.expect(&[(Recreated, Notice, 0..50)]);
+    assert!(world.has_evidence(Recreated, "the guard turned its reset"));
+    let tally = world.ledger.take_guard_tally();
+    assert_eq!((world.finding(Recreated).records_saved, tally.records_saved, tally.records.len()), (80, 80, 1));
+
+    world.hand(&member, "billing", None);
+    assert!(!world.is_rescued(&app), "it would read the new topic twice");
+}
+
+#[test]
+fn a_dry_run_lets_a_member_without_its_commit_skip() {
+    let (mut world, member, app) = World::recreated_under_a_member(true, false);
+    world.hand(&member, "billing", None);
+    assert!(!world.is_rescued(&app));
+    world.reset_to_latest(&app, 0..80);
+    assert!(world.has_evidence(Recreated, "the guard would have turned its reset"));
+    let tally = world.ledger.take_guard_tally();
+    assert_eq!((tally.actions, tally.records_saved), ([0, 0, 0, 1, 0], 0));
+}
+
+#[test]
+fn a_stopped_group_is_sent_to_the_beginning_only_if_it_would_have_resumed() {
+    for (commits, days, is_rescued) in [(true, 1, true), (false, 1, false), (true, 8, false)] {
+        let (mut world, member, app) = World::recreated_under_a_member(false, commits);
+        world.close(&member);
+        world.close(&app);
+        world.wait(days * 24 * 60 * 60);
+        world.restart(Unobserved::Restart);
+        let (member, app) = (world.join("lib-2", "billing"), world.connect("lib-2"));
+        world.hand(&member, "billing", None);
+        assert_eq!(world.is_rescued(&app), is_rescued, "commits: {commits}, days: {days}");
+    }
+}
+
+#[test]
+fn others_by_the_same_name_are_left_alone_in_a_recreated_topic() {
+    let (mut world, member, app) = World::recreated_under_a_member(false, true);
+    let (newcomer, stranger, monitor) = (world.join("lib", "new"), world.connect("lib"), world.connect("lib"));
+    world.list(&monitor, LATEST, 80);
+    world.hand(&member, "billing", None);
+    assert!(!world.is_rescued(&monitor) && !world.is_rescued(&newcomer));
+    world.hand(&newcomer, "new", None);
+    assert!(!world.is_rescued(&newcomer) && !world.is_rescued(&stranger));
+    assert!(world.is_rescued(&app));
+}
+
+#[test]
+fn a_member_that_may_have_read_the_new_topic_unseen_is_not_sent_back() {
+    let (mut world, member, app) = World::recreated_under_a_member(false, true);
+    world.blind(Unobserved::QueueFull);
+    world.wait(5);
+    world.hand(&member, "billing", None);
+    assert!(!world.is_rescued(&app));
+    assert_eq!(world.actions(GuardAction::Undecided), 1);
+}
+
+#[test]
+fn a_reset_for_an_epoch_that_the_new_topic_never_had_is_rescued() {
+    let (mut world, _, app) = World::recreated_under_a_member(false, false);
+    let monitor = world.connect("lib");
+    world.exchange(&app, Body::UnknownEpochs(vec![(TOPIC.into(), 0)]));
+    assert!(!world.is_rescued(&monitor));
+    assert!(world.is_rescued(&app));
+    world.list(&app, OffsetQuery::Rescued, 0);
+    assert!(!world.is_rescued(&app));
+    world.read(&app, 0, 0..80);
+    world.expect(&[(Recreated, Notice, 0..50)]);
+    assert_eq!(world.finding(Recreated).records_saved, 80);
+}
+
+#[test]
+fn a_library_that_finds_its_commit_expired_by_itself_is_rescued() {
+    for broker in [1, 2] {
+        let mut world = guarded(false, true, false);
+        let member = world.join("sarama", "billing");
+        world.hand(&member, "billing", Some(10));
+        let app = if broker == 1 { member } else { world.connect_to(broker, "sarama") };
+        assert!(world.checks_commit_and_resets(&app, 40..100));
+        world.list(&app, OffsetQuery::Rescued, 40);
+        world.list(&app, OffsetQuery::Earliest, 40);
+        assert!(!world.is_rescued(&app));
+        world.read(&app, 40, 40..100);
+        world.expect(&[(Expired, Loss, 10..40)]);
+        assert!(world.has_evidence(Expired, "the guard turned its reset"));
+    }
+}
+
+#[test]
+fn other_questions_for_both_ends_are_left_alone() {
+    let start = |commit| {
+        let mut world = guarded(false, true, false);
+        let app = world.join("lib", "billing");
+        world.hand(&app, "billing", commit);
+        (world, app)
+    };
+    for commit in [None, Some(40), Some(70)] {
+        let (mut world, app) = start(commit);
+        assert!(!world.checks_commit_and_resets(&app, 40..100), "{commit:?}");
+    }
+    let (mut world, app) = start(Some(10));
+    assert!(world.checks_commit_and_resets(&app, 40..100));
+    world.wait(3);
+    assert!(!world.is_rescued(&app), "a monitor's next round");
+
+    let (mut world, app) = start(Some(10));
+    world.list(&app, OffsetQuery::Earliest, 40);
+    assert!(!world.checks_commit_and_resets(&app, 40..100), "it begins with the start");
+}
+
+#[test]
+fn a_reset_follows_its_leader_to_another_broker() {
+    for has_moved in [true, false] {
+        let mut world = guarded(false, true, false);
+        world.metadata(None, 1, 3);
+        let (before, app, after) = (world.connect_to(3, "app"), world.connect("app"), world.connect_to(2, "app"));
+        world.read(&before, 0, 0..10);
+        world.metadata(None, 1, 1);
+        world.refuse(&app, 10);
+        world.wait(20);
+        world.metadata(None, 1, if has_moved { 2 } else { 1 });
+        assert!(!world.is_rescued(&before));
+        assert_eq!(world.is_rescued(&after), has_moved);
+    }
+}
+
+#[test]
+fn a_leader_that_only_an_error_has_named_is_no_follower() {
+    let mut world = guarded(true, false, false);
+    world.metadata(None, 1, 1);
+    let (old, new) = (world.connect("app"), world.connect_to(2, "app"));
+    world.read(&old, 0, 0..10);
+    world.fetch(&old, 10, FetchOutcome::Moved { leader: 2, epoch: 1 });
+    assert_eq!(world.guard_refusal(&new, 10), HELD);
+}
+
+#[test]
+fn a_library_stays_held_where_it_landed_when_the_leader_moves() {
+    let mut world = World::held_where_it_landed();
+    let twin = world.connect_to(2, "lib");
+    assert!(!world.is_diverted(&twin, 40));
+    world.metadata(None, 1, 3);
+    let app = world.connect_to(3, "lib");
+    assert!(world.is_diverted(&app, 40));
+    assert_eq!(world.guard_refusal(&app, 40), HELD);
+}
+
+#[test]
+fn a_hold_ends_if_the_next_leader_still_has_the_offset() {
+    let mut world = guarded(true, false, false);
+    world.metadata(None, 1, 1);
+    let (old, new) = (world.connect("app"), world.connect_to(2, "app"));
+    assert_eq!(world.guard_refusal(&old, 10), HELD);
+    world.metadata(None, 1, 2);
+    world.read(&new, 10, 0..100);
+    assert_eq!(world.ledger.holds(), []);
+}
+
+#[test]
+fn a_diverted_consumer_is_rescued_however_late_it_resets() {
+    let (mut world, app) = World::diverted();
+    world.refuse(&app, 50);
+    world.wait(3600);
+    assert!(world.is_rescued(&app), "it had paused the partition");
+
+    let (mut world, _) = World::diverted();
+    world.wait(60);
+    world.restart(Unobserved::Crash);
+    let app = world.connect("app");
+    assert!(world.is_rescued(&app), "the crash forgot its refusal");
+}
+
+#[test]
+fn at_the_bound_a_release_is_forgotten_last() {
+    let guard = GuardSettings { hold: globs(TOPIC), ..GuardSettings::default() };
+    let limits = Limits { consumers_per_partition: 2, ..Limits::default() };
+    let mut world = World::with(Settings { guard, limits, ..Settings::default() });
+    let [released, moved, third, fourth] = ["a", "b", "c", "d"].map(|name| world.connect(name));
+    world.guard_refusal(&released, 10);
+    world.release();
+    world.guard_refusal(&moved, 10);
+    world.read(&moved, 40, 40..100);
+    assert_eq!((world.guard_refusal(&third, 10), world.guard_refusal(&released, 10)), (HELD, Answer::Pass));
+    assert_eq!((world.guard_refusal(&fourth, 10), world.guard_refusal(&released, 11)), (HELD, Answer::Pass));
+    assert_eq!((world.ledger.holds().len(), world.actions(GuardAction::Undecided)), (2, 1));
+}

@@ -5,11 +5,14 @@ from __future__ import annotations
 import contextlib
 import json
 import signal
+import struct
 import time
 from collections.abc import Iterator
 from typing import Any
 
-from lab import raw
+from confluent_kafka import ElectionType, TopicPartition
+
+from lab import clients, raw
 from lab.clients import Running
 from lab.cluster import Cluster
 from lab.proxy import Proxy
@@ -18,6 +21,7 @@ from lab.wait import until
 
 # Twice the longest that a driver lets a broker keep its Fetch waiting.
 _FETCH_RETURNS_SECONDS = 2
+_ALTER_PARTITION_REASSIGNMENTS = 45
 
 
 def holds(proxy: Proxy) -> list[dict[str, Any]]:
@@ -32,6 +36,15 @@ def await_hold(proxy: Proxy) -> dict[str, Any]:
 def release(proxy: Proxy) -> None:
     proxy.post(f"/api/v1/holds/{await_hold(proxy)['id']}/release")
     assert holds(proxy) == []
+
+
+def start(family: str, proxy: Proxy, topic: Topic, **options: Any) -> Running:
+    """A member of the topic's own group."""
+    return clients.start(family, proxy.bootstrap, topic.name, topic.name, **options)
+
+
+def await_offset(running: Running, offset: int, partition: int = 0) -> None:
+    running.await_that(lambda read: any(record[:2] == (partition, offset) for record in read.records))
 
 
 def offsets(running: Running, partition: int = 0) -> list[int]:
@@ -67,9 +80,22 @@ def recreate_under(running: Running, topic: Topic, proxy: Proxy) -> None:
             other.metadata(topic.name)
 
 
-def left_behind(cluster: Cluster, partitions: int = 1) -> Topic:
+def move_leader(cluster: Cluster, topic: Topic) -> None:
+    """Partition 0 goes to its other replica. Both brokers stay up, and so do their connections."""
+    state = until(lambda: len((state := topic.state()).isrs) == 2 and state)
+    (follower,) = set(state.replicas) - {state.leader}
+    partition = bytes(4) + raw.count(2) + struct.pack(">ii", follower, state.leader)
+    topics = raw.array([raw.compact(topic.name.encode()) + raw.array([partition])])
+    with raw.Connection(cluster.port(1)) as admin:
+        admin.call(_ALTER_PARTITION_REASSIGNMENTS, 0, struct.pack(">i", 30_000) + topics + b"\0")
+    until(lambda: topic.admin.elect_leaders(ElectionType.PREFERRED, [TopicPartition(topic.name, 0)]).result()
+          and topic.state().leader == follower)
+    topic.end()
+
+
+def left_behind(cluster: Cluster, partitions: int = 1, replicas: tuple[int, ...] = (1,)) -> Topic:
     """Partition 0 is [40, 100), and the topic's own group has committed 10 there."""
-    topic = Topic(cluster, replicas=[[1]] * partitions)
+    topic = Topic(cluster, replicas=[list(replicas)] * partitions)
     topic.write(100)
     topic.set_commit(topic.name, 10)
     topic.delete_below(40)

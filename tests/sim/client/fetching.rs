@@ -9,6 +9,7 @@ use super::reader::{Cursor, Phase, Position, Reader};
 use crate::cluster::Place;
 use crate::cluster::fetch::{Answer, Outcome, Read, Request, Response, Wanted};
 use crate::frames;
+use crate::gateway::Edit;
 use crate::plan::{Mode, Policy};
 use crate::stage::{Stage, note};
 
@@ -55,12 +56,15 @@ impl Reader {
         note!(stage, "{} c{}>b{broker} {request}", self.sockets.label, connection.0);
         let correlation =
             self.sockets.send(stage, connection, request.version, &frames::fetch_request(&stage.cluster, &request));
+        if stage.gateway.edits.iter().any(|(.., edit)| *edit == Edit::Restated) {
+            request.session_epoch = i32::MAX;
+        }
         for place in stage.take_edits(Some(self.app)) {
             request
                 .wanted
                 .iter_mut()
                 .filter(|wanted| wanted.place == place)
-                .for_each(|wanted| wanted.offset = BEYOND_END);
+                .for_each(|wanted| (wanted.offset, wanted.last_epoch) = (BEYOND_END, None));
         }
         self.flight = Some(Flight { connection, lane, broker, correlation, request, response: None });
         if !stage.races || stage.rng.u8(..3) == 0 {

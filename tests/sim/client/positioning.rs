@@ -26,6 +26,10 @@ impl Reader {
     }
 
     fn bounds(&mut self, stage: &mut Stage, place: Place) -> Option<(u64, u64)> {
+        if self.plan.family == Family::Sarama {
+            let end = self.ask(stage, place, LATEST)?;
+            return Some((self.ask(stage, place, EARLIEST)?, end));
+        }
         Some((self.ask(stage, place, EARLIEST)?, self.ask(stage, place, LATEST)?))
     }
 

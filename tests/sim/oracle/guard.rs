@@ -7,6 +7,7 @@ use super::{Demand, Oracle, Property, Unshown};
 use crate::cluster::Place;
 use crate::cluster::log::Log;
 use crate::gateway::Edit;
+use crate::plan::Mode;
 
 impl Oracle {
     /// `app` sent the request, unless a tool did.
@@ -19,7 +20,7 @@ impl Oracle {
         }
         let is_enabled = match edit {
             Edit::Held => self.guarding.hold,
-            Edit::Earliest => self.guarding.rescue,
+            Edit::Earliest | Edit::Restated => self.guarding.rescue,
             Edit::BeyondEnd => self.guarding.hold || self.guarding.rescue,
         };
         let is_in_need = app.is_some_and(|app| {
@@ -27,7 +28,12 @@ impl Oracle {
             let has_expired_commit = account.must_reset && account.waiting.is_some();
             let is_carrying = account.upheaval.is_some_and(|upheaval| upheaval.recreated);
             let is_in_need = match edit {
-                Edit::Earliest => account.refused,
+                // A tail's question for the end is no reset, whatever became of its topic.
+                Edit::Earliest if matches!(self.apps[app].mode, Mode::Tail(_)) => {
+                    account.refused || is_carrying && account.under_way
+                }
+                Edit::Earliest => account.refused || has_expired_commit || is_carrying,
+                Edit::Restated => is_carrying,
                 Edit::Held | Edit::BeyondEnd => account.refused || has_expired_commit || is_carrying,
             };
             is_in_need || self.is_beyond_the_wire(app, place)

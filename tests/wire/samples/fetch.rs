@@ -127,12 +127,14 @@ fn partition(dice: &mut Dice, index: u32, isolation: Isolation) -> (PartitionDat
         log_start_offset[5..] = dice.offset(),
         aborted_transactions = None,
         records = dice.rng.bool().then(Bytes::new),
-        current_leader[12..] = build!(dice, fetch_response::LeaderIdAndEpoch, leader_id = dice.pick(&[-1, 2]).into()),
+        current_leader[12..] =
+            build!(dice, fetch_response::LeaderIdAndEpoch, leader_id = dice.pick(&[-1, 2]).into(), leader_epoch = 5),
     );
     let (log_start, high_watermark) = (data.log_start_offset.try_into().ok(), data.high_watermark.try_into().ok());
     let outcome = match data.error_code {
         1 => FetchOutcome::OutOfRange,
         3 | 100 | 103 => FetchOutcome::UnknownTopic,
+        6 if data.current_leader.leader_id.0 == 2 => FetchOutcome::Moved { leader: 2, epoch: 5 },
         6 => FetchOutcome::Failed,
         _ if dice.version >= 11 && dice.one_in(8) => {
             data.preferred_read_replica = 0.into();

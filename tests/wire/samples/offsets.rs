@@ -52,7 +52,8 @@ pub fn epoch_ends(dice: &mut Dice) -> Sample {
         let mut asked = build!(dice, OffsetForLeaderTopic, topic = topic.name());
         let mut answered = build!(dice, OffsetForLeaderTopicResult, topic = topic.name());
         for &partition in &topic.partitions {
-            let (index, epoch, error, end) = (partition as i32, dice.pick(&[-1, 0, 7, 7]), dice.error(), dice.offset());
+            let (index, epoch, error, end) =
+                (partition as i32, dice.pick(&[-1, 0, 7, 7]), dice.error(), dice.offset().max(0));
             let question =
                 build!(dice, OffsetForLeaderPartition, partition = index, current_leader_epoch = 20, leader_epoch = 8);
             asked.partitions.insert(0, question);
@@ -65,7 +66,7 @@ pub fn epoch_ends(dice: &mut Dice) -> Sample {
                 end_offset = end
             );
             answered.partitions.push(answer);
-            if error == 0 && epoch >= 0 && end >= 0 {
+            if error == 0 && epoch >= 0 {
                 ends.push(EpochEnd {
                     topic: topic.name.clone(),
                     partition,
