@@ -170,8 +170,7 @@ impl App {
         if config.hand_back != state.config.hand_back {
             state.switches.hand_back = config.hand_back;
         }
-        let store = config.store_settings();
-        self.tracker.store().reconfigure(store.retention, store.ignore);
+        self.tracker.store().reconfigure(config.store_settings());
         self.proxy.reconfigure(config.proxy_settings());
         self.admin_settings.store(Arc::new(config.admin_settings()));
         state.config = config;

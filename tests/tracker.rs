@@ -67,7 +67,7 @@ impl Running {
 
     fn lose(&self, consumer: &Consumer, position: u64, log_start: u64) {
         self.push(consumer.metadata(1, self.now()));
-        self.tracker.sink().push_all(&mut consumer.lose(position, log_start, || self.now()));
+        consumer.lose(position, log_start, || self.now()).into_iter().for_each(|event| self.push(event));
     }
 
     /// Keeps the ledger busy until the sender is dropped.

@@ -127,6 +127,7 @@ impl Config {
         store::Settings {
             data_dir: self.data_dir.0.clone(),
             retention: self.retention,
+            forget_after: self.forget_after,
             ignore: IgnoreRules::new(&self.ignore).expect("each rule was checked as it was read"),
             shared: self.postgres_url.clone(),
         }

@@ -128,10 +128,6 @@ impl Proxy {
         self.0.settings.store(Arc::new(settings));
     }
 
-    pub fn hands_back(&self) -> bool {
-        self.0.hand_back.load(Relaxed)
-    }
-
     /// While it is on, responses keep the brokers' real addresses, and connections are closed a few at a time.
     pub fn set_hand_back(&self, on: bool) {
         self.0.metrics.hand_back.set(on.into());

@@ -3,15 +3,12 @@
 use std::sync::Arc;
 
 use globset::{Glob, GlobMatcher};
-use serde::Deserialize;
 
 use crate::ledger::Finding;
 
 /// Globs, of which all that are given must match.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct IgnoreRule {
-    #[serde(alias = "client-id")]
     pub client_id: Option<String>,
     pub group: Option<String>,
     pub topic: Option<String>,

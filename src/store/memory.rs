@@ -109,7 +109,7 @@ impl Store {
     }
 
     pub fn ignores(&self, finding: &Finding) -> bool {
-        self.core.policy.load().ignore.covers(finding)
+        self.core.settings.load().ignore.covers(finding)
     }
 
     /// A loss pages at once, and is in the API once it is on disk. `counters` are written with it.

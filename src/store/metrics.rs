@@ -67,7 +67,7 @@ impl Collector for Store {
     fn collect(&self) -> Vec<MetricFamily> {
         let (core, health) = (&self.core, self.health());
         let mut losses = core.alarms.lock().open();
-        let alarms = alarms::series(&mut losses, &core.policy.load().ignore);
+        let alarms = alarms::series(&mut losses, &core.settings.load().ignore);
         let mut families = vec![
             LAST_LOSS.series(alarms.iter().map(|(labels, alarm)| (labels, alarm.newest.as_millisecond() as f64 / 1e3))),
             OPEN_LOSS.series(alarms.iter().map(|(labels, alarm)| (labels, alarm.records as f64))),

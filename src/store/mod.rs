@@ -40,7 +40,7 @@ pub use self::memory::{Inbox, LastRun, Memory, SavedCounter};
 pub use self::query::{BadCursor, Filter, PAGE_MAX, Page, PageCursor};
 pub use self::record::{Acknowledgement, BlindPeriod, NOTE_MAX, Route, StoredFinding};
 pub use self::shared::{BadUrl, SharedUrl};
-use crate::ledger::Verdict;
+use crate::ledger::{Limits, Verdict};
 
 /// API reads that run at once. Further ones wait their turn.
 const READERS_MAX: usize = 4;
@@ -50,6 +50,8 @@ pub struct Settings {
     pub data_dir: PathBuf,
     /// How long a finding is kept after it last happened.
     pub retention: Duration,
+    /// How long PostgreSQL keeps a checkpoint row that its replica no longer updates. It should be the ledger's own.
+    pub forget_after: Duration,
     pub ignore: IgnoreRules,
     /// The PostgreSQL database that replicas share.
     pub shared: Option<SharedUrl>,
@@ -60,6 +62,7 @@ impl Settings {
         Self {
             data_dir,
             retention: Duration::from_secs(90 * 24 * 60 * 60),
+            forget_after: Limits::default().memory,
             ignore: IgnoreRules::default(),
             shared: None,
         }
@@ -87,7 +90,7 @@ struct Core {
     backlog: Backlog,
     alarms: Mutex<Alarms>,
     inbox: Mutex<Inbox>,
-    policy: ArcSwap<Policy>,
+    settings: ArcSwap<Settings>,
     routes: watch::Sender<Vec<Route>>,
     readers: Arc<Semaphore>,
     shared: Option<shared::Link>,
@@ -95,25 +98,18 @@ struct Core {
     threads: Mutex<Vec<JoinHandle<()>>>,
 }
 
-/// The settings that can be reloaded.
-struct Policy {
-    retention: Duration,
-    ignore: IgnoreRules,
-}
-
 impl Store {
     /// A full disk or a corrupt file is no error: the store starts, and mends what it can.
     pub fn open(settings: Settings) -> Result<Self, OpenError> {
-        let Settings { data_dir, retention, ignore, shared } = settings;
         let core = Arc::new(Core {
-            database: Database::open(&data_dir)?,
+            database: Database::open(&settings.data_dir)?,
             backlog: Backlog::default(),
             alarms: Mutex::default(),
             inbox: Mutex::default(),
-            policy: ArcSwap::from_pointee(Policy { retention, ignore }),
             routes: watch::Sender::default(),
             readers: Arc::new(Semaphore::new(READERS_MAX)),
-            shared: shared.map(shared::Link::new),
+            shared: settings.shared.clone().map(shared::Link::new),
+            settings: ArcSwap::from_pointee(settings),
             metrics: metrics::Metrics::new(),
             threads: Mutex::default(),
         });
@@ -126,8 +122,9 @@ impl Store {
         Ok(store)
     }
 
-    pub fn reconfigure(&self, retention: Duration, ignore: IgnoreRules) {
-        self.core.policy.store(Arc::new(Policy { retention, ignore }));
+    /// The directory and the shared database stay those that it was opened with.
+    pub fn reconfigure(&self, settings: Settings) {
+        self.core.settings.store(Arc::new(settings));
     }
 
     /// Writes what is pending, if the disk takes it, and unlocks the directory.
@@ -287,7 +284,7 @@ impl Core {
 
     /// A new rule silences old findings too. The stored mark keeps them silent once the rule is gone.
     fn mark_ignored(&self, stored: &mut StoredFinding) {
-        stored.ignored |= self.policy.load().ignore.covers(&stored.finding);
+        stored.ignored |= self.settings.load().ignore.covers(&stored.finding);
     }
 
     fn share_soon(&self) {

@@ -95,7 +95,7 @@ fn write_findings(core: &Core, batch: &mut Batch) -> Result<(), StoreError> {
 
 /// True if there is more to delete.
 fn expire(core: &Core) -> Result<bool, StoreError> {
-    let before = ago(core.policy.load().retention);
+    let before = ago(core.settings.load().retention);
     core.database.write(|connection| {
         memory::expire(connection, before)?;
         Ok(findings::expire(connection, before, FINDINGS_AT_ONCE)? == FINDINGS_AT_ONCE)

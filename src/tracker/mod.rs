@@ -132,11 +132,6 @@ impl Sink {
         self.queue.push(event);
     }
 
-    /// Empties `events`.
-    pub fn push_all(&self, events: &mut Vec<Event>) {
-        events.drain(..).for_each(|event| self.queue.push(event));
-    }
-
     pub fn is_tracking(&self) -> bool {
         self.queue.is_tracking()
     }

@@ -81,7 +81,7 @@ def test_what_a_release_shared_reaches_a_new_replica(cluster, dump):
     with Postgres() as postgres:
         url = postgres.database()
         query(url, dump.read_text())
-        query(url, "UPDATE gapwatch_checkpoint SET saved_at = now()")
+        query(url, "UPDATE gapwatch_checkpoint SET saved_at = now() - interval '100 days'")
         with watch(cluster, "--postgres-url", url, "--retention", "36500d", "--forget-after", "36500d") as replica:
             replica.expect_metric("gapwatch_routes", 1)
             replica.expect_metric("gapwatch_ledger_entries", 1, table="partitions")
@@ -91,3 +91,5 @@ def test_what_a_release_shared_reaches_a_new_replica(cluster, dump):
 
             lose(cluster, replica)
             until(lambda: query(url, "SELECT count(*) FROM gapwatch_findings") == [str(len(released) + 1)])
+            old_rows = "SELECT count(*) FROM gapwatch_checkpoint WHERE saved_at < now() - interval '99 days'"
+            assert query(url, old_rows) != ["0"], "--forget-after holds for the shared rows too"

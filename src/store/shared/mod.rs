@@ -185,7 +185,8 @@ impl Follower<'_> {
         let more_rows = self.push_rows(remote, &place).await? | self.pull_rows(remote, &place, &head).await?;
         if Instant::now() >= self.next_expiry {
             self.next_expiry = Instant::now() + EXPIRY_INTERVAL;
-            remote.expire(ago(self.core.policy.load().retention)).await?;
+            let settings = self.core.settings.load_full();
+            remote.expire(ago(settings.retention), ago(settings.forget_after)).await?;
         }
         Ok(more_findings || more_rows)
     }

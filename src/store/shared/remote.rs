@@ -8,8 +8,8 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{BATCH, Changes, SharedUrl, SyncError};
-use crate::ledger::{Limits, Saved};
-use crate::store::record::{ago, signed};
+use crate::ledger::Saved;
+use crate::store::record::signed;
 use crate::store::{Route, StoreError, findings};
 
 /// Step n takes the schema from version n to n + 1. A released step never changes.
@@ -144,7 +144,7 @@ impl Remote {
         Ok(transaction.commit().await?)
     }
 
-    pub(super) async fn expire(&self, findings_before: Timestamp) -> Result<(), SyncError> {
+    pub(super) async fn expire(&self, findings_before: Timestamp, rows_before: Timestamp) -> Result<(), SyncError> {
         let before = system_time(findings_before);
         self.client.execute("DELETE FROM gapwatch_findings WHERE last_time < $1", &[&before]).await?;
         let sql = "DELETE FROM gapwatch_checkpoint WHERE saved_at < $1 OR revision IN (
@@ -152,7 +152,7 @@ impl Remote {
                            SELECT revision, rank() OVER (PARTITION BY digest ORDER BY revision DESC)
                            FROM gapwatch_checkpoint
                        ) AS ranked WHERE rank > $2)";
-        self.client.execute(sql, &[&system_time(ago(Limits::default().memory)), &ROWS_PER_KEY]).await?;
+        self.client.execute(sql, &[&system_time(rows_before), &ROWS_PER_KEY]).await?;
         Ok(())
     }
 

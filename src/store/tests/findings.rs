@@ -253,7 +253,10 @@ async fn an_ignore_rule_silences_at_once_and_what_it_marked_stays_silent() {
     let scratch = Scratch::new();
     let rule =
         |group: &str| IgnoreRule { group: Some(group.to_owned()), topic: Some("ord*".to_owned()), client_id: None };
-    let apply = |rules: &[IgnoreRule]| scratch.store.reconfigure(Duration::MAX, IgnoreRules::new(rules).unwrap());
+    let apply = |rules: &[IgnoreRule]| {
+        let ignore = IgnoreRules::new(rules).unwrap();
+        scratch.store.reconfigure(Settings { ignore, ..Settings::new(scratch.dir.path().to_owned()) });
+    };
     let before = loss("before", 100);
     scratch.save(&before, Change::Found);
     apply(&[rule("shipping")]);
