@@ -76,14 +76,16 @@ fn a_frozen_broker_keeps_no_connection_whose_client_has_left() {
     let broker = Broker::start();
     let limits = "idle-timeout = '1s'\nhandshake-timeout = '1s'\nmax-requests-in-flight = 2";
     let gapwatch = Gapwatch::start(&broker.address(), limits);
-    // The second has so many in flight that it is not read any more.
-    for (requests, connections) in [(1, 1), (2, 2)] {
-        let mut client = gapwatch.client();
-        (0..requests).for_each(|_| client.send(PARK, b""));
-        until(|| broker.requests.load(SeqCst) == connections);
-        gapwatch.await_metric("gapwatch_requests_total{api=\"Unknown\"}", (connections + requests - 1) as f64);
-        drop(client);
-        gapwatch.await_metric("gapwatch_connections", 0.0);
+    let mut heard = gapwatch.client();
+    heard.send(PARK, b"");
+    until(|| broker.requests.load(SeqCst) == 1);
+    // It has so many in flight that it is not read any more.
+    let mut unheard = gapwatch.client();
+    (0..2).for_each(|_| unheard.send(PARK, b""));
+    gapwatch.await_limit("requests_in_flight");
+    drop((heard, unheard));
+    for reason in ["client_closed", "idle"] {
+        gapwatch.await_metric(&format!("gapwatch_connections_closed_total{{reason=\"{reason}\"}}"), 1.0);
     }
     broker.released.store(true, SeqCst);
 }
