@@ -125,7 +125,7 @@ keys! {
         Live handshake_timeout: Duration = proxy::Limits::default().handshake;
         /// Time without traffic, unless a request awaits its answer
         Live idle_timeout: Duration = proxy::Limits::default().idle;
-        /// Bytes that wait for slow readers, over all connections, before reads become small
+        /// Bytes held for slow readers before reads become small. At four times this, the largest holders are closed
         Live max_backlog_size: Bytes = Bytes(proxy::Limits::default().backlog_bytes);
         /// One request
         Live max_request_size: Bytes = Bytes(wire::Limits::default().request_bytes);
