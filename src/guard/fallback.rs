@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
+use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 
 use crate::event::{Answer, Client, Name, Offset, OffsetQuery, Question, Subject, Time, TopicRef};
@@ -11,28 +12,22 @@ use crate::ledger::Hold;
 
 /// Kafka's default `max.poll.interval.ms`, within which a client acts on an error.
 const RESET_WITHIN: Duration = Duration::from_secs(5 * 60);
-/// Past this, the oldest is left to the ledger alone.
-const DIVERSIONS_MAX: usize = 4096;
+const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
+/// Past this, a new one is left to the ledger alone.
+pub(super) const DIVERSIONS_MAX: usize = 4096;
 
 #[derive(Default)]
 pub(super) struct Fallback {
     holds: ArcSwap<Vec<Hold>>,
-    diversions: Mutex<Vec<Diversion>>,
+    diversions: Mutex<Diversions>,
 }
 
-/// A Fetch that was moved beyond the end. If its reset then went to the end, the guard would have caused a skip.
-struct Diversion {
-    client: Client,
-    topic: Name,
-    partition: u32,
-    offset: Offset,
-    at: Time,
-}
-
-impl Diversion {
-    fn is_of(&self, client: &Client, topic: &Name, partition: u32) -> bool {
-        self.partition == partition && self.topic == *topic && self.client == *client
-    }
+/// Fetches that were moved beyond the end. If a reset then went to the end, the guard would have caused a skip.
+#[derive(Default)]
+struct Diversions {
+    /// The offset that was turned away, and when, by client, topic and partition.
+    open: HashMap<(Client, Name, u32), (Offset, Time)>,
+    swept_at: Time,
 }
 
 impl Fallback {
@@ -75,10 +70,9 @@ impl Fallback {
             Subject::ListOffsets(queries) => {
                 let diversions = self.diversions.lock();
                 let is_reset = |(topic, partition, query): &&(Name, u32, OffsetQuery)| {
-                    let is_its = |diversion: &Diversion| {
-                        diversion.is_of(client, topic, *partition) && now.since(diversion.at) < RESET_WITHIN
-                    };
-                    matches!(query, OffsetQuery::Latest(_)) && diversions.iter().any(is_its)
+                    let diversion = diversions.open.get(&(client.clone(), topic.clone(), *partition));
+                    matches!(query, OffsetQuery::Latest(_))
+                        && diversion.is_some_and(|(_, at)| now.since(*at) < RESET_WITHIN)
                 };
                 let resets: Vec<_> =
                     queries.iter().filter(is_reset).map(|(topic, partition, _)| (topic.clone(), *partition)).collect();
@@ -100,23 +94,27 @@ impl Fallback {
         let Subject::Fetch(request) = &question.about else { return };
         let moved = if let Answer::BeyondEnd(moved) = answer { &moved[..] } else { &[] };
         let mut diversions = self.diversions.lock();
-        if moved.is_empty() && diversions.is_empty() {
+        if moved.is_empty() && diversions.open.is_empty() {
             return;
         }
-        let (holds, client) = (self.holds.load(), &question.peer.client);
-        diversions.retain(|diversion| now.since(diversion.at) < RESET_WITHIN);
+        if now.since(diversions.swept_at) >= SWEEP_INTERVAL {
+            diversions.swept_at = now;
+            diversions.open.retain(|_, (_, at)| now.since(*at) < RESET_WITHIN);
+        }
+        let holds = self.holds.load();
+        let landings = holds.iter().filter(|_| !moved.is_empty());
+        let held: HashSet<_> = landings.map(|hold| (&hold.topic, hold.partition, hold.landed)).collect();
+        let moved: HashSet<_> = moved.iter().map(|(topic, partition)| (topic, *partition)).collect();
         for (named, partition, offset) in request.offsets() {
             let Some(topic) = name_of(named) else { continue };
-            let is_moved = moved.contains(&(named.clone(), partition));
-            diversions.retain(|old| !old.is_of(client, &topic, partition) || (old.offset == offset && !is_moved));
-            let is_held = || {
-                holds.iter().any(|hold| (&hold.topic, hold.partition, hold.landed) == (&topic, partition, Some(offset)))
-            };
-            if is_moved && !is_held() {
-                if diversions.len() >= DIVERSIONS_MAX {
-                    diversions.remove(0);
-                }
-                diversions.push(Diversion { client: client.clone(), topic, partition, offset, at: now });
+            let (is_moved, is_held) =
+                (moved.contains(&(named, partition)), held.contains(&(&topic, partition, Some(offset))));
+            let key = (question.peer.client.clone(), topic, partition);
+            if is_moved || diversions.open.get(&key).is_some_and(|(old, _)| *old != offset) {
+                diversions.open.remove(&key);
+            }
+            if is_moved && !is_held && diversions.open.len() < DIVERSIONS_MAX {
+                diversions.open.insert(key, (offset, now));
             }
         }
     }

@@ -86,6 +86,20 @@ fn a_diverted_consumer_is_rescued_until_it_has_moved() {
     assert_eq!(fallback.answer(&reset, name_of, NOW), Answer::Pass);
 }
 
+#[test]
+fn diversions_are_bounded_and_make_room_as_they_expire() {
+    let fallback = Fallback::default();
+    let is_followed = |client_id: &str, now| {
+        let fetch = question(client_id, Subject::Fetch(request(Some(50))));
+        fallback.note(&fetch, &Answer::BeyondEnd(vec![(orders(), 0)]), name_of, now);
+        let reset = Subject::ListOffsets(vec![("orders".into(), 0, OffsetQuery::Latest(Isolation::default()))]);
+        fallback.answer(&question(client_id, reset), name_of, now) != Answer::Pass
+    };
+    assert!((0..fallback::DIVERSIONS_MAX).all(|client| is_followed(&client.to_string(), NOW)));
+    assert!(!is_followed("late", NOW) && is_followed("0", NOW));
+    assert!(is_followed("late", NOW + Duration::from_secs(600)));
+}
+
 #[tokio::test]
 async fn a_stuck_ledger_leaves_holds_standing_and_new_decisions_counted() {
     let folder = tempfile::tempdir().unwrap();

@@ -46,6 +46,7 @@ impl Scene<'_> {
         let (client, at) = (&exchange.peer.client, exchange.answered);
         let old = self.partition.commits.get(group).cloned();
         let Some(offset) = offset else {
+            self.note_negative_commit(group);
             if let Some(commit) = self.partition.commits.get_mut(group) {
                 commit.standing = CommitStanding::ResetRequested;
                 self.touch();

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::fetch::Step;
 use super::rescue::RESET_ELSEWHERE_WITHIN;
 use super::{HANDED_TTL, Scene};
-use crate::event::{Exchange, Isolation, OffsetQuery, Peer, Time};
+use crate::event::{Exchange, Isolation, Name, OffsetQuery, Peer, Time};
 use crate::ledger::state::partition::{Carried, CommitStanding, Consumer, Handed, Listed, Origin, Who};
 use crate::ledger::state::sight::Lapse;
 
@@ -109,6 +109,13 @@ impl Scene<'_> {
         commit.is_some_and(|commit| commit.standing == CommitStanding::Current)
     }
 
+    /// KafkaJS commits a negative offset to seek to the end, and is then told that it has no commit.
+    pub(super) fn note_negative_commit(&mut self, group: &Name) {
+        if let Some(old) = self.partition.carried.get_mut(&Consumer::Group(group.clone())) {
+            old.had_commit = false;
+        }
+    }
+
     fn after_lost_epoch(&self, peer: &Peer) -> Option<Consumer> {
         let is_told = |old: &Carried| {
             old.lost_epoch.is_some_and(|(on, at)| {
@@ -193,7 +200,7 @@ impl Scene<'_> {
     }
 
     /// What ListOffsets has answered on this connection, oldest first.
-    fn listed_on<'a>(&'a self, peer: &'a Peer, since: Time) -> impl Iterator<Item = &'a Listed> {
+    pub(super) fn listed_on<'a>(&'a self, peer: &'a Peer, since: Time) -> impl Iterator<Item = &'a Listed> {
         self.listed_to(&peer.client, since).filter(|listed| listed.connection() == peer.connection)
     }
 }

@@ -116,7 +116,7 @@ impl Scene<'_> {
             let is_in_time = age(episode) < HANDED_TTL || self.diversion_of(episode).is_some();
             return (is_in_time && (!has_asked || self.is_owed_rescue(episode))).then_some(at);
         }
-        let mut waiting = refused
+        let waiting = refused
             .filter(|(_, episode, since)| {
                 episode.given.iter().all(|(_, at)| at < since) || self.is_owed_rescue(episode)
             })
@@ -129,6 +129,13 @@ impl Scene<'_> {
                         None => RESET_ELSEWHERE_WITHIN,
                     }
             });
+        // With the consumer gone, one who asks for the start first is a monitor by the same name.
+        let is_monitor = |episode: &Episode| {
+            episode.rescued_to.is_none()
+                && !episode.reader.is_some_and(|reader| self.context.connections.is_reading(reader))
+                && self.listed_on(peer, episode.opened).any(|listed| listed.query == OffsetQuery::Earliest)
+        };
+        let mut waiting = waiting.filter(|(_, episode, _)| !is_monitor(episode));
         if let Some((at, ..)) = waiting.clone().find(|(_, episode, _)| self.diversion_of(episode).is_some()) {
             return Some(at);
         }
@@ -168,7 +175,8 @@ impl Scene<'_> {
         let has_rejoined = self.partition.handed.iter().any(|handed| {
             handed.peer.client == episode.who.client
                 && handed.at > episode.opened
-                && handed.offset == Some(episode.offset)
+                && handed.offset.is_some()
+                && episode.who.group.as_ref().is_none_or(|group| *group == handed.group)
         });
         let is_diverted = self.diversion_of(episode).is_some();
         (is_diverted && episode.rescued_to.is_none()) || (has_rejoined && (is_diverted || episode.rescued_at.is_some()))
@@ -202,7 +210,10 @@ impl Scene<'_> {
         let would_loop = episode.reported == Reported::Unreachable
             || self.partition.revisits.iter().any(|revisit| revisit.when == unreachable);
         let is_sure = self.context.sight.lapse_since(episode.repeated, &who.client) != Lapse::Blind;
-        if would_loop || episode.cause == Cause::FollowerRefused || !self.may_decide(&who, is_sure) {
+        // The leader may well have what a follower refuses.
+        let may_be_there =
+            episode.cause == Cause::FollowerRefused && self.partition.log.start().is_none_or(|start| start <= offset);
+        if would_loop || may_be_there || !self.may_decide(&who, is_sure) {
             return false;
         }
         let line = self.rescue_evidence(self.context.now);
@@ -275,11 +286,18 @@ impl Scene<'_> {
         });
     }
 
+    /// When the guard made the error from which this refusal follows.
     fn diversion_of(&self, episode: &Episode) -> Option<Time> {
-        let is_edited = episode.cause == Cause::RefusedAfterReplacement && !self.context.settings.guard.dry_run;
-        let mut carried =
-            self.partition.carried.values().filter(|old| is_edited && old.position.who.may_be(&episode.who));
-        carried.find_map(|old| old.diverted)
+        if self.context.settings.guard.dry_run {
+            return None;
+        }
+        self.partition.carried.values().find_map(|old| {
+            let (who, at) = (&old.position.who, old.diverted?);
+            let is_first = episode.cause == Cause::RefusedAfterReplacement && who.may_be(&episode.who);
+            // Retention has passed the log start that it was sent to, before it was served there.
+            let is_next = episode.cause.is_refusal() && episode.opened > at && who.consumer() == episode.who.consumer();
+            (is_first || is_next).then_some(at)
+        })
     }
 
     /// The connection is of a client that belongs to the episode's group, and has spoken of no other group.

@@ -694,3 +694,66 @@ fn at_the_bound_a_release_is_forgotten_last() {
     assert_eq!((world.guard_refusal(&fourth, 10), world.guard_refusal(&released, 11)), (HELD, Answer::Pass));
     assert_eq!((world.ledger.holds().len(), world.actions(GuardAction::Undecided)), (2, 1));
 }
+
+#[test]
+fn a_library_that_rejoins_is_rescued_although_its_commit_lags_its_position() {
+    let mut world = guarded(false, true, false);
+    world.create(1);
+    let app = world.join("sarama", "billing");
+    world.read(&app, 0, 0..50);
+    world.create(2);
+    assert!(world.is_diverted(&app, 50));
+    world.refuse(&app, 50);
+    world.hand(&app, "billing", Some(45));
+    for _ in 0..2 {
+        assert!(world.is_rescued(&app));
+        world.list(&app, OffsetQuery::Rescued, 0);
+        world.list(&app, OffsetQuery::Earliest, 0);
+    }
+}
+
+#[test]
+fn a_diverted_consumer_is_rescued_again_if_retention_passes_where_it_was_sent() {
+    let (mut world, app) = World::diverted();
+    let (side, other) = (world.connect("app"), world.connect("other"));
+    world.refuse(&app, 50);
+    world.list(&side, OffsetQuery::Rescued, 0);
+    world.list(&other, OffsetQuery::Earliest, 5);
+    world.refuse(&app, 0);
+    assert!(world.is_rescued(&side));
+}
+
+#[test]
+fn a_monitor_does_not_get_the_rescue_of_a_diverted_consumer_that_has_stopped() {
+    let (mut world, app) = World::diverted();
+    world.refuse(&app, 50);
+    world.close(&app);
+    let (monitor, again) = (world.connect("app"), world.connect("app"));
+    world.list(&monitor, OffsetQuery::Earliest, 0);
+    assert!(!world.is_rescued(&monitor));
+    assert!(world.is_rescued(&again));
+}
+
+#[test]
+fn a_reset_after_a_followers_error_is_rescued_only_if_the_leader_has_dropped_the_offset() {
+    for (start, is_rescued) in [(10, false), (11, true)] {
+        let mut world = guarded(false, true, false);
+        world.metadata(None, 1, 1);
+        let (at_follower, at_leader, other) =
+            (world.connect_to(2, "app"), world.connect("app"), world.connect("other"));
+        world.list(&other, OffsetQuery::Earliest, start);
+        world.refuse(&at_follower, 10);
+        assert_eq!(world.is_rescued(&at_leader), is_rescued);
+    }
+}
+
+#[test]
+fn a_group_that_commits_its_wish_for_the_end_gets_it_in_a_recreated_topic() {
+    let (mut world, member, app) = World::recreated_under_a_member(false, true);
+    world.close(&member);
+    world.close(&app);
+    let member = world.join("lib", "billing");
+    world.commit(&member, "billing", Committer::Member, None);
+    world.hand(&member, "billing", None);
+    assert!(!world.is_rescued(&member));
+}

@@ -68,6 +68,8 @@ pub struct Account {
     pub has_reset: bool,
     /// The offset at which the guard made its Fetch fail, and when.
     pub diverted: Option<(u64, Time)>,
+    /// It met a hold, and gapwatch has not seen it served since.
+    pub held: bool,
     /// The application has chosen the offset of its next Fetch.
     pub chose: bool,
     pub served_at: Time,

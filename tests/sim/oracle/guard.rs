@@ -34,12 +34,16 @@ impl Oracle {
                 }
                 Edit::Earliest => account.refused || has_expired_commit || is_carrying,
                 Edit::Restated => is_carrying,
-                Edit::Held | Edit::BeyondEnd => account.refused || has_expired_commit || is_carrying,
+                // A hold outlives the process that met it.
+                Edit::Held | Edit::BeyondEnd => account.refused || has_expired_commit || is_carrying || account.held,
             };
             is_in_need || self.is_beyond_the_wire(app, place)
         });
         if !is_enabled || self.guarding.dry_run || place.topic != 0 || !is_in_need {
             self.violate(Property::GuardSparesTheHealthy, None, &format!("{edit:?} on {place:?} for app {app:?}"));
+        }
+        if let Some(app) = app.filter(|_| edit == Edit::Held) {
+            self.account(app, place).held = true;
         }
     }
 
@@ -56,7 +60,9 @@ impl Oracle {
 
     /// The application is served at `offset`.
     pub(super) fn check_landing(&mut self, log: &Log, app: usize, place: Place, offset: u64, now: Time) {
+        let is_unseen = self.wire.was_blind(now..now, true);
         let account = self.account(app, place);
+        account.held &= is_unseen;
         let Some((refused, since)) = account.diverted.take().filter(|_| !account.chose) else { return };
         let is_excused = self.wire.was_blind(since..now, false) || self.is_beyond_the_wire(app, place);
         if offset > refused.max(log.start) && !is_excused {
