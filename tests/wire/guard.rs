@@ -218,8 +218,8 @@ fn a_fetch_that_states_nothing_guarded_waits_only_where_its_session_may_keep_a_s
         rig.pass(Side::Client, &[idle_fetch(version, 1), idle_fetch(version, 2), idle_fetch(version, 3)].concat());
         rig.questions.len()
     };
-    let (pass, divert): (fn(&Question) -> Answer, fn(&Question) -> Answer) =
-        (|_| Answer::Pass, |_| Answer::BeyondEnd(vec![(ID, 1)]));
+    let pass: fn(&Question) -> Answer = |_| Answer::Pass;
+    let divert: fn(&Question) -> Answer = |_| Answer::BeyondEnd(vec![(ID, 1)]);
     let state = |rig: &mut Rig, version| drop(rig.send(Side::Client, &fetch_at(version, 20)));
     let unguarded = request(12, &fetch_of(&[("other", &[(1, 30)])]));
 

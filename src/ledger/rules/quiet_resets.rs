@@ -200,7 +200,7 @@ impl Scene<'_> {
     }
 
     /// What ListOffsets has answered on this connection, oldest first.
-    pub(super) fn listed_on<'a>(&'a self, peer: &'a Peer, since: Time) -> impl Iterator<Item = &'a Listed> {
+    fn listed_on<'a>(&'a self, peer: &'a Peer, since: Time) -> impl Iterator<Item = &'a Listed> {
         self.listed_to(&peer.client, since).filter(|listed| listed.connection() == peer.connection)
     }
 }

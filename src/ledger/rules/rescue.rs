@@ -116,7 +116,7 @@ impl Scene<'_> {
             let is_in_time = age(episode) < HANDED_TTL || self.diversion_of(episode).is_some();
             return (is_in_time && (!has_asked || self.is_owed_rescue(episode))).then_some(at);
         }
-        let waiting = refused
+        let mut waiting = refused
             .filter(|(_, episode, since)| {
                 episode.given.iter().all(|(_, at)| at < since) || self.is_owed_rescue(episode)
             })
@@ -129,13 +129,6 @@ impl Scene<'_> {
                         None => RESET_ELSEWHERE_WITHIN,
                     }
             });
-        // With the consumer gone, one who asks for the start first is a monitor by the same name.
-        let is_monitor = |episode: &Episode| {
-            episode.rescued_to.is_none()
-                && !episode.reader.is_some_and(|reader| self.context.connections.is_reading(reader))
-                && self.listed_on(peer, episode.opened).any(|listed| listed.query == OffsetQuery::Earliest)
-        };
-        let mut waiting = waiting.filter(|(_, episode, _)| !is_monitor(episode));
         if let Some((at, ..)) = waiting.clone().find(|(_, episode, _)| self.diversion_of(episode).is_some()) {
             return Some(at);
         }
@@ -158,7 +151,11 @@ impl Scene<'_> {
     /// The leader has moved since the refusal, so the reset has to come on another connection: one like this.
     fn is_at_new_leader(&self, peer: &Peer, episode: &Episode) -> bool {
         let leader = self.topic.leaders.get(&self.number).and_then(|leader| leader.node);
-        leader.zip(episode.broker).is_some_and(|(now, then)| now != then)
+        // A process that has started again begins with questions of other kinds.
+        let is_still_there = episode.reader.is_some_and(|reader| self.context.connections.is_reading(reader))
+            || episode.who.group.as_ref().is_some_and(|group| self.context.groups.is_connected(group, &peer.client));
+        is_still_there
+            && leader.zip(episode.broker).is_some_and(|(now, then)| now != then)
             && leader == peer.broker
             && episode.who.group.as_ref().is_none_or(|group| !self.speaks_of_another_group(peer, group))
     }

@@ -631,6 +631,8 @@ fn a_reset_follows_its_leader_to_another_broker() {
         world.metadata(None, 1, if has_moved { 2 } else { 1 });
         assert!(!world.is_rescued(&before));
         assert_eq!(world.is_rescued(&after), has_moved);
+        world.close(&app);
+        assert!(!world.is_rescued(&after), "it may have started again");
     }
 }
 
@@ -724,13 +726,12 @@ fn a_diverted_consumer_is_rescued_again_if_retention_passes_where_it_was_sent() 
 }
 
 #[test]
-fn a_monitor_does_not_get_the_rescue_of_a_diverted_consumer_that_has_stopped() {
+fn a_diverted_consumer_is_rescued_although_it_has_lost_all_its_connections() {
     let (mut world, app) = World::diverted();
     world.refuse(&app, 50);
     world.close(&app);
-    let (monitor, again) = (world.connect("app"), world.connect("app"));
-    world.list(&monitor, OffsetQuery::Earliest, 0);
-    assert!(!world.is_rescued(&monitor));
+    let again = world.connect("app");
+    world.list(&again, OffsetQuery::Earliest, 0);
     assert!(world.is_rescued(&again));
 }
 

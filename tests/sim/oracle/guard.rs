@@ -2,12 +2,12 @@
 
 use gapwatch::event::Time;
 
-use super::account::Cause;
+use super::account::{Account, Cause};
 use super::{Demand, Oracle, Property, Unshown};
 use crate::cluster::Place;
 use crate::cluster::log::Log;
 use crate::gateway::Edit;
-use crate::plan::Mode;
+use crate::plan::{App, Mode};
 
 impl Oracle {
     /// `app` sent the request, unless a tool did.
@@ -39,6 +39,15 @@ impl Oracle {
             };
             is_in_need || self.is_beyond_the_wire(app, place)
         });
+        // A monitor can go by a library's default name. Taking it for a consumer that the guard has turned away is the
+        // lesser harm, since that one would skip.
+        let passes_for_diverted = |(plan, accounts): (&App, &Vec<Account>)| {
+            let account = &accounts[place.index()];
+            plan.client_id == plan.family.default_client_id(None)
+                && account.refused
+                && account.upheaval.is_some_and(|upheaval| upheaval.recreated)
+        };
+        let is_in_need = is_in_need || app.is_none() && self.apps.iter().zip(&self.accounts).any(passes_for_diverted);
         if !is_enabled || self.guarding.dry_run || place.topic != 0 || !is_in_need {
             self.violate(Property::GuardSparesTheHealthy, None, &format!("{edit:?} on {place:?} for app {app:?}"));
         }
