@@ -13,7 +13,7 @@ use super::values::{Bytes, Directory, LogFormat, LogLevel, Secret};
 use crate::config::address::{Broker, Local};
 use crate::proxy::{self, Advertise, Mapping, Network, SniPattern};
 use crate::store::{self, IgnoreRule, SharedUrl};
-use crate::{ledger, tracker, wire};
+use crate::{admin, ledger, tracker, wire};
 
 keys! {
     "Addresses" {
@@ -152,7 +152,7 @@ keys! {
         /// Series of one counter
         Live max_counter_series: usize = tracker::Settings::default().series_max;
         /// Series of one gauge
-        Live max_gauge_series: usize = 50_000;
+        Live max_gauge_series: usize = admin::Settings::default().series_max;
         /// Time without a Fetch after which a consumer has no gauges
         Live consumer_idle: Duration = ledger::Limits::default().consumer_idle;
         /// Time without traffic after which positions, commits and partitions are forgotten
