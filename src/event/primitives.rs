@@ -1,7 +1,7 @@
 //! Offsets, ids, names and time.
 
 use std::fmt;
-use std::ops::Add;
+use std::ops::{Add, Sub};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -48,6 +48,14 @@ impl Time {
             .ok()
             .and_then(|micros| jiff::Timestamp::from_microsecond(micros).ok())
             .unwrap_or(jiff::Timestamp::MAX)
+    }
+}
+
+impl Sub<Duration> for Time {
+    type Output = Self;
+
+    fn sub(self, duration: Duration) -> Self {
+        Self(self.0.saturating_sub(u64::try_from(duration.as_micros()).unwrap_or(u64::MAX)))
     }
 }
 

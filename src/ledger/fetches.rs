@@ -137,16 +137,29 @@ impl Ledger {
                     self.miss_fetch(fetcher.exchange);
                 }
             }
-            (None, &TopicRef::Id(former)) => self.on_fetched_late(fetcher, former, fetched),
+            (None, &TopicRef::Id(former)) => self.on_fetched_late(fetcher, former, fetched, session),
             (None, TopicRef::Name(_)) => {}
         }
     }
 
-    fn on_fetched_late(&mut self, fetcher: Fetcher<'_>, former: TopicId, fetched: &TopicFetch<FetchedPartition>) {
+    fn on_fetched_late(
+        &mut self,
+        fetcher: Fetcher<'_>,
+        former: TopicId,
+        fetched: &TopicFetch<FetchedPartition>,
+        session: &FetchSession,
+    ) {
         let Some(topic) = self.topics.find(&fetched.topic) else { return };
         for FetchedPartition { partition, outcome } in &fetched.partitions {
-            if let (FetchOutcome::Served(served), Some(mut scene)) = (outcome, self.known_scene(topic, *partition)) {
-                scene.on_served_late(fetcher, former, served);
+            let stated = session.offsets.get(&fetched.topic).and_then(|offsets| offsets.get(partition));
+            if let FetchOutcome::Served(served) = outcome
+                && let Some(offset) = stated
+                    .filter(|stated| stated.is_certain)
+                    .map(|stated| stated.offset)
+                    .or(served.spans.first().map(|first| first.from))
+                && let Some(mut scene) = self.scene(topic, *partition)
+            {
+                scene.on_served_late(fetcher, former, offset, served);
             }
         }
     }

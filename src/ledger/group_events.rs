@@ -1,5 +1,7 @@
 //! Takes group traffic to the connections, groups and partitions that it is about.
 
+use std::time::Duration;
+
 use super::Ledger;
 use super::rules::{CommitSource, Scene};
 use super::state::connections::Tie;
@@ -7,6 +9,9 @@ use crate::event::{
     Commit, Committed, CommittedOffset, Committer, ConnectionId, Exchange, Membership, Name, Peer, TransactionEnd,
     Unobserved,
 };
+
+/// A member that leaves its group closes its connections within this.
+const GOODBYE: Duration = Duration::from_secs(2);
 
 impl Ledger {
     pub(super) fn on_found_coordinator(&mut self, exchange: &Exchange, groups: &[Name]) {
@@ -41,8 +46,12 @@ impl Ledger {
 
     pub(super) fn on_closed(&mut self, connection: ConnectionId) {
         let Some(connection) = self.context.connections.close(connection) else { return };
+        let may_have_left = self.context.sight.was_blind_since(self.context.now - GOODBYE);
         for (name, _) in connection.ties.iter().filter(|(_, tie)| *tie >= Tie::Commits) {
             if let Some(group) = self.context.groups.by_name.get_mut(name) {
+                if may_have_left {
+                    group.leave(&connection.client, self.context.now);
+                }
                 group.depart(&connection.client, self.context.now);
             }
         }
@@ -50,8 +59,7 @@ impl Ledger {
 
     pub(super) fn on_committed(&mut self, exchange: &Exchange, groups: &[Committed]) {
         for Committed { group, offsets } in groups {
-            let connection = self.context.connections.get(exchange.peer.connection);
-            let is_own = connection.is_some_and(|connection| connection.tie(group) >= Some(Tie::Commits));
+            let is_own = self.context.connections.of(&exchange.peer).tie(group) >= Some(Tie::Commits);
             // franz-go joins on one connection and asks on another. "No commit" opens no episode by itself, so there
             // it is enough that the client is a member.
             let is_members = self.context.groups.includes(group, &exchange.peer.client, self.context.now);

@@ -21,7 +21,12 @@ impl Ledger {
             facts.see_width(width.unwrap_or(0), exchange.asked, exchange.answered);
             for &leader in &listed.partitions {
                 let has_room = self.topics.leaders < self.context.settings.limits.partitions.saturating_mul(4);
+                let facts = &mut self.topics.by_name[topic].facts;
+                let is_elected = leader.epoch > facts.leaders.get(&leader.partition).and_then(|known| known.epoch);
                 self.topics.leaders += usize::from(facts.see_leader(leader, has_room, exchange.answered));
+                if is_elected && let Some(mut scene) = self.known_scene(topic, leader.partition) {
+                    scene.on_elected(leader.epoch);
+                }
             }
         }
     }

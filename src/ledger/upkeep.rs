@@ -1,7 +1,7 @@
 //! What time alone brings about: graces end, and idle state goes. Each tick does a bounded share.
 
 use super::context::Row;
-use super::rules::{HANDED_TTL, JUST_NOW, QUERIED_TTL, Scene};
+use super::rules::{HANDED_TTL, JUST_NOW, Scene, is_query_current};
 use super::state::episode::Cause;
 use super::state::hold::HoldStatus;
 use super::state::partition::Partition;
@@ -100,7 +100,7 @@ fn sweep(scene: &mut Scene<'_>) -> bool {
         .listed
         .retain(|listed| connections.get(listed.connection()).is_some() || now.since(listed.answered) < JUST_NOW);
     partition.handed.retain(|handed| now.since(handed.at) < HANDED_TTL);
-    partition.queried.retain(|queried| now.since(queried.at) < QUERIED_TTL);
+    partition.queried.retain(|queried| is_query_current(queried, connections, now));
     partition.listed.shrink_to_fit();
     partition.handed.shrink_to_fit();
     partition.queried.shrink_to_fit();

@@ -28,6 +28,8 @@ pub struct Stage<'a> {
     pub races: bool,
     pub throttles: bool,
     pub sabotage: Sabotage,
+    /// While it is set, what the ledger says waits here for the oracle.
+    pub deferred: Option<Vec<Update>>,
     /// Kept only on a replay. It outlives a panic.
     pub trace: Option<&'a mut Vec<String>>,
 }
@@ -92,7 +94,10 @@ impl Stage<'_> {
         let observed = self.oracle.admits(&report.unobserved, self.gateway.queue_full, self.now);
         for update in report.updates.into_iter().filter_map(self.sabotage) {
             note!(self, "    ! {:?} {}", update.change, crate::oracle::describe(&update.finding));
-            self.oracle.judge(&self.cluster, update);
+            match &mut self.deferred {
+                Some(deferred) => deferred.push(update),
+                None => self.oracle.judge(&self.cluster, update),
+            }
         }
         observed
     }

@@ -49,6 +49,7 @@ pub fn run(seed: u64, steps_max: usize, sabotage: Sabotage, mut trace: Option<&m
         races: plan.races,
         throttles: plan.has(Trouble::Throttling),
         sabotage,
+        deferred: None,
         trace,
     };
     let apps = plan.apps.iter().cloned().enumerate().map(|(index, app)| Application::new(index, app)).collect();
@@ -144,6 +145,7 @@ impl World<'_> {
             (Trouble::Reconnect, Some(reader)) => {
                 let spared = [None, Some(Lane::Group), Some(Lane::Main)][stage.rng.usize(..3)];
                 reader.disconnect(stage, |lane| Some(lane) != spared);
+                stage.oracle.disconnected(app);
             }
             (Trouble::Rebalance, Some(_)) if stage.rng.bool() => self.apps[app].rebalance(stage),
             (Trouble::Rebalance | Trouble::Bypass | Trouble::ExpiredCommits | Trouble::OutsideCommit, Some(_)) => {
@@ -208,7 +210,7 @@ impl World<'_> {
                 let added = Place { topic: place.topic, partition: stage.cluster.topics[place.topic].partitions };
                 stage.cluster.topics[place.topic].partitions += 1;
                 note!(stage, "* {added:?} is added");
-                stage.oracle.born(added, true, stage.now);
+                stage.oracle.born(&stage.cluster, added, true, stage.now);
                 (0..stage.rng.u8(..3)).for_each(|_| self.produce(added));
             }
             _ => {}
@@ -241,7 +243,7 @@ impl World<'_> {
         if std::mem::take(&mut self.stage.cluster.topics[topic].deleted) {
             note!(self.stage, "* t{topic} is created again");
             for place in self.stage.cluster.places_of(topic) {
-                self.stage.oracle.born(place, false, self.stage.now);
+                self.stage.oracle.born(&self.stage.cluster, place, false, self.stage.now);
                 (0..self.stage.rng.u8(..16)).for_each(|_| self.produce(place));
             }
         }

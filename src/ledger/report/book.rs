@@ -179,7 +179,7 @@ fn widen_hole(known: &mut Finding, new: &Finding) {
 
 fn extend_loss(known: &mut Finding, new: &Finding) {
     // Counts for two isolation levels do not mix. A member that has not fetched yet has its level guessed.
-    if new.to.is_none() != known.to.is_none() || (new.isolation != known.isolation && new.to >= known.to) {
+    if new.to.is_none() || known.to.is_none() || (new.isolation != known.isolation && new.to >= known.to) {
         (known.to, known.before, known.isolation) = (new.to, new.before, new.isolation);
         (known.records_min, known.records_max) = (new.records_min, new.records_max);
     } else if new.to >= known.to {

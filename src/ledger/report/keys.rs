@@ -6,8 +6,8 @@ use ring::digest::{Context, SHA256};
 
 use crate::ledger::{Finding, Kind, Verdict};
 
-/// The digests that a finding answers to: its own first, then those it would have had before its group or its topic id
-/// was known.
+/// The digests that a finding answers to: its own first, then those it would have had before its group, its topic id
+/// or its cluster was known.
 pub(super) fn of(finding: &Finding, may_lack_topic_id: bool) -> Vec<String> {
     let mut topic_ids = vec![finding.topic_id.as_deref()];
     if may_lack_topic_id && finding.topic_id.is_some() {
@@ -18,15 +18,20 @@ pub(super) fn of(finding: &Finding, may_lack_topic_id: bool) -> Vec<String> {
     if !finding.group.is_empty() && finding.verdict == Verdict::Loss {
         groups.push("");
     }
-    let mut keys: Vec<String> =
-        topic_ids.iter().flat_map(|id| groups.iter().map(|group| key(finding, *id, group))).collect();
-    keys.dedup();
+    let mut keys: Vec<String> = Vec::new();
+    for cluster in [finding.cluster.as_deref().unwrap_or(""), ""] {
+        for key in topic_ids.iter().flat_map(|id| groups.iter().map(|group| key(finding, cluster, *id, group))) {
+            if !keys.contains(&key) {
+                keys.push(key);
+            }
+        }
+    }
     keys
 }
 
-fn key(finding: &Finding, topic_id: Option<&str>, group: &str) -> String {
+fn key(finding: &Finding, cluster: &str, topic_id: Option<&str>, group: &str) -> String {
     let (partition, from) = (finding.partition.to_string(), finding.from.to_string());
-    let mut parts = vec![finding.cluster.as_deref().unwrap_or(""), &finding.topic, finding.kind.label()];
+    let mut parts = vec![cluster, &finding.topic, finding.kind.label()];
     match (finding.kind, finding.verdict) {
         (Kind::Hole, _) => parts.extend([topic_id.unwrap_or(""), &partition]),
         (_, Verdict::Loss) => {

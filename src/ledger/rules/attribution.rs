@@ -4,10 +4,10 @@
 use std::time::Duration;
 
 use super::fetch::Step;
-use super::{JUST_NOW, Scene};
+use super::{HANDED_TTL, JUST_NOW, Scene};
 use crate::event::{Client, Name, Offset, OffsetQuery};
 use crate::ledger::state::connections::{Connection, ReaderId, Tie};
-use crate::ledger::state::partition::{Consumer, Handed, Run, Who};
+use crate::ledger::state::partition::{Carried, Consumer, Handed, Run, Who};
 
 /// A run with no group is looked at again this often: after a restart, a Fetch can come before the next heartbeat.
 const RETRY_AFTER: Duration = Duration::from_secs(3);
@@ -62,23 +62,26 @@ impl Scene<'_> {
     /// The first Fetch is at the commit that a member was just handed.
     fn group_handed_this_offset(&self, step: &Step<'_>) -> Option<Name> {
         // A caught-up commit equals the end, which is also where a member with no commit, or any tail, starts.
-        let is_ambiguous =
-            self.was_given(step) && self.partition.handed.iter().any(|handed| self.led_to_reset(handed, step));
-        let handed = self
-            .partition
-            .handed
-            .iter()
-            .filter(|handed| is_followed_by(handed, step) && handed.offset == Some(step.offset));
+        let is_ambiguous = self.was_given(step)
+            && (self.partition.handed.iter().any(|handed| self.led_to_reset(handed, step))
+                || self
+                    .partition
+                    .episodes
+                    .iter()
+                    .any(|episode| episode.reader == Some(step.fetcher.reader) && episode.who.group.is_none()));
+        let handed =
+            self.partition.handed.iter().filter(|handed| is_followed_by(handed, step) && handed.leads_to(step.offset));
         only(handed.map(|handed| &handed.group)).filter(|_| !is_ambiguous)
     }
 
     /// Evidence that holds for this partition, but is too weak to speak for the connection's others.
     fn group_by_circumstance(&self, step: &Step<'_>) -> Option<Name> {
         let partition = &*self.partition;
-        let is_at = |handed: &&Handed| is_followed_by(handed, step) && handed.offset == Some(step.offset);
-        // A reader that was refused has a reason of its own to go elsewhere.
-        if partition.episodes.iter().any(|episode| episode.reader == Some(step.fetcher.reader)) {
-            return None;
+        let is_at = |handed: &&Handed| is_followed_by(handed, step) && handed.leads_to(step.offset);
+        // A reader that was refused has a reason of its own to go elsewhere. sarama and KafkaJS then ask their group.
+        if let Some(episode) = partition.episodes.iter().find(|episode| episode.reader == Some(step.fetcher.reader)) {
+            let has_led_here = |handed: &&Handed| handed.at > episode.opened && self.led_to_reset(handed, step);
+            return only(partition.handed.iter().filter(has_led_here).map(|handed| &handed.group));
         }
         if !step.continues {
             if partition.handed.iter().any(|handed| is_at(&handed)) {
@@ -91,12 +94,22 @@ impl Scene<'_> {
             // A consumer that assigns its own partitions asks for its commit like any lag monitor.
             let is_unused =
                 |queried: &&Handed| self.position_of(&queried.group).is_none_or(|position| position.at < queried.at);
-            let mut queried = partition.queried.iter().filter(is_at).filter(is_unused).peekable();
+            let mut queried = partition
+                .queried
+                .iter()
+                .filter(is_at)
+                .filter(is_unused)
+                .filter(|queried| self.is_connected(queried))
+                .peekable();
             if queried.peek().is_some() && !self.was_given(step) {
                 return only(queried.map(|queried| &queried.group)).filter(|group| !self.is_being_read(group));
             }
         }
-        only(self.groups_left_at(step))
+        // A twin that was never tied to a group may stand here too.
+        let nameless = partition.positions.get(&Consumer::Client(step.who.client.clone()));
+        let is_twins =
+            !step.continues && nameless.is_some_and(|position| (position.asked..=position.next).contains(&step.offset));
+        only(self.groups_left_at(step)).filter(|_| !is_twins)
     }
 
     /// A member that had no usable commit asked ListOffsets, and this Fetch is at the answer.
@@ -109,15 +122,24 @@ impl Scene<'_> {
                 OffsetQuery::Other => false,
             })
         };
+        // Java resets only when the application polls again.
+        let patience = if handed.maybe_reading { JUST_NOW } else { HANDED_TTL };
         is_followed_by(handed, step)
-            && !(handed.maybe_reading && step.previous.is_some())
-            && listed().any(|listed| listed.offset == step.offset && listed.answered.since(handed.at) < JUST_NOW)
+            && !(handed.maybe_reading && (step.previous.is_some() || self.resumes_nameless_run(handed, step)))
+            && listed().any(|listed| listed.offset == step.offset && listed.answered.since(handed.at) < patience)
             && handed.offset.is_none_or(is_unusable)
+    }
+
+    /// A run that began after the answer, and that nothing tied to the group, goes on here after a reconnection.
+    pub(super) fn resumes_nameless_run(&self, handed: &Handed, step: &Step<'_>) -> bool {
+        let nameless = self.partition.positions.get(&Consumer::Client(step.who.client.clone()));
+        nameless
+            .is_some_and(|position| position.at > handed.at && (position.asked..=position.next).contains(&step.offset))
     }
 
     /// The groups of this client whose reader is gone, and stood where this one stands.
     fn groups_left_at<'a>(&'a self, step: &'a Step<'_>) -> impl Iterator<Item = &'a Name> {
-        let first = step.first();
+        let (first, began) = step.first();
         self.partition.group_positions().filter_map(move |position| {
             let group = position.who.group.as_ref()?;
             let run = position.reader.and_then(|reader| self.partition.runs.get(&reader));
@@ -125,6 +147,9 @@ impl Scene<'_> {
                 !self.is_being_read(group) || run.is_some_and(|run| run.peer.broker != step.fetcher.peer().broker);
             (position.who.client == step.who.client
                 && (position.asked..=position.next).contains(&first)
+                && position.at <= began
+                // A run is looked at again only because a restart has forgotten who is a member.
+                && (!step.continues || position.reader.is_none())
                 && self.context.groups.includes(group, &step.who.client, self.context.now)
                 && (step.continues
                     || !self.listed_to(&step.who.client, position.at).any(|listed| listed.offset == step.offset))
@@ -145,6 +170,20 @@ impl Scene<'_> {
 
     pub(super) fn open_runs(&self) -> impl Iterator<Item = &(ReaderId, Run)> {
         self.partition.runs.entries().iter().filter(|(reader, _)| self.context.connections.is_reading(*reader))
+    }
+
+    /// A member commits, in a recreated topic, an offset that its client had reached in the old one.
+    pub(super) fn attribute_carried(&mut self, client: &Client, group: &Name, commit: Offset) {
+        let (carried, unnamed) = (&mut self.partition.carried, Consumer::Client(client.clone()));
+        let is_newer = |old: &Carried| {
+            carried.get(&Consumer::Group(group.clone())).is_some_and(|own| own.position.at < old.position.at)
+        };
+        if carried.get(&unnamed).is_some_and(|old| old.position.next == commit && is_newer(old))
+            && let Some(mut old) = carried.remove(&unnamed)
+        {
+            old.position.who.group = Some(group.clone());
+            carried.insert(old.position.who.consumer(), old);
+        }
     }
 
     /// A group that nobody is seen to read for commits an offset that one nameless run of the same client has passed.
@@ -168,11 +207,17 @@ impl Scene<'_> {
         }
     }
 
-    pub(super) fn was_queried(&self, step: &Step<'_>) -> bool {
+    /// A lag monitor can have a consumer's host and client id, but need not stay connected.
+    pub(super) fn is_connected(&self, answer: &Handed) -> bool {
+        self.context.connections.get(answer.connection()).is_some()
+    }
+
+    /// The answers that gave this very offset to its client, on connections that belong to no group.
+    pub(super) fn queries_before<'a>(&'a self, step: &'a Step<'_>) -> impl Iterator<Item = &'a Handed> {
         self.partition
             .queried
             .iter()
-            .any(|queried| is_followed_by(queried, step) && queried.offset == Some(step.offset))
+            .filter(move |queried| is_followed_by(queried, step) && queried.offset == Some(step.offset))
     }
 }
 

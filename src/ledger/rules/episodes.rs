@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use super::fetch::Step;
 use super::{JUST_NOW, Scene};
-use crate::event::{Offset, Time};
+use crate::event::Offset;
 use crate::ledger::Kind;
 use crate::ledger::report::{Doubt, Report, Strength, fact};
 use crate::ledger::state::episode::{Cause, Episode, Reported};
 use crate::ledger::state::log::Sighting;
-use crate::ledger::state::partition::{Handed, Trigger};
+use crate::ledger::state::partition::{CommitStanding, Handed, Trigger};
 use crate::ledger::state::push_bounded;
 use crate::ledger::state::sight::Lapse;
 
@@ -70,25 +70,30 @@ impl Scene<'_> {
             return own;
         }
         let asked = step.fetcher.exchange.asked;
+        let goes_on = step.previous.as_ref().is_some_and(|run| run.window.contains(&step.offset));
         let may_be_its = |episode: &Episode| {
             let is_still_there = self.is_anothers(episode, step);
             let last_sign = episode.given.last().map_or(episode.repeated, |(_, at)| episode.repeated.max(*at));
+            let given_at = episode.given_at(step.offset);
+            let was_given = given_at.is_some();
             // Java resets only when the application polls again, and the answer can send it to another broker.
-            let is_resetting = episode.given.iter().any(|(given, _)| *given == step.offset)
-                && episode
+            let is_around = episode.reader.is_some_and(|reader| self.context.connections.is_reading(reader))
+                || episode
                     .who
                     .group
                     .as_ref()
                     .is_some_and(|group| self.context.groups.is_connected(group, &step.who.client));
+            let is_resetting = given_at.is_some_and(|at| is_around || at.since(episode.repeated) < RECONNECTING);
             let is_prompt = asked.since(episode.repeated) < RECONNECTING
                 || (episode.reader.is_none() && asked.since(last_sign) < RECONNECTING)
                 || is_resetting;
             episode.who.may_be(&step.who)
                 && episode.opened <= asked
+                && (was_given || episode.offset == step.offset || step.who.group.is_some() || !goes_on)
                 && match (&episode.who.group, &step.who.group) {
                     (Some(_), Some(_)) => true,
                     (Some(_), None) => !is_still_there && (is_prompt || episode.offset == step.offset),
-                    (None, Some(_)) => !is_still_there && episode.offset == step.offset,
+                    (None, Some(_)) => !is_still_there && (episode.offset == step.offset || was_given),
                     (None, None) => !is_still_there,
                 }
         };
@@ -127,7 +132,7 @@ impl Scene<'_> {
 
         match earlier {
             Some(earlier) if earlier.offset == offset => {
-                episode.wants_oldest = earlier.wants_oldest && handed.is_none();
+                episode.wants_oldest = earlier.wants_oldest && handed.is_none() && !self.is_at_commit(step);
                 (episode.claim, episode.leapt_from) = (episode.claim.max(earlier.claim), earlier.leapt_from);
             }
             // It has not found its way into the new log yet.
@@ -140,15 +145,7 @@ impl Scene<'_> {
                     (earlier.cause, earlier.claim, earlier.wants_oldest);
             }
             Some(earlier) => {
-                let may_start_over =
-                    offset < earlier.offset && earlier.reader != episode.reader && self.may_want_oldest(step);
-                episode.wants_oldest = (earlier.wants_oldest || may_start_over) && handed.is_none();
-                self.fall_back(&earlier, episode.claim, episode.wants_oldest);
-                // What is reported already stays a loss as it grows.
-                episode.wants_oldest &= earlier.wants_oldest || !matches!(earlier.reported, Reported::ExpiredTo(_));
-                if let Reported::ExpiredTo(to) = earlier.reported {
-                    episode.claim = episode.claim.max(to);
-                }
+                self.follow_on(&mut episode, &earlier, step, handed.is_some());
                 self.settle(earlier, step);
             }
             None => episode.wants_oldest = handed.is_none() && self.may_want_oldest(step),
@@ -164,17 +161,46 @@ impl Scene<'_> {
         self.add_episode(episode);
     }
 
+    /// The consumer was refused at another offset, and has not been served since.
+    fn follow_on(&mut self, episode: &mut Episode, earlier: &Episode, step: &Step<'_>, was_handed: bool) {
+        let is_landing = !was_handed && earlier.given_at(step.offset).is_some();
+        if is_landing {
+            // A reset to the log start asks for nothing that it had read already.
+            episode.claim = episode.claim.max(earlier.claim.min(self.partition.log.end().unwrap_or(0)));
+        }
+        let may_start_over = !is_landing
+            && step.offset < earlier.offset
+            && earlier.reader != episode.reader
+            && self.may_want_oldest(step);
+        episode.wants_oldest = (earlier.wants_oldest || may_start_over) && !was_handed;
+        if Some(step.offset) > self.partition.log.end().max(self.partition.log.start()) && !was_handed {
+            let stood = if let Reported::ExpiredTo(to) = earlier.reported { to } else { earlier.claim };
+            episode.leapt_from = earlier.leapt_from.or(Some(stood));
+        }
+        // What was only suspected is judged anew.
+        if let Reported::ExpiredTo(to) = earlier.reported
+            && (episode.wants_oldest || !earlier.was_doubted)
+        {
+            self.fall_back(earlier, episode.claim, episode.wants_oldest);
+            episode.claim = episode.claim.max(to);
+            // What is reported already stays a loss as it grows, unless it may have been served unseen.
+            episode.wants_oldest &= earlier.wants_oldest || self.doubt_of_offset(earlier).is_some();
+        }
+    }
+
     pub(super) fn add_episode(&mut self, episode: Episode) {
         // A group stands in one place, although the member that was refused before may still be connected.
         self.partition.episodes.retain(|other| other.who.group.is_none() || other.who.group != episode.who.group);
-        push_bounded(&mut self.partition.episodes, episode, self.context.settings.limits.consumers_per_partition);
+        let max = self.context.settings.limits.consumers_per_partition;
+        self.context.consumers_evicted += u64::from(self.partition.episodes.len() >= max);
+        push_bounded(&mut self.partition.episodes, episode, max);
         self.touch_urgently();
     }
 
     /// The consumer now stands at `claim`, having dropped what it had prefetched beyond it.
     pub(super) fn fall_back(&mut self, episode: &Episode, claim: Offset, wants_oldest: bool) {
         if claim < episode.claim && matches!(episode.reported, Reported::ExpiredTo(_)) {
-            let doubt = self.doubt_of(episode).or(wants_oldest.then_some(Doubt::WantedOldest));
+            let doubt = wants_oldest.then_some(Doubt::WantedOldest);
             let report = self.episode_report(episode, Kind::Expired, claim..episode.claim, doubt);
             self.report(Report { after: None, ..report });
         }
@@ -184,13 +210,20 @@ impl Scene<'_> {
     /// has grown past it.
     pub(super) fn explain_by_replacement(&self, episode: &mut Episode, step: &Step<'_>) {
         let log = &self.partition.log;
-        if self.is_carried_over(step, episode.offset) {
+        let old = self.carried_for(step, episode.offset).and_then(|consumer| self.partition.carried.get(&consumer));
+        let is_guess = episode.offset == step.offset && old.is_some_and(|old| self.may_want_the_last_few(old, step));
+        if episode.offset > 0 && self.is_carried_over(step, episode.offset) && !is_guess {
             (episode.cause, episode.claim, episode.wants_oldest) = (Cause::RefusedAfterReplacement, 0, true);
         } else if let Some(truncation) = &log.truncation
             && (truncation.lost.start + 1..=truncation.lost.end).contains(&episode.offset)
             && log.end().is_none_or(|end| end < episode.offset)
+            && self.context.sight.lapse_since(log.end.map_or(truncation.at, |end| end.answered), &step.who.client)
+                <= Lapse::Restart
         {
-            (episode.cause, episode.claim) = (Cause::RefusedAfterReplacement, truncation.lost.start);
+            let (position, cut) = (self.partition.positions.get(&step.who.consumer()), truncation.lost.start);
+            if let Some(claim) = position.map_or(Some(cut), |position| position.claim_after_cut(cut, episode.offset)) {
+                (episode.cause, episode.claim) = (Cause::RefusedAfterReplacement, claim);
+            }
         }
     }
 
@@ -205,15 +238,29 @@ impl Scene<'_> {
         let position = self.partition.positions.get(&step.who.consumer());
         let is_own = position.is_some_and(|position| {
             // A client that loses an answer asks again.
-            let asks_again = position.asked == step.offset
-                && (step.who.group.is_some() || position.reader == Some(step.fetcher.reader));
-            (position.next == step.offset || asks_again) && position.has_reached(step.offset)
+            let is_known = step.who.group.is_some() || position.reader == Some(step.fetcher.reader);
+            let asks_again = position.asked == step.offset && is_known;
+            let goes_on = position.next == step.offset && (step.offset > 0 || is_known);
+            (goes_on || asks_again) && position.has_reached(step.offset)
         });
-        let just_now = Time(step.fetcher.exchange.asked.0.saturating_sub(JUST_NOW.as_micros() as u64));
+        let just_now = step.fetcher.exchange.asked - JUST_NOW;
         let since = step.previous.as_ref().map_or(just_now, |run| run.at.max(just_now));
-        let has_listed = self.listed_to(&step.who.client, since).any(|listed| !listed.is_used);
+        let has_listed = self.listed_by_name(&step.who.client, since).any(|listed| !listed.is_used);
         let is_first = step.previous.as_ref().is_none_or(|run| !run.window.contains(&step.offset));
-        is_first && !is_own && !self.was_queried(step) && (step.offset == 0 || has_listed)
+        is_first
+            && !is_own
+            && !self.is_at_commit(step)
+            && !self.queries_before(step).any(|queried| self.is_connected(queried))
+            && (step.offset == 0 || has_listed)
+    }
+
+    fn is_at_commit(&self, step: &Step<'_>) -> bool {
+        let commit = step.who.group.as_ref().and_then(|group| self.partition.commits.get(group));
+        commit.is_some_and(|commit| {
+            commit.offset == step.offset
+                && commit.standing == CommitStanding::Current
+                && commit.changed_at <= step.fetcher.exchange.asked
+        })
     }
 
     /// Says of the stranded what the watermarks now show.
@@ -224,33 +271,47 @@ impl Scene<'_> {
         let mut episodes = std::mem::take(&mut self.partition.episodes);
         for episode in &mut episodes {
             let doubt = self.doubt_of(episode);
+            if self.partition.log.start() > Some(episode.offset) {
+                self.report_leap(episode, episode.offset);
+            }
             // After a lapse it may be long gone, so the range does not follow the log start any further.
             let has_lapsed = self.context.sight.lapse_since(episode.repeated, &episode.who.client) > Lapse::Restart;
-            if !(has_lapsed && episode.reported != Reported::Nothing) {
+            if has_lapsed && episode.reported != Reported::Nothing {
+                continue;
+            }
+            if !episode.is_weighed() || self.is_still_waiting(episode) {
                 self.report_expired(episode, None, doubt);
-                self.report_refusal(episode, None, doubt);
+            }
+            self.report_refusal(episode, None, doubt);
+            if !episode.is_weighed() && self.partition.log.start.is_some_and(|start| start.asked >= episode.repeated) {
+                episode.weighed_at = Some(self.context.now);
             }
         }
         self.partition.episodes = episodes;
     }
 
+    /// librdkafka with no reset policy stays connected, and asks no more.
+    fn is_still_waiting(&self, episode: &Episode) -> bool {
+        matches!(episode.reported, Reported::ExpiredTo(_))
+            && episode.reader.is_some_and(|reader| self.context.connections.is_reading(reader))
+            && episode.given.iter().all(|(_, at)| *at < episode.repeated)
+    }
+
     /// The consumer has gone on, at the offset of `step`.
     pub(super) fn settle(&mut self, mut episode: Episode, step: &Step<'_>) {
         let (resumed, at) = (step.offset, step.fetcher.exchange.answered);
-        if let Some(from) = episode.leapt_from.filter(|_| step.is_stated) {
-            self.report(self.episode_report(
-                &episode,
-                Kind::Jump,
-                from..resumed.min(episode.offset),
-                Some(Doubt::Seek),
-            ));
+        // An offset that was given in another log, and is refused, has passed nothing in this one.
+        if step.is_refused && Some(resumed) > self.partition.log.end().max(self.partition.log.start()) {
+            return self.report_leap(&mut episode, resumed);
+        }
+        if step.is_stated {
+            self.report_leap(&mut episode, resumed);
         }
         if resumed == episode.offset {
             return;
         }
         let start = self.partition.log.start();
-        let given = episode.given.iter().find(|(given, _)| *given == resumed).map(|(_, at)| *at);
-        let given = given.or_else(|| {
+        let given = episode.given_at(resumed).or_else(|| {
             Some(self.listed_to(&step.who.client, episode.opened).find(|listed| listed.offset == resumed)?.answered)
         });
         let is_reset = given.is_some() || start == Some(resumed);
@@ -280,6 +341,13 @@ impl Scene<'_> {
         }
     }
 
+    /// The seek that led to its refusal turns out to have passed offsets of the log.
+    fn report_leap(&mut self, episode: &mut Episode, resumed: Offset) {
+        if let Some(from) = episode.leapt_from.take() {
+            self.report(self.episode_report(episode, Kind::Jump, from..resumed.min(episode.offset), Some(Doubt::Seek)));
+        }
+    }
+
     /// Doubt about all that the episode shows.
     fn doubt_of_offset(&self, episode: &Episode) -> Option<Doubt> {
         match episode.cause {
@@ -301,8 +369,11 @@ impl Scene<'_> {
         let is_new_occurrence = match episode.reported {
             Reported::Nothing => true,
             Reported::ExpiredTo(_) => false,
+            Reported::PastEnd if resumed.is_some() => true,
             Reported::Unreachable | Reported::PastEnd => return,
         };
+        // The log has grown up to the offset and dropped it, or is another log.
+        let doubt = doubt.or((episode.reported == Reported::PastEnd).then_some(Doubt::MaybeRecreated));
         let has_grown = !matches!(episode.reported, Reported::ExpiredTo(reported) if reported >= to);
         // One who goes on at the log start only adds evidence. One who seeks leaves what was said while it was stranded.
         let adds_evidence = resumed.is_some() && doubt != Some(Doubt::Seek);
@@ -313,10 +384,11 @@ impl Scene<'_> {
         if has_grown {
             report.evidence.push(fact(start.answered, format_args!("the leader's log starts at {}", start.offset)));
             report.evidence.sort();
-            episode.reported = Reported::ExpiredTo(to);
+            (episode.reported, episode.was_doubted) = (Reported::ExpiredTo(to), doubt.is_some());
         }
         self.report(Report { is_new_occurrence, ..report });
-        self.touch();
+        // Forgotten in a crash, a first report would be made again from a later log start.
+        if is_new_occurrence { self.touch_urgently() } else { self.touch() }
     }
 
     /// A leader's refusal that the log start does not explain. Says whether it takes the place of a `reset_skip`.
@@ -347,7 +419,7 @@ impl Scene<'_> {
             return false;
         }
         let skipped_to = resumed.filter(|&resumed| resumed > episode.offset);
-        let to = skipped_to.or(log.end().max(episode.end_before)).unwrap_or(episode.offset);
+        let to = skipped_to.or(log.end().or(episode.end_before)).unwrap_or(episode.offset);
         let mut report = self.episode_report(
             episode,
             Kind::Unreachable,

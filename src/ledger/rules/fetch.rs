@@ -4,7 +4,9 @@ use std::ops::RangeInclusive;
 
 use super::Scene;
 use super::recreation::Return;
-use crate::event::{Exchange, Fetch, FetchOutcome, Offset, PartitionLeader, Peer, Served, Span, Timestamp, Unobserved};
+use crate::event::{
+    Exchange, Fetch, FetchOutcome, Offset, PartitionLeader, Peer, Served, Span, Time, Timestamp, Unobserved,
+};
 use crate::ledger::report::{Doubt, Report, Strength, fact};
 use crate::ledger::state::connections::ReaderId;
 use crate::ledger::state::partition::{Consumer, Handed, Position, Run, Trigger, Who};
@@ -44,15 +46,19 @@ pub(super) struct Step<'a> {
 }
 
 impl Step<'_> {
-    /// Where its reader began to read without a break.
-    pub fn first(&self) -> Offset {
-        self.previous.as_ref().filter(|_| self.continues).map_or(self.offset, |run| run.first)
+    /// Where its reader began to read without a break, and when.
+    pub fn first(&self) -> (Offset, Time) {
+        self.previous
+            .as_ref()
+            .filter(|_| self.continues)
+            .map_or((self.offset, self.fetcher.exchange.asked), |run| run.first)
     }
 }
 
 impl Scene<'_> {
     pub fn on_fetch(&mut self, fetcher: Fetcher<'_>, stated: Option<Stated>, outcome: &FetchOutcome) -> OffsetCounts {
         let exchange = fetcher.exchange;
+        self.forget_spent_answers();
         match *outcome {
             FetchOutcome::Served(ref served) => return self.on_served(fetcher, stated, served),
             FetchOutcome::OutOfRange => match stated {
@@ -60,13 +66,18 @@ impl Scene<'_> {
                 Some(stated) => self.on_refused(fetcher, stated),
                 None => self.context.count_unobserved(Unobserved::UnknownSession),
             },
-            FetchOutcome::Redirected { log_start, high_watermark, .. } => {
-                self.partition.log.shown_redirect = true;
+            FetchOutcome::Redirected { log_start, high_watermark, replica } => {
+                if !std::mem::replace(&mut self.partition.log.shown_redirect, true) {
+                    self.touch_urgently();
+                }
                 self.see_leader(exchange);
                 self.see_watermarks(exchange, log_start, high_watermark);
                 self.review_episodes();
                 let client = &exchange.peer.client;
-                self.partition.runs.values_mut().for_each(|run| run.broken |= run.peer.client == *client);
+                self.partition
+                    .runs
+                    .values_mut()
+                    .for_each(|run| run.broken |= run.peer.client == *client && run.peer.broker == Some(replica));
             }
             FetchOutcome::Diverged { epoch, end } => self.on_diverged(exchange, stated, epoch, end),
             FetchOutcome::UnknownTopic => self.doubt_identity(exchange.answered),
@@ -88,13 +99,15 @@ impl Scene<'_> {
             return OffsetCounts::default();
         }
         let spans = self.credible_spans(fetcher, is_at_leader, &served.spans);
-        if is_at_leader {
+        if is_at_leader && !self.may_have_been_deposed(fetcher) {
             self.see_watermarks(fetcher.exchange, served.log_start, served.high_watermark);
         } else if let Some(high_watermark) = served.high_watermark {
             self.partition.log.see_end_at_least(high_watermark);
         }
         if fetcher.by_id && is_at_leader {
-            self.partition.log.sure_end = served.high_watermark.or(self.partition.log.sure_end);
+            let log = &mut self.partition.log;
+            log.sure_end = served.high_watermark.or(log.sure_end);
+            log.doubted_at.take_if(|doubted| *doubted < fetcher.exchange.asked);
         } else if !fetcher.by_id && !spans.is_empty() {
             self.partition.log.read_by_name_at = fetcher.exchange.answered;
         }
@@ -117,10 +130,9 @@ impl Scene<'_> {
         let was_settled = settled.is_some();
         match settled {
             Some(mut episode) => {
-                // sarama rejoins after a refusal, and goes by its commit from then on.
-                if let Some(commit) = handed.and_then(|handed| handed.offset).filter(|&commit| commit != offset) {
-                    episode.wants_oldest &= commit != episode.offset;
-                    self.fall_back(&episode, self.claim_of(step.who.group.as_ref(), commit), false);
+                let commit = handed.filter(|handed| !handed.maybe_reading).and_then(|handed| handed.offset);
+                if let Some(commit) = commit.filter(|&commit| commit != offset) {
+                    self.go_by_commit(&mut episode, commit, &step);
                 }
                 self.settle(episode, &step);
             }
@@ -152,13 +164,19 @@ impl Scene<'_> {
         let mut step = self.step(fetcher, stated.offset, stated.is_certain, true, is_at_leader);
         let handed = self.take_handed(&step);
         if handed.is_some() || !self.repeat_episode(&mut step) {
-            let earlier = self.take_episode(&mut step);
+            let mut earlier = self.take_episode(&mut step);
             // It has restarted from its commit, and the reset that followed has landed too late.
-            let commit = handed.as_ref().and_then(|handed| handed.offset).filter(|&commit| commit < step.offset);
-            if let Some((earlier, commit)) = earlier.as_ref().zip(commit) {
-                self.fall_back(earlier, self.claim_of(step.who.group.as_ref(), commit), false);
+            let commit = handed
+                .as_ref()
+                .filter(|handed| !handed.maybe_reading)
+                .and_then(|handed| handed.offset)
+                .filter(|&commit| commit < step.offset);
+            if let Some((earlier, commit)) = earlier.as_mut().zip(commit) {
+                self.go_by_commit(earlier, commit, &step);
             }
-            let earlier = earlier.or_else(|| self.episode_from_handed(handed.as_ref()?, &step, Return::NotAtAll));
+            let earlier = earlier.or_else(|| {
+                self.episode_from_handed(handed.as_ref().filter(|_| !step.continues)?, &step, Return::NotAtAll)
+            });
             let mut leap = self.leap_to(&step, handed.as_ref()).filter(|_| earlier.is_none() && step.is_stated);
             // Beyond the end, it has passed nothing yet: its reset will show.
             if let Some(run) = leap.take_if(|_| Some(step.offset) <= self.partition.log.end()) {
@@ -200,7 +218,7 @@ impl Scene<'_> {
     fn on_new_offset(&mut self, step: &Step<'_>, handed: Option<&Handed>, returned: Return) {
         match handed.and_then(|handed| self.episode_from_handed(handed, step, returned)) {
             Some(episode) => self.settle(episode, step),
-            None if returned == Return::Reset => self.report_silent_reset(step),
+            None if matches!(returned, Return::Reset | Return::MaybeReset) => self.report_silent_reset(step),
             None => self.leap_to(step, handed).into_iter().for_each(|run| self.report_jump(step, run)),
         }
     }
@@ -208,7 +226,8 @@ impl Scene<'_> {
     /// The run that this Fetch has leapt forward from, by the application's own doing.
     fn leap_to<'a>(&self, step: &'a Step<'_>, handed: Option<&Handed>) -> Option<&'a Run> {
         let run = step.previous.as_ref().filter(|run| !run.broken && *run.window.end() < step.offset)?;
-        let was_handed = handed.is_some_and(|handed| handed.offset == Some(step.offset)) || self.was_queried(step);
+        let was_handed = handed.is_some_and(|handed| handed.offset == Some(step.offset))
+            || self.queries_before(step).next().is_some();
         (!was_handed && self.is_unbroken(run, step)).then_some(run)
     }
 
@@ -290,7 +309,7 @@ impl Scene<'_> {
         // Since an election, which may have passed unseen, the offsets below may be those of another log.
         let epoch_below = || {
             let seen = self.partition.log.epochs.of(step.offset.checked_sub(1)?)?;
-            let was_watched = self.context.sight.lapse_since(seen.grown_at, &step.who.client) != Lapse::Blind;
+            let was_watched = self.context.sight.lapse_since(seen.grown_at, &step.who.client) == Lapse::None;
             (was_watched && !self.topic.leader_changed_since(self.number, seen.grown_at) && !self.was_given(step))
                 .then_some(seen.epoch)
         };
@@ -329,7 +348,9 @@ impl Scene<'_> {
         let positions = &mut self.partition.positions;
         if positions.get(consumer).is_none() {
             let max = self.context.settings.limits.consumers_per_partition;
-            self.context.consumers_evicted += u64::from(positions.make_room(max, |position| position.at));
+            let has_evicted = positions.make_room(max, |position| position.at);
+            self.context.consumers_evicted += u64::from(has_evicted);
+            self.partition.has_evicted |= has_evicted;
         }
         if step.who.group.is_some() {
             self.adopt_position(&step.who, step.fetcher.reader);
@@ -342,7 +363,14 @@ impl Scene<'_> {
         if positions.get(&unnamed).is_some_and(|position| position.reader == Some(reader))
             && let Some(position) = positions.remove(&unnamed)
         {
-            positions.insert(who.consumer(), Position { who: who.clone(), ..position });
+            let earlier = positions.remove(&who.consumer());
+            let mut position = Position { who: who.clone(), ..position };
+            earlier
+                .iter()
+                .flat_map(|old| old.served.into_iter().chain([old.served_earlier]))
+                .flatten()
+                .for_each(|served| position.file_away(served));
+            positions.insert(who.consumer(), position);
             self.touch();
         }
     }

@@ -18,6 +18,8 @@ impl Scene<'_> {
         let mut counts = OffsetCounts::default();
         let mut holes = Vec::new();
         let mut next = step.offset;
+        // The batches round a hole are a ground to think it empty.
+        self.partition.log.shown_abort |= spans.iter().any(|span| span.content.aborted > 0);
         for span in spans.iter().filter(|span| span.to > step.offset) {
             if span.from > next {
                 holes.push(next..span.from);
@@ -81,6 +83,8 @@ impl Scene<'_> {
         whole.finding.evidence = vec![fact(step.fetcher.exchange.answered, what)];
         let id = self.enter(whole);
         self.revisit(&id, Trigger::Compaction);
+        // Forgotten in a crash, these holes would be counted again.
+        self.touch_urgently();
     }
 }
 

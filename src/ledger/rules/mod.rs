@@ -14,7 +14,7 @@ mod watermarks;
 
 use std::time::Duration;
 
-pub(super) use commits::{CommitSource, HANDED_TTL, QUERIED_TTL};
+pub(super) use commits::{CommitSource, HANDED_TTL, is_query_current};
 pub(super) use fetch::Fetcher;
 pub(super) use rescue::Purpose;
 

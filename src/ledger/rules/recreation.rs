@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::fetch::{Fetcher, Step};
 use super::{JUST_NOW, Scene};
-use crate::event::{Client, Offset, OffsetQuery, Served, Time, TopicId};
+use crate::event::{Offset, OffsetQuery, Served, Time, TopicId};
 use crate::ledger::Kind;
 use crate::ledger::report::{Doubt, Report, Strength, fact};
 use crate::ledger::state::episode::{Cause, Episode, Reported};
@@ -19,8 +19,12 @@ pub(super) enum Return {
     NotAtAll,
     KeptOffset,
     StartedAfresh,
+    /// It starts afresh, and may have read the new topic before by its name.
+    MaybeEarlier,
     /// It went where ListOffsets sent it, while its connection from the old topic was still open.
     Reset,
+    /// Both of the last two.
+    MaybeReset,
 }
 
 impl Scene<'_> {
@@ -28,30 +32,14 @@ impl Scene<'_> {
     pub fn on_recreated(&mut self, topic_id: TopicId, at: Time) {
         let confirmed_at = self.topic.confirmed_at;
         let log = Arc::new(std::mem::take(&mut self.partition.log));
-        for (consumer, position) in std::mem::take(&mut self.partition.positions) {
+        for (_, position) in std::mem::take(&mut self.partition.positions) {
             if position.reached.is_some() {
                 let origin = self.origin_of(&position, &log);
                 // Whatever went by name since the old id last passed may have been of the new topic.
                 let is_mixed = log.read_by_name_at > confirmed_at.max(position.at);
                 let end = log.end_as_of(confirmed_at).max(position.end);
                 let log = if is_mixed { Arc::default() } else { log.clone() };
-                let had_commit = self.has_commit(&position.who);
-                let carried = Carried {
-                    position: Position { end, ..position },
-                    topic_id,
-                    log,
-                    origin,
-                    replaced_at: at,
-                    diverted: None,
-                    sent_back_to: None,
-                    had_commit,
-                    rescued_at: None,
-                    lost_epoch: None,
-                };
-                self.partition
-                    .carried
-                    .make_room(self.context.settings.limits.consumers_per_partition, |old| old.position.at);
-                self.partition.carried.insert(consumer, carried);
+                self.carry(Position { end, ..position }, topic_id, log, origin, at);
             }
         }
         let is_doubtful =
@@ -72,9 +60,10 @@ impl Scene<'_> {
             // It never asked for what the new topic has dropped already.
             episode.wants_oldest = true;
         }
-        partition.listed.retain(|listed| {
-            listed.asked > confirmed_at && log.doubted_at.is_some_and(|doubted| listed.answered >= doubted)
-        });
+        for listed in &mut partition.listed {
+            listed.is_outdated |=
+                listed.asked <= confirmed_at || log.doubted_at.is_none_or(|doubted| listed.answered < doubted);
+        }
         partition.runs.values_mut().for_each(|run| run.broken = true);
         partition.handed.iter_mut().for_each(|handed| handed.vanished = None);
         partition.holes = Vec::new();
@@ -94,24 +83,66 @@ impl Scene<'_> {
             Some(reader) if self.context.connections.is_reading(reader) => reader == fetcher.reader,
             _ => position.who.client == fetcher.peer().client,
         };
+        let (Some(last), Some(&former)) = (served.spans.last(), self.topic.former_ids.last()) else { return true };
+        let mut is_known = false;
         for old in self.partition.carried.values_mut().filter(|old| is_its(&old.position)) {
-            if let Some(last) = served.spans.last() {
-                old.position.reach(&(last.to..=last.to));
-                old.origin = Origin::Unsure;
-            }
+            old.position.reach(&(last.to..=last.to));
+            (old.origin, is_known) = (Origin::Unsure, true);
+        }
+        if !is_known {
+            self.carry_first_answer(fetcher, former, last.to, Origin::Unsure);
         }
         true
     }
 
     /// An answer from the topic `id` was on its way when its successor showed. Its consumer will go on from the end of it.
-    pub fn on_served_late(&mut self, fetcher: Fetcher<'_>, id: TopicId, served: &Served) {
-        let Some(last) = served.spans.last() else { return };
+    pub fn on_served_late(&mut self, fetcher: Fetcher<'_>, id: TopicId, offset: Offset, served: &Served) {
         let is_its = |old: &&mut Carried| old.topic_id == id && old.position.reader == Some(fetcher.reader);
+        if !self.partition.carried.values_mut().any(|old| is_its(&old)) {
+            self.carry_first_answer(fetcher, id, offset, Origin::OldTopic);
+        }
         let Some(Carried { position, .. }) = self.partition.carried.values_mut().find(is_its) else { return };
-        position.reach(&(last.to..=last.to));
-        (position.asked, position.next) = (position.next.min(last.to), last.to);
-        (position.timestamp, position.end) = (last.last_timestamp, served.high_watermark.or(position.end));
+        let last = served.spans.last();
+        (position.asked, position.next) = (offset, last.map_or(offset, |last| last.to));
+        position.reach(&(position.asked..=position.next));
+        (position.timestamp, position.end) =
+            (last.and_then(|last| last.last_timestamp), served.high_watermark.or(position.end));
         self.touch();
+    }
+
+    /// The reader had not been served before, so it has no position in the old topic yet.
+    fn carry_first_answer(&mut self, fetcher: Fetcher<'_>, topic_id: TopicId, from: Offset, origin: Origin) {
+        let who = self.step(fetcher, from, true, false, true).who;
+        let mut position = Position::new(who, from, fetcher.exchange.answered);
+        (position.reader, position.by_id, position.reached) = (Some(fetcher.reader), fetcher.by_id, Some(from..=from));
+        if let Some(earlier) =
+            self.partition.carried.get(&position.who.consumer()).and_then(|old| old.position.reached.as_ref())
+        {
+            position.reach(earlier);
+        }
+        self.carry(position, topic_id, Arc::default(), origin, self.topic.identified_at);
+    }
+
+    fn carry(&mut self, position: Position, topic_id: TopicId, log: Arc<Log>, origin: Origin, replaced_at: Time) {
+        let had_commit = self.has_commit(&position.who);
+        let (consumer, carried) = (position.who.consumer(), &mut self.partition.carried);
+        if carried.get(&consumer).is_none() {
+            let max = self.context.settings.limits.consumers_per_partition;
+            self.context.consumers_evicted += u64::from(carried.make_room(max, |old| old.position.at));
+        }
+        let old = Carried {
+            position,
+            topic_id,
+            log,
+            origin,
+            replaced_at,
+            diverted: None,
+            sent_back_to: None,
+            had_commit,
+            rescued_at: None,
+            lost_epoch: None,
+        };
+        carried.insert(consumer, old);
     }
 
     /// The log did something that a recreation would explain.
@@ -144,11 +175,36 @@ impl Scene<'_> {
     /// Whose old position this Fetch may go on from.
     pub(super) fn carried_for(&self, step: &Step<'_>, offset: Offset) -> Option<Consumer> {
         let (carried, consumer) = (&self.partition.carried, step.who.consumer());
-        if carried.get(&consumer).is_some() {
-            return Some(consumer);
-        }
         let is_same = |old: &Carried| old.position.who.may_be(&step.who) && old.position.has_reached(offset);
-        carried.entries().iter().find(|(_, old)| is_same(old)).map(|(consumer, _)| consumer.clone())
+        // Across two recreations, it can have left one position with its group and one without.
+        let own = carried.get(&consumer);
+        let is_later = |old: &Carried| {
+            own.is_none_or(|own| {
+                !own.position.has_reached(offset)
+                    || old.replaced_at > own.replaced_at
+                    || step.who.group.is_none() && old.position.at > own.position.at
+            })
+        };
+        let other = carried.entries().iter().find(|(_, old)| is_same(old) && is_later(old));
+        // A reset can take it to another broker, where nothing shows its group.
+        let has_reset = |old: &Carried| {
+            step.who.group.is_none()
+                && old.position.who.client == step.who.client
+                && self.was_given(step)
+                && old.position.reader.is_some_and(|reader| {
+                    self.context.connections.is_reading(reader)
+                        && self
+                            .partition
+                            .runs
+                            .get(&reader)
+                            .is_some_and(|run| run.peer.broker != step.fetcher.peer().broker)
+                })
+        };
+        let key = |(consumer, _): &(Consumer, Carried)| consumer.clone();
+        other
+            .map(key)
+            .or(own.map(|_| consumer))
+            .or_else(|| carried.entries().iter().find(|(_, old)| has_reset(old)).map(key))
     }
 
     /// The refused offset is one that the consumer has brought from the old topic.
@@ -169,16 +225,6 @@ impl Scene<'_> {
             && !(offset == step.offset && self.was_given(step))
     }
 
-    /// A client that validates its old offset against the new topic is sent back to `end`, and keeps that much of it.
-    pub(super) fn rewind_carried(&mut self, client: &Client, end: Offset) {
-        for old in self.partition.carried.values_mut() {
-            if old.position.who.client == *client && end < old.position.next {
-                old.position.reach(&(end..=end));
-                old.sent_back_to = Some(end);
-            }
-        }
-    }
-
     pub(super) fn was_given(&self, step: &Step<'_>) -> bool {
         self.listed_to(&step.who.client, Time::default()).any(|listed| listed.offset == step.offset)
     }
@@ -194,6 +240,13 @@ impl Scene<'_> {
         let Some(old) = consumer.and_then(|consumer| self.partition.carried.remove(&consumer)) else {
             return Return::NotAtAll;
         };
+        // It may also have left an earlier position, from when its group was known or was not.
+        let is_also_its = |other: &Position| {
+            other.who.client == old.position.who.client
+                && other.who.group.is_some() != old.position.who.group.is_some()
+                && other.at <= old.position.began
+        };
+        self.partition.carried.retain(|_, other| !is_also_its(&other.position));
         self.touch_urgently();
         let start = self.partition.log.start().unwrap_or(0);
         let kept = self.is_brought_from(&old, step, step.offset) && step.offset > start;
@@ -219,7 +272,8 @@ impl Scene<'_> {
 
         if old.origin == Origin::OldTopic {
             let sent_back_early = old.log.truncation.as_ref().map(|truncation| truncation.lost.start);
-            let restated = refused.or(kept.then_some(step.offset));
+            // Offset 0 may only mean the oldest.
+            let restated = refused.filter(|&offset| offset > 0).or(kept.then_some(step.offset));
             let doubt = doubt.or(restated.is_none().then_some(Doubt::Remembered));
             // An offset below its last Fetch, or one that the new topic sent it back to, does not show what it had left unread.
             let is_own = |offset: &Offset| {
@@ -251,12 +305,14 @@ impl Scene<'_> {
             recoverable: kept,
             ..Report::new(Kind::Recreated, &step.who, start..to, strength, evidence)
         });
-        let has_stayed = old.origin == Origin::OldTopic
+        let has_stayed = (old.origin != Origin::NewTopic || old.lost_epoch.is_some())
             && old.position.reader.is_some_and(|reader| self.context.connections.is_reading(reader));
         match (kept, has_stayed && self.was_given(step)) {
             (true, _) => Return::KeptOffset,
-            (false, true) => Return::Reset,
-            (false, false) => Return::StartedAfresh,
+            (false, true) if old.origin == Origin::OldTopic => Return::Reset,
+            (false, true) => Return::MaybeReset,
+            (false, false) if old.origin == Origin::OldTopic => Return::StartedAfresh,
+            (false, false) => Return::MaybeEarlier,
         }
     }
 
@@ -271,11 +327,12 @@ impl Scene<'_> {
     /// A consumer with no commit that asks for the end and starts a little before it is likely to hit some offset that it
     /// once passed, but not the one at which it last stood.
     pub(super) fn may_want_the_last_few(&self, old: &Carried, step: &Step<'_>) -> bool {
-        let mut listed = self.listed_to(&step.who.client, old.position.at);
+        let mut listed = self.listed_by_name(&step.who.client, old.position.at);
+        let has_lapsed = self.context.sight.lapse_since(old.position.at, &step.who.client) != Lapse::None;
         old.position.who.group.is_none()
             && step.previous.is_none()
             && !(old.position.asked..=old.position.next).contains(&step.offset)
-            && listed.any(|listed| matches!(listed.query, OffsetQuery::Latest(_)))
+            && (has_lapsed || listed.any(|listed| matches!(listed.query, OffsetQuery::Latest(_))))
     }
 
     /// Whether it may have read the new topic up to here, unseen.

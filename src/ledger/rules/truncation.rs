@@ -3,28 +3,60 @@
 use std::time::Duration;
 
 use super::{Fetcher, Scene};
-use crate::event::{Epoch, Exchange, Offset, Span};
+use crate::event::{Client, Epoch, Exchange, Offset, Span};
 use crate::ledger::Kind;
 use crate::ledger::report::{Doubt, Report, Strength, fact};
-use crate::ledger::state::episode::{Cause, Episode};
+use crate::ledger::state::episode::Cause;
 use crate::ledger::state::epochs::Divergence;
-use crate::ledger::state::partition::Trigger;
+use crate::ledger::state::partition::{Trigger, Who};
 use crate::ledger::state::sessions::Stated;
 
 /// How long a position beyond the end waits for a truncation or a recreation to explain it.
 const EXPLAINED_WITHIN: Duration = Duration::from_secs(10 * 60);
 
 impl Scene<'_> {
+    /// Leaders are not saved, but that an election took place must outlast a restart.
+    pub fn on_elected(&mut self, epoch: Option<Epoch>) {
+        if epoch > self.partition.log.elected {
+            self.partition.log.elected = epoch;
+            self.touch();
+        }
+    }
+
     /// The leader says that the largest epoch up to `asked` is `epoch`, and ends at `end`.
     pub fn on_epoch_end(&mut self, exchange: &Exchange, asked: Epoch, epoch: Epoch, end: Offset) {
-        self.rewind_carried(&exchange.peer.client, end);
+        self.send_back(&exchange.peer.client, end);
         if let Some(divergence) = self.partition.log.epochs.refuted_by_end(asked, epoch, end, exchange.asked) {
             let proof = fact(exchange.answered, format_args!("the leader says that epoch {asked} ends at {end}"));
             // No election takes anything from the epoch that is still the leader's, but a new topic starts it again.
-            // Leaders are not saved, so after a restart any epoch may be that one.
             let leader = self.topic.leaders.get(&self.number);
-            let is_current = leader.map_or(self.topic.id.is_some(), |leader| leader.epoch == Some(asked));
+            let is_current = match leader.and_then(|leader| leader.epoch).or(self.partition.log.elected) {
+                Some(current) => current == asked,
+                // Metadata too old to give epochs gives no ids either.
+                None => leader.is_none() && self.topic.id.is_some(),
+            };
             self.truncate(&divergence, Strength::unless(is_current.then_some(Doubt::MaybeRecreated)), &proof);
+        }
+    }
+
+    /// A client that stands beyond `end` goes on from there.
+    fn send_back(&mut self, client: &Client, end: Offset) {
+        let partition = &mut *self.partition;
+        let mut groups = Vec::new();
+        for handed in partition.handed.iter_mut().chain(&mut partition.queried) {
+            if handed.peer.client == *client && handed.offset > Some(end) {
+                handed.sent_back_to = Some(end);
+                groups.push(&handed.group);
+            }
+        }
+        // One that validates its old offset against a recreated topic keeps that much of it.
+        for old in partition.carried.values_mut() {
+            let Who { client: own, group, .. } = &old.position.who;
+            let is_its = own == client || group.as_ref().is_some_and(|group| groups.contains(&group));
+            if is_its && end < old.position.next {
+                old.position.reach(&(end..=end));
+                old.sent_back_to = Some(end);
+            }
         }
     }
 
@@ -79,12 +111,15 @@ impl Scene<'_> {
 
     fn truncate(&mut self, divergence: &Divergence, strength: Strength, proof: &str) {
         let at = divergence.at;
+        let kept_epoch = self.partition.log.epochs.last_below(at);
         let mut reports = Vec::new();
         for position in self.partition.positions.values_mut() {
             let mut taken = None;
-            for (epoch, to) in position.served.iter_mut().flatten() {
+            for (epoch, to) in position.served.iter_mut().chain([&mut position.served_earlier]).flatten() {
                 if divergence.epochs.contains(epoch) && *to > at {
                     taken = taken.max(Some((std::mem::replace(to, at), *epoch)));
+                    // A later cut can go deeper, and names the epoch that is left.
+                    *epoch = kept_epoch.map_or(*epoch, |kept| kept.min(*epoch));
                 }
             }
             let Some((to, epoch)) = taken else { continue };
@@ -110,13 +145,13 @@ impl Scene<'_> {
         for commit in self.partition.commits.values_mut() {
             commit.processed = commit.processed.min(at);
         }
-        let is_of_new_log = |episode: &Episode| {
-            let served = self.partition.positions.get(&episode.who.consumer()).and_then(|position| position.served[0]);
-            served.is_some_and(|(epoch, to)| epoch > *divergence.epochs.end() && to >= episode.offset)
-        };
-        let is_cut = |episode: &Episode| episode.offset > at && episode.cause.is_refusal() && !is_of_new_log(episode);
-        for episode in self.partition.episodes.iter_mut().filter(|episode| is_cut(episode)) {
-            (episode.cause, episode.claim) = (Cause::RefusedAfterReplacement, at);
+        for episode in
+            self.partition.episodes.iter_mut().filter(|episode| episode.offset > at && episode.cause.is_refusal())
+        {
+            let position = self.partition.positions.get(&episode.who.consumer());
+            if let Some(claim) = position.map_or(Some(at), |position| position.claim_after_cut(at, episode.offset)) {
+                (episode.cause, episode.claim) = (Cause::RefusedAfterReplacement, claim);
+            }
         }
         self.touch_urgently();
     }

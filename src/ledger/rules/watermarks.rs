@@ -5,6 +5,7 @@ use crate::event::{Client, Exchange, Isolation, ListedOffset, Offset, OffsetQuer
 use crate::ledger::state::log::{Log, Sighting};
 use crate::ledger::state::partition::Listed;
 use crate::ledger::state::push_bounded;
+use crate::ledger::state::topics::Leader;
 
 const LISTED_MAX: usize = 64;
 /// Enough for kafka-go's two pairs of questions.
@@ -42,7 +43,15 @@ impl Scene<'_> {
         }
         push_bounded(
             known,
-            Listed { peer: peer.clone(), query, offset, asked: *asked, answered: *answered, is_used: false },
+            Listed {
+                peer: peer.clone(),
+                query,
+                offset,
+                asked: *asked,
+                answered: *answered,
+                is_used: false,
+                is_outdated: false,
+            },
             LISTED_MAX,
         );
         self.review_episodes();
@@ -73,6 +82,12 @@ impl Scene<'_> {
         }
     }
 
+    /// An election and the redirect that followed it may both have passed unseen.
+    pub(super) fn may_have_been_deposed(&self, fetcher: Fetcher<'_>) -> bool {
+        let is_stale = |leader: &Leader| self.context.sight.was_blind_since(leader.confirmed_at);
+        !fetcher.fetch.leader_only && self.topic.leaders.get(&self.number).is_some_and(is_stale)
+    }
+
     pub(super) fn see_watermarks(&mut self, exchange: &Exchange, start: Option<Offset>, end: Option<Offset>) {
         let Exchange { asked, answered, .. } = *exchange;
         let sighting = |offset: Offset| Sighting { offset, asked, answered, broker: exchange.peer.broker };
@@ -97,6 +112,11 @@ impl Scene<'_> {
 
     /// What ListOffsets has told `client` since `since`, on a connection that is still open or only just now.
     pub(super) fn listed_to<'a>(&'a self, client: &'a Client, since: Time) -> impl Iterator<Item = &'a Listed> {
+        self.listed_by_name(client, since).filter(|listed| !listed.is_outdated)
+    }
+
+    /// The same, with what may have been said of an earlier topic of this name.
+    pub(super) fn listed_by_name<'a>(&'a self, client: &'a Client, since: Time) -> impl Iterator<Item = &'a Listed> {
         self.partition.listed.iter().filter(move |listed| {
             let is_current = self.context.now.since(listed.answered) < JUST_NOW
                 || self.context.connections.get(listed.connection()).is_some();

@@ -43,6 +43,12 @@ pub struct Episode {
     /// Where it had been, if it sought an `offset` beyond the end.
     #[serde(default)]
     pub leapt_from: Option<Offset>,
+    /// When a log start from after its last refusal was first held against it.
+    #[serde(default)]
+    pub weighed_at: Option<Time>,
+    /// What has expired was reported with a doubt.
+    #[serde(default)]
+    pub was_doubted: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -99,6 +105,8 @@ impl Episode {
             records_saved: 0,
             rescued_at: None,
             leapt_from: None,
+            weighed_at: None,
+            was_doubted: false,
         }
     }
 
@@ -110,6 +118,21 @@ impl Episode {
             .iter()
             .filter(|&&(offset, at)| offset > self.claim && at >= self.repeated && now.since(at) < within);
         given.map(|(offset, _)| *offset).min()
+    }
+
+    /// Its group has handed it a commit that has expired, so what it was refused no longer matters.
+    pub fn restart_from(&mut self, commit: Offset, claim: Offset) {
+        (self.cause, self.offset, self.claim, self.after) = (Cause::CommitExpired, commit, claim, None);
+        (self.reported, self.wants_oldest, self.leapt_from) = (Reported::Nothing, false, None);
+    }
+
+    /// When ListOffsets gave its client this offset.
+    pub fn given_at(&self, offset: Offset) -> Option<Time> {
+        self.given.iter().find(|(given, _)| *given == offset).map(|(_, at)| *at)
+    }
+
+    pub fn is_weighed(&self) -> bool {
+        self.weighed_at > Some(self.repeated)
     }
 
     pub fn is_stranded(&self) -> bool {

@@ -1,5 +1,6 @@
 //! One partition's log, as far as the traffic has shown it.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::epochs::{Divergence, Epochs};
 use super::history::{History, Stretch};
 use super::push_bounded;
-use crate::event::{NodeId, Offset, Span, Time, Timestamp};
+use crate::event::{Epoch, NodeId, Offset, Span, Time, Timestamp};
 
 const TIMESTAMPS_MAX: usize = 6;
 const FRONTIERS_MAX: usize = 4;
@@ -71,6 +72,9 @@ pub struct Log {
     /// When a Fetch that names no topic id last got batches.
     #[serde(default)]
     pub read_by_name_at: Time,
+    /// The leader epoch that Metadata last gave, once it has been read under an earlier one.
+    #[serde(default)]
+    pub elected: Option<Epoch>,
 }
 
 impl Log {
@@ -145,7 +149,7 @@ impl Log {
     /// How many transactions were seen open where the seen part of `range` ends.
     pub fn open_transactions(&self, range: &Range<Offset>) -> u64 {
         let inside = self.frontiers.iter().filter(|frontier| range.contains(&frontier.at));
-        inside.map(|frontier| frontier.producers.len() as u64).sum()
+        inside.flat_map(|frontier| &frontier.producers).collect::<BTreeSet<_>>().len() as u64
     }
 
     /// The nearest batch seen below `offset`.

@@ -28,6 +28,9 @@ pub struct Partition {
     pub seen_at: Time,
     #[serde(default)]
     pub holds: Vec<HoldState>,
+    /// A position has had to make room for another.
+    #[serde(skip)]
+    pub has_evicted: bool,
     #[serde(skip)]
     pub runs: SmallMap<ReaderId, Run>,
     #[serde(skip)]
@@ -133,8 +136,8 @@ pub struct Run {
     pub group: Option<Name>,
     /// From its last fetch offset to the end of what it was served there. Clients go on from anywhere in it.
     pub window: RangeInclusive<Offset>,
-    /// The offset from which it has gone on without a break.
-    pub first: Offset,
+    /// The offset from which it has gone on without a break, and when it asked for that.
+    pub first: (Offset, Time),
     pub at: Time,
     /// It met an error or a redirect, so its next offset may come from elsewhere.
     pub broken: bool,
@@ -153,7 +156,7 @@ pub struct Position {
     pub timestamp: Option<Timestamp>,
     /// The offsets at which it has stood with the broker's consent.
     pub reached: Option<RangeInclusive<Offset>>,
-    /// How far it was served under its last two leader epochs, the newer first.
+    /// How far it was served under the last two leader epochs that it read, the later first.
     pub served: [Option<(Epoch, Offset)>; 2],
     pub began: Time,
     pub at: Time,
@@ -170,6 +173,9 @@ pub struct Position {
     /// The log end in its last response.
     #[serde(default)]
     pub end: Option<Offset>,
+    /// The highest epoch and offset among those that have dropped out of `served`.
+    #[serde(default)]
+    pub served_earlier: Option<(Epoch, Offset)>,
 }
 
 impl Position {
@@ -189,6 +195,7 @@ impl Position {
             reader: None,
             foreign: false,
             end: None,
+            served_earlier: None,
         }
     }
 
@@ -202,14 +209,27 @@ impl Position {
     }
 
     pub fn serve(&mut self, epoch: Epoch, to: Offset) {
-        match self.served.iter_mut().flatten().find(|(served, _)| *served == epoch) {
-            Some((_, end)) => *end = to.max(*end),
-            None => {
-                let mut epochs = [Some((epoch, to)), self.served[0], self.served[1]];
-                epochs.sort_unstable_by(|a, b| b.cmp(a));
-                self.served = [epochs[0], epochs[1]];
-            }
+        if self.served[0].is_none_or(|(last, _)| last != epoch) {
+            self.served.swap(0, 1);
         }
+        match self.served[0].replace((epoch, to)) {
+            Some((same, end)) if same == epoch => self.served[0] = Some((epoch, to.max(end))),
+            Some(dropped) => self.file_away(dropped),
+            None => {}
+        }
+    }
+
+    pub fn file_away(&mut self, (epoch, to): (Epoch, Offset)) {
+        let (highest, furthest) = self.served_earlier.unwrap_or((epoch, to));
+        self.served_earlier = Some((highest.max(epoch), furthest.max(to)));
+    }
+
+    /// Where its claim on a log that was cut at `cut` begins, if it asks for `offset`. `None` if that is of the new log.
+    pub fn claim_after_cut(&self, cut: Offset, offset: Offset) -> Option<Offset> {
+        let was_cut = self.served.iter().flatten().any(|(_, to)| *to == cut);
+        // It may have read on in the new log, and then have restarted from an offset that it stored in the old.
+        let claim = self.served.iter().flatten().fold(cut, |claim, (_, to)| claim.max(*to));
+        (claim < offset && (was_cut || !self.has_reached(offset))).then_some(claim)
     }
 }
 
@@ -277,6 +297,8 @@ pub struct Listed {
     pub answered: Time,
     /// Its client has since been served at this offset, so the answer has had its use.
     pub is_used: bool,
+    /// It may be of a topic that has since been replaced.
+    pub is_outdated: bool,
 }
 
 impl Listed {
@@ -294,12 +316,30 @@ pub struct Handed {
     pub at: Time,
     /// Since then, a Fetch that may be this member's has been served somewhere else.
     pub maybe_reading: bool,
+    /// That Fetch began a run, and so is not that of a twin that was reading all along.
+    pub maybe_started: bool,
+    /// Its connection is known to be the group's. Otherwise it may be a lag monitor's, with a member's host and client id.
+    pub is_tied: bool,
+    /// Its grace has ended with no episode.
+    pub is_waived: bool,
     /// With no offset: how far the group was last seen to have committed, and when. It may commit again before it fetches.
     pub vanished: Option<(Offset, Time)>,
     /// The member's first question since was for the end, on this connection.
     pub asked_end_on: Option<ConnectionId>,
     /// When the guard first edited the reset that followed, or would have.
     pub rescued_at: Option<Time>,
+    /// Where the leader has since told its client that the commit's epoch ends.
+    pub sent_back_to: Option<Offset>,
+}
+
+impl Handed {
+    pub fn connection(&self) -> ConnectionId {
+        self.peer.connection
+    }
+
+    pub fn leads_to(&self, offset: Offset) -> bool {
+        [self.offset, self.sent_back_to].contains(&Some(offset))
+    }
 }
 
 /// A finding that later traffic may change.

@@ -53,6 +53,11 @@ impl Sight {
         }
     }
 
+    /// Whether anybody's traffic may have passed unseen.
+    pub fn was_blind_since(&self, time: Time) -> bool {
+        self.blind_at >= time && self.blind_at != Time::default()
+    }
+
     /// A lapse at the very same instant counts, since the order within an instant is unknown.
     pub fn lapse_since(&self, time: Time, client: &Client) -> Lapse {
         let since = |at: Time| at >= time && at != Time::default();

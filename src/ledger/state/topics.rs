@@ -116,6 +116,7 @@ pub struct Leader {
     pub node: Option<NodeId>,
     pub epoch: Option<Epoch>,
     pub changed_at: Time,
+    pub confirmed_at: Time,
 }
 
 /// The partitions from `first` on did not exist at `absent_at`, and did at `present_at`.
@@ -152,7 +153,8 @@ impl TopicFacts {
     pub fn see_leader(&mut self, seen: PartitionLeader, has_room: bool, now: Time) -> bool {
         let Some(known) = self.leaders.get_mut(&seen.partition) else {
             if has_room {
-                let leader = Leader { node: seen.leader, epoch: seen.epoch, changed_at: Time::default() };
+                let leader =
+                    Leader { node: seen.leader, epoch: seen.epoch, changed_at: Time::default(), confirmed_at: now };
                 self.leaders.insert(seen.partition, leader);
             }
             return has_room;
@@ -162,7 +164,7 @@ impl TopicFacts {
             if known.node != seen.leader || epochs.is_some_and(|(seen, known)| seen > known) {
                 known.changed_at = now;
             }
-            (known.node, known.epoch) = (seen.leader, seen.epoch.or(known.epoch));
+            (known.node, known.epoch, known.confirmed_at) = (seen.leader, seen.epoch.or(known.epoch), now);
         }
         false
     }

@@ -28,7 +28,7 @@ fn a_restart_at_zero_wants_the_oldest_even_after_an_unreachable_offset() {
     let app = world.connect("app");
     world.refuse(&app, 0);
     world.list(&app, OffsetQuery::Earliest, 5);
-    assert_eq!(world.finding(Expired).verdict, Suspect);
+    world.expect(&[(Unreachable, Loss, 10..Offset::MAX)]);
 }
 
 #[test]
@@ -103,7 +103,7 @@ fn a_refusal_is_not_unreachable_by_the_word_of_another_broker() {
 }
 
 #[test]
-fn a_tail_that_is_remembered_from_before_a_crash_is_suspect() {
+fn a_crash_may_have_hidden_what_it_read_and_that_it_wants_the_last_few() {
     let mut world = World::new();
     world.create(1);
     let app = world.connect("app");
@@ -113,7 +113,7 @@ fn a_tail_that_is_remembered_from_before_a_crash_is_suspect() {
     world.create(2);
     let app = world.connect("app");
     world.read(&app, 20, 0..20);
-    world.expect(&[(Recreated, Suspect, 50..70), (Recreated, Loss, 0..20)]);
+    world.expect(&[(Recreated, Suspect, 0..20), (Recreated, Suspect, 50..70)]);
 }
 
 #[test]

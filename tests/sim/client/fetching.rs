@@ -50,6 +50,7 @@ impl Reader {
             if std::mem::take(&mut self.cursor(wanted.place).unwrap().sought) {
                 stage.oracle.sought(self.app, wanted.place);
             }
+            stage.oracle.fetches(self.app, wanted.place, wanted.offset, stage.now);
         }
         let mut request = self.request(broker, wanted);
         let connection = self.sockets.connection(stage, lane, broker);
@@ -168,10 +169,13 @@ impl Reader {
         note!(stage, "{} c{}<b{} {response}", self.sockets.label, flight.connection.0, flight.broker);
         let body = frames::fetch_response(&stage.cluster, &flight.request, response);
         let frame = frames::response(&body, flight.request.version, flight.correlation);
+        // The findings that a response brings about are judged in the light of all that it shows.
+        stage.deferred = Some(Vec::new());
         let observed = self.sockets.pass(stage, flight.connection, Side::Broker, frame, true);
         for answer in &response.partitions {
             stage.oracle.passed(&stage.cluster, self.app, answer, observed, stage.now);
         }
+        stage.deferred.take().into_iter().flatten().for_each(|update| stage.oracle.judge(&stage.cluster, update));
         stage.take_edits(Some(self.app))
     }
 

@@ -1,6 +1,6 @@
 //! One application on one partition: where it is due to read next, and what it was made to miss.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use gapwatch::event::Time;
 use gapwatch::ledger::Kind;
@@ -50,6 +50,16 @@ pub struct Upheaval {
     pub shown: bool,
     /// The wire has shown that the application's position is from before it.
     pub certain: bool,
+    /// A Fetch by name was on its way when the new id showed, and may have been served from either topic.
+    pub straddled: bool,
+    /// It has since fetched at the offset at which it last stood in the old log.
+    pub restated: bool,
+}
+
+impl Upheaval {
+    pub fn unseen(recreated: bool) -> Self {
+        Self { recreated, shown: false, certain: false, straddled: false, restated: false }
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -72,7 +82,6 @@ pub struct Account {
     pub held: bool,
     /// The application has chosen the offset of its next Fetch.
     pub chose: bool,
-    pub served_at: Time,
     /// The log end in its last response.
     pub end: u64,
     /// Every offset that it stood at.
@@ -82,15 +91,17 @@ pub struct Account {
     pub cause: Cause,
     pub since: Time,
     pub began: Time,
-    /// When it first fetched at `asked`. A fetch session does not state the offset again.
+    /// The offset of the last Fetch that it sent.
+    pub sent: Option<u64>,
+    /// When it first fetched at `sent`. A fetch session does not state the offset again.
     pub stated: Time,
     /// What it is owed follows from a refusal.
     pub durable: bool,
     pub upheaval: Option<Upheaval>,
     /// The lowest offset that it asked for, or was handed, and has not been served at since.
     pub waiting: Option<u64>,
-    /// The leader refuses its position, and it has not moved.
-    pub stranded: Option<u64>,
+    /// From the position that the leader refuses, and from which it has not moved, to the log start at that time.
+    pub stranded: Option<Range<u64>>,
     pub guessing: bool,
     /// The partition appeared under its subscription, and it has not been served there yet.
     pub newborn: bool,
@@ -122,6 +133,27 @@ pub struct Account {
     pub rewound_from: u64,
     /// Where it was due in the topic that was deleted.
     pub tail: u64,
+    /// The offsets at which gapwatch saw it served, in the log that it was last served from.
+    pub seen_at: Option<RangeInclusive<u64>>,
+    /// A Fetch of its own is on its way.
+    pub is_fetching: bool,
+    /// The leader has sent it back to where its epoch ends.
+    pub was_sent_back: bool,
+    /// Where its runs stood when it looked up its offset again, with their connections still open.
+    pub left_runs: Vec<u64>,
+    /// Nothing on the wire ties its last run to its group.
+    pub is_anonymous: bool,
+    /// The same, of the run that it has begun since.
+    pub starts_anonymously: bool,
+    /// The end of an answer within which a seek does not show.
+    pub silent_until: u64,
+    /// The leader epoch of its last answer, if Metadata had shown it by then.
+    pub known_epoch: Option<i32>,
+    pub refused_at: Option<u64>,
+    /// When an answer that served it last passed gapwatch.
+    pub passed_at: Time,
+    /// Where its last reset went.
+    pub landing: Option<u64>,
 }
 
 impl Account {
@@ -173,6 +205,14 @@ impl Account {
         }
     }
 
+    pub fn hide_group(&mut self) {
+        (self.is_anonymous, self.starts_anonymously) = (true, true);
+    }
+
+    pub fn has_been_seen_at(&self, offset: u64) -> bool {
+        self.seen_at.as_ref().is_some_and(|seen| seen.contains(&offset))
+    }
+
     pub fn may_want_the_last_few(&self) -> bool {
         !self.under_way && !self.handed && self.listed
     }
@@ -180,7 +220,9 @@ impl Account {
     /// What the wire owes for a skip that is shown now.
     pub fn demand(&self) -> Demand {
         match (self.upheaval, self.cause) {
-            (Some(Upheaval { shown: false, recreated: true, .. }), _) => Demand::Excused(Unshown::SilentRecreation),
+            (Some(Upheaval { shown: false, recreated: true, .. } | Upheaval { straddled: true, .. }), _) => {
+                Demand::Excused(Unshown::SilentRecreation)
+            }
             (Some(Upheaval { shown: false, .. }), _) => Demand::Excused(Unshown::SilentTruncation),
             (Some(Upheaval { recreated: true, certain: true, .. }), Cause::None) if !self.may_want_the_last_few() => {
                 Demand::Loss

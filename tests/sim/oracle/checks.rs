@@ -6,9 +6,10 @@ use gapwatch::event::{Isolation, Time, TopicId, Unobserved};
 use gapwatch::ledger::{Finding, Kind, Limits, Survey, Update, Verdict};
 
 use super::account::SKIPPED_IN_THE_LOG;
-use super::{Debt, Demand, Judgement, Oracle, Property, Violation, describe};
+use super::wire::Wire;
+use super::{Debt, Demand, Judgement, Oracle, Property, Source, Violation, describe};
 use crate::client::reader::PRODUCER_CLIENT_ID;
-use crate::cluster::log::{Log, PRODUCERS, Timeline};
+use crate::cluster::log::{Cell, Log, PRODUCERS, Timeline};
 use crate::cluster::{Cluster, Place, topic_id};
 use crate::world::ADMIN_CLIENT_ID;
 
@@ -28,6 +29,12 @@ fn is_record(log: &Log, cell: usize, read_committed: bool) -> Option<bool> {
         Some(transaction) if read_committed => log.transactions[transaction].aborted.map(|aborted| !aborted),
         _ => Some(true),
     }
+}
+
+/// It has too few changes from one kind of offset to another for the ledger to have merged any.
+fn is_plain(log: &Log) -> bool {
+    let kind = |cell: &Cell| (cell.marker, cell.transaction, cell.compacted || cell.lost);
+    log.cells.windows(2).filter(|pair| kind(&pair[0]) != kind(&pair[1])).count() < Limits::default().history / 2
 }
 
 fn cells_of(timeline: &Timeline, range: Range<u64>) -> impl Iterator<Item = usize> {
@@ -58,6 +65,7 @@ impl Oracle {
                     if bounded
                         || !self.wire.restarts.is_empty()
                         || self.wire.was_ever_blind()
+                        || self.confusable.contains(&true)
                         || self.accounts.iter().flatten().any(|account| account.eventful) =>
                 {
                     continue;
@@ -105,7 +113,16 @@ impl Oracle {
         if let Err((property, detail)) = self.examine(cluster, finding) {
             let twins = self.named(&finding.client_host, &finding.client_id, "");
             let place = cluster.place_named(&finding.topic, finding.partition);
-            if !twins.iter().any(|&app| place.is_some_and(|place| self.is_beyond_the_wire(app, place))) {
+            // Until its id passes, what a recreated topic says by name passes for the word of the old one.
+            let is_replaced = |place: Place| {
+                let incarnation = cluster.topics[place.topic].incarnation;
+                incarnation > 0
+                    && (self.wire.first_ids[place.topic] != Some(0)
+                        || self.wire.ids[place.topic].is_none_or(|(id, _)| id != incarnation))
+            };
+            let is_excused =
+                |place: Place| is_replaced(place) || twins.iter().any(|&app| self.is_beyond_the_wire(app, place));
+            if !place.is_some_and(is_excused) {
                 self.violate(property, Some(finding), detail);
             } else if finding.verdict == Verdict::Loss {
                 self.indistinguishable.insert(finding.id.clone());
@@ -133,6 +150,9 @@ impl Oracle {
             return Err((Property::QuietWhenHealthy, "nothing happened to this consumer"));
         }
         let mut readings = self.readings(cluster, place, finding, &apps);
+        if finding.kind == Kind::Hole && self.has_holes_in_several_logs(&cluster[place], place) {
+            return self.examine_envelope(&cluster[place], place, finding);
+        }
         if finding.verdict == Verdict::Loss {
             readings.retain(|reading| self.was_missed(reading, finding, &apps));
             if readings.is_empty() {
@@ -162,10 +182,40 @@ impl Oracle {
             }
         }
         let has_records = (finding.kind, finding.verdict) != (Kind::Recreated, Verdict::Notice);
-        if has_records && !readings.iter().any(|reading| counts_agree(reading, finding)) {
+        if has_records
+            && !readings.iter().any(|reading| counts_agree(reading, finding, &self.wire))
+            && !counts_agree_across_cuts(&cluster[place], finding)
+        {
             return Err((Property::TrueCount, "the true count lies outside"));
         }
         Ok(())
+    }
+
+    pub(super) fn is_hole(&self, place: Place, cell: usize) -> bool {
+        self.accounts.iter().any(|accounts| accounts[place.index()].missed(cell, Kind::Hole))
+    }
+
+    fn has_holes_in_several_logs(&self, log: &Log, place: Place) -> bool {
+        let holes: Vec<usize> = (0..log.cells.len()).filter(|&cell| self.is_hole(place, cell)).collect();
+        !log.timelines.iter().any(|timeline| holes.iter().all(|cell| timeline.cells.contains(cell)))
+    }
+
+    /// A partition's holes are one finding, also across a truncation. Each end of its range is then of one of the logs.
+    fn examine_envelope(&self, log: &Log, place: Place, finding: &Finding) -> Result<(), (Property, &'static str)> {
+        let is_missed = |offset: u64| {
+            log.timelines
+                .iter()
+                .filter_map(|timeline| timeline.cells.get(offset as usize))
+                .any(|&cell| self.is_hole(place, cell))
+        };
+        let holes = (0..log.cells.len()).filter(|&cell| self.is_hole(place, cell)).count() as u64;
+        if !is_missed(finding.from) || !is_missed(range_of(finding).end - 1) {
+            Err((Property::NoFalseLoss, "no hole lies at an end of its range"))
+        } else if finding.records_min > holes {
+            Err((Property::TrueCount, "it counts more records than the holes had offsets"))
+        } else {
+            Ok(())
+        }
     }
 
     /// A finding does not say which of the partition's timelines it means, beyond the topic id.
@@ -184,9 +234,7 @@ impl Oracle {
             if finding.kind == Kind::Hole {
                 // The range is the envelope of the partition's holes.
                 let ends = [cells.first().copied(), cells.last().copied()];
-                let missed =
-                    |cell: usize| self.accounts.iter().any(|accounts| accounts[place.index()].missed(cell, Kind::Hole));
-                cells.retain(|&cell| ends.contains(&Some(cell)) || missed(cell));
+                cells.retain(|&cell| ends.contains(&Some(cell)) || self.is_hole(place, cell));
             }
             if finding.to.is_none() {
                 cells.truncate(finding.log_end.map_or(0, |end| end.saturating_sub(finding.from)).max(1) as usize);
@@ -254,10 +302,11 @@ impl Oracle {
         });
         let seen_compaction = timeline.cells.iter().any(|&cell| sight(cell).thinned.or(sight(cell).absent).is_some());
         let reliable = !self.wire.overflowed && log.timelines.len() == 1;
-        cells.len() == 1
+        cells.len() == 1 && finding.records_min == 0
             || reliable
                 && (cells.iter().all(|&cell| {
-                    sight(cell).fate.is_some() && finding.kind != Kind::Hole || of_a_seen_transaction(cell)
+                    sight(cell).fate.is_some() && finding.kind != Kind::Hole
+                        || finding.isolation == Isolation::ReadCommitted && of_a_seen_transaction(cell)
                 }) || finding.isolation == Isolation::ReadCommitted && seen_abort
                     || finding.kind == Kind::Expired && seen_compaction && finding.records_min == 0)
     }
@@ -268,11 +317,28 @@ impl Oracle {
         for debt in std::mem::take(&mut self.debts) {
             let (log, read_committed) = (&cluster[debt.place], self.apps[debt.app].read_committed);
             let cells = cells_of(&log.timelines[debt.timeline], debt.range.clone());
-            let is_owed = |&(_, cell): &(u64, usize)| {
-                !log.cells[cell].compacted && is_record(log, cell, read_committed) == Some(true)
+            // A partition's holes are counted once, for whoever meets each of them first.
+            let is_hole = debt.source == Source::Hole;
+            let read_committed = read_committed
+                || debt.source == Source::Tool
+                || is_hole && self.apps.iter().any(|app| app.read_committed);
+            let is_owed = |&(offset, cell): &(u64, usize)| {
+                // Where a cut has not shown, the offset is taken to hold what it held when last seen.
+                let is_seen = |cell: usize| self.wire.sight(debt.place, cell).content.is_some();
+                let mut earlier = log.timelines[..debt.timeline]
+                    .iter()
+                    .filter(|old| old.incarnation == log.timelines[debt.timeline].incarnation)
+                    .filter_map(|old| old.cells.get(offset as usize));
+                if !is_seen(cell)
+                    && earlier.any(|&old| is_seen(old) && is_record(log, old, read_committed) != Some(true))
+                {
+                    return false;
+                }
+                let was_a_hole = !is_hole && self.wire.sight(debt.place, cell).absent.is_some();
+                !log.cells[cell].compacted && !was_a_hole && is_record(log, cell, read_committed) == Some(true)
             };
             let records: Vec<_> = debt.range.clone().zip(cells).filter(is_owed).map(|(offset, _)| offset).collect();
-            if records.is_empty() {
+            if records.is_empty() || debt.source == Source::RefusedSeek {
                 continue;
             }
             let was_blind = self.wire.was_blind(debt.since..debt.until.unwrap_or(now), debt.durable);
@@ -331,20 +397,29 @@ impl Oracle {
         let range = if finding.kind == Kind::Hole { debt.range.clone() } else { range_of(finding) };
         let cells: Vec<_> = cells_of(&log.timelines[debt.timeline], range).collect();
         let sight = |cell: usize| self.wire.sight(debt.place, cell);
-        let remembers =
-            self.limits.history == Limits::default().history && !self.wire.overflowed && log.timelines.len() == 1;
+        let remembers = self.limits.history == Limits::default().history
+            && !self.wire.overflowed
+            && log.timelines.len() == 1
+            && is_plain(log);
         let known = |&cell: &usize| {
             let shown = if read_committed { sight(cell).fate } else { sight(cell).content };
             let gone = log.cells[cell].compacted || log.cells[cell].lost;
-            shown.is_some_and(|time| time < debt.since) && !gone && is_record(log, cell, read_committed) == Some(true)
+            shown.is_some_and(|time| time < debt.since && time.to_timestamp() < finding.last_time)
+                && !gone
+                && is_record(log, cell, read_committed) == Some(true)
         };
-        if finding.records_min > 0 || remembers && log.end() < 100 && cells.iter().any(known) {
+        if finding.records_min > 0 || remembers && cells.iter().any(known) {
             return false;
         }
         let transactional = !log.transactions.is_empty();
         // A partition's holes are one finding, counted for whoever met each of them first.
         let is_hole = finding.kind == Kind::Hole;
-        let size = if is_hole { debt.range.end - debt.range.start } else { finding.records_max };
+        let thinned = cells.iter().filter(|&&cell| sight(cell).thinned.is_some()).count() as u64;
+        let size = if is_hole {
+            cells.iter().filter(|&&cell| sight(cell).content == sight(cell).absent).count() as u64
+        } else {
+            finding.records_max.saturating_sub(thinned)
+        };
         size <= if transactional { PRODUCERS } else { 1 }
             || transactional
                 && (read_committed || !remembers || is_hole && self.apps.iter().any(|app| app.read_committed))
@@ -367,15 +442,35 @@ impl Oracle {
     }
 }
 
+/// What was last seen at an offset can be of a log that was cut before the wire showed that.
+fn counts_agree_across_cuts(log: &Log, finding: &Finding) -> bool {
+    let read_committed = finding.isolation == Isolation::ReadCommitted;
+    let is_cut = log.timelines.windows(2).any(|pair| pair[0].incarnation == pair[1].incarnation);
+    let (mut sometimes, mut always) = (0, 0);
+    for offset in finding.from..finding.to.or(finding.log_end).unwrap_or(0) {
+        let cells = log.timelines.iter().filter_map(|timeline| timeline.cells.get(offset as usize).copied());
+        let mut records = cells
+            .map(|cell| (is_record(log, cell, read_committed), log.cells[cell].compacted || log.cells[cell].lost))
+            .peekable();
+        sometimes += u64::from(records.clone().any(|(record, _)| record != Some(false)));
+        always +=
+            u64::from(records.peek().is_some() && records.all(|(record, is_gone)| record == Some(true) && !is_gone));
+    }
+    is_cut && finding.records_min <= sometimes && finding.records_max >= always
+}
+
 /// Counts are of what the offsets held when last seen, so under compaction they lie between then and now.
-fn counts_agree(reading: &Reading, finding: &Finding) -> bool {
+fn counts_agree(reading: &Reading, finding: &Finding, wire: &Wire) -> bool {
     let Reading { log, cells, .. } = reading;
     // A partition's holes are one finding, each counted for the consumer that met it first.
     let (is_hole, read_committed) = (finding.kind == Kind::Hole, finding.isolation == Isolation::ReadCommitted);
     let record = |cell: usize| is_record(log, cell, read_committed || is_hole) == Some(true);
     let written =
         cells.iter().filter(|&&cell| is_record(log, cell, read_committed && !is_hole) == Some(true)).count() as u64;
-    let is_gone = |cell: usize| log.cells[cell].compacted || log.cells[cell].lost && !is_hole;
+    let is_gone = |cell: usize| {
+        log.cells[cell].compacted
+            || if is_hole { wire.sight(reading.place, cell).absent.is_none() } else { log.cells[cell].lost }
+    };
     let present = cells.iter().filter(|&&cell| record(cell) && !is_gone(cell)).count() as u64;
     finding.records_min <= written && finding.records_max >= present
 }

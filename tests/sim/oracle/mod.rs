@@ -84,6 +84,17 @@ struct Debt {
     until: Option<Time>,
     /// The leader refused a Fetch, and that outlasts a clean restart of gapwatch.
     durable: bool,
+    source: Source,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Source {
+    Move,
+    /// A seek that was refused. The application has passed nothing if its reset takes it back.
+    RefusedSeek,
+    Hole,
+    /// A tool moved the commit of a group whose isolation level the wire may not have shown.
+    Tool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -108,6 +119,8 @@ pub enum Unshown {
     HoleAmongCompacted,
     /// A consumer with no offset of its own starts at the end.
     NewConsumer,
+    /// A reset with no refusal lands just where its connection's run stood.
+    ResetOntoItsRun,
 }
 
 pub struct Oracle {
@@ -121,6 +134,10 @@ pub struct Oracle {
     running: Vec<Option<Time>>,
     /// A Fetch of its own could have been another application's, or the other way round.
     confusable: Vec<bool>,
+    /// A process of its own has gone round the proxy.
+    has_bypassed: Vec<bool>,
+    /// One of its two processes on one host has lost its connections, which the other's goodbye can pass for.
+    may_seem_gone: Vec<bool>,
     /// Until when a crashed process of each still counts as a member.
     evicted: Vec<Time>,
     debts: Vec<Debt>,
@@ -142,6 +159,8 @@ impl Oracle {
             accounts: plan.apps.iter().map(|_| vec![Account::default(); places]).collect(),
             running: vec![None; plan.apps.len()],
             confusable: vec![false; plan.apps.len()],
+            has_bypassed: vec![false; plan.apps.len()],
+            may_seem_gone: vec![false; plan.apps.len()],
             evicted: vec![Time::default(); plan.apps.len()],
             debts: Vec::new(),
             updates: Vec::new(),

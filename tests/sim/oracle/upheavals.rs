@@ -7,7 +7,8 @@ use gapwatch::event::Time;
 use gapwatch::ledger::Kind;
 
 use super::account::{Cause, Upheaval};
-use super::{Debt, Demand, Oracle, Unshown};
+use super::{Debt, Demand, Oracle, Source, Unshown};
+use crate::client::family::Family;
 use crate::cluster::log::Log;
 use crate::cluster::{Cluster, Place};
 use crate::plan::Mode;
@@ -18,6 +19,7 @@ const SESSION_TIMEOUT: Duration = Duration::from_secs(45);
 impl Oracle {
     /// A Metadata response has passed.
     pub fn described(&mut self, cluster: &Cluster, with_ids: bool, now: Time) {
+        cluster.places().into_iter().for_each(|place| self.wire.show_leader(place, cluster[place].epoch()));
         for (index, topic) in cluster.topics.iter().enumerate().filter(|(_, topic)| with_ids && !topic.deleted) {
             let old = self.wire.ids[index].map(|(id, _)| id);
             let confirmed = std::mem::replace(&mut self.wire.confirmed[index], now);
@@ -40,10 +42,14 @@ impl Oracle {
     fn shown_recreation(&mut self, log: &Log, app: usize, place: Place, old: Option<u8>, confirmed: Time) {
         let (by_id, alone) = (self.apps[app].family.versions().fetch >= 13, self.twins_of(app).is_empty());
         let account = self.account(app, place);
+        if old.is_some() {
+            account.hide_group();
+        }
         let known = old == Some(log.timelines[account.served_timeline].incarnation) && account.served_id == old;
         if let Some(upheaval) = account.upheaval.as_mut().filter(|upheaval| upheaval.recreated) {
             upheaval.shown = known && alone;
-            upheaval.certain = upheaval.shown && (by_id || account.served_at < confirmed);
+            upheaval.straddled = !by_id && account.is_fetching;
+            upheaval.certain = upheaval.shown && !upheaval.straddled && (by_id || account.passed_at < confirmed);
         }
     }
 
@@ -51,13 +57,16 @@ impl Oracle {
     pub fn told_of_truncation(&mut self, cluster: &Cluster, app: usize, place: Place, range: Range<u64>, now: Time) {
         let (log, account) = (&cluster[place], self.account(app, place));
         let timeline = account.served_timeline;
-        account.eventful = true;
+        (account.eventful, account.was_sent_back) = (true, true);
         let Some(upheaval) = account.upheaval.as_mut().filter(|upheaval| !upheaval.recreated) else { return };
         upheaval.shown = true;
         let (old, new) = (&log.timelines[timeline].cells, &log.timeline().cells);
         let seen = |offset: &u64| {
             let cell = old.get(*offset as usize);
-            cell != new.get(*offset as usize)
+            let successor = new.get(*offset as usize);
+            // Seen to be absent in the new log, it passes for one that the cleaner took from the old.
+            cell != successor
+                && successor.is_none_or(|&successor| self.wire.sight(place, successor).absent.is_none())
                 && cell.is_some_and(|&cell| self.wire.sight(place, cell).content.is_some())
         };
         if let Some(last) = range.clone().rfind(seen) {
@@ -68,9 +77,10 @@ impl Oracle {
                 timeline,
                 range: first..last + 1,
                 demand: Demand::Loss,
-                since: self.accounts[app][place.index()].since,
+                since: Time::default(),
                 until: Some(now),
                 durable: true,
+                source: Source::Move,
             });
         }
     }
@@ -88,6 +98,11 @@ impl Oracle {
 
     /// The log of `timeline` was cut at `end`.
     pub fn truncated(&mut self, cluster: &Cluster, place: Place, timeline: usize, end: u64) {
+        // Twins that lose the same offsets get one finding.
+        let is_cut = |app: &usize| self.accounts[*app][place.index()].reached > end;
+        let twins: Vec<usize> =
+            (0..self.apps.len()).filter(|app| is_cut(app) && self.twins_of(*app).iter().any(is_cut)).collect();
+        twins.into_iter().for_each(|app| self.confusable[app] = true);
         for account in self.accounts_at(place).filter(|account| account.reached > end) {
             account.miss(&cluster[place], timeline, end..account.reached, Kind::Truncated);
             (account.eventful, account.unbroken) = (true, false);
@@ -95,11 +110,7 @@ impl Oracle {
             (account.processed, account.rewound_from) = (account.processed.min(end), 0);
             if account.due.or(account.positions.last().copied()).is_some_and(|due| due > end) {
                 account.due = Some(end);
-                account.upheaval = Some(Upheaval {
-                    recreated: account.upheaval.is_some_and(|old| old.recreated),
-                    shown: false,
-                    certain: false,
-                });
+                account.upheaval = Some(Upheaval::unseen(account.upheaval.is_some_and(|old| old.recreated)));
             }
         }
     }
@@ -119,12 +130,31 @@ impl Oracle {
                 let is_reading = account.upheaval.is_none() && account.cause == Cause::None;
                 account.tail = account.due.filter(|_| is_reading).unwrap_or(u64::MAX);
             }
-            if !account.refused && matches!(account.cause, Cause::Reset(_)) {
+            let is_starting = account.due.is_none() && !account.under_way;
+            if is_starting || account.guessing || matches!(account.cause, Cause::Reset(_)) {
                 account.cause = Cause::Reset(Demand::Excused(Unshown::NewConsumer));
             }
-            account.upheaval = Some(Upheaval { recreated: true, shown: false, certain: false });
+            account.upheaval = Some(Upheaval::unseen(true));
             (account.due, account.commit, account.stranded, account.eventful) = (Some(0), None, None, true);
-            (account.processed, account.rewound_from, account.unbroken) = (0, 0, false);
+            (account.processed, account.rewound_from, account.unbroken, account.has_reset) = (0, 0, false, false);
+        }
+    }
+
+    pub fn disconnected(&mut self, app: usize) {
+        // franz-go asks for its commit on a connection that shows no group. Closed, it passes for a lag monitor's.
+        let is_franz_go = self.apps[app].family == Family::FranzGo;
+        for account in self.accounts[app].iter_mut().filter(|account| is_franz_go && !account.under_way) {
+            account.hide_group();
+            if matches!(account.cause, Cause::Reset(_)) && !account.refused {
+                account.cause = Cause::Reset(Demand::Excused(Unshown::NewConsumer));
+            }
+            account.handed = false;
+        }
+        if matches!(self.apps[app].hosts[..], [one, other] if one == other) {
+            self.may_seem_gone[app] = true;
+            for account in self.accounts[app].iter_mut().filter(|account| account.newborn) {
+                account.cause = Cause::Reset(Demand::Excused(Unshown::NewConsumer));
+            }
         }
     }
 
@@ -134,13 +164,18 @@ impl Oracle {
 
     /// A partition that appears under a subscribed member is the member's from its first offset. The wire shows that
     /// only of one that is `added` to a topic: a new topic's Metadata need not have passed while it was missing.
-    pub fn born(&mut self, place: Place, added: bool, now: Time) {
+    pub fn born(&mut self, cluster: &Cluster, place: Place, added: bool, now: Time) {
+        let incarnation = cluster.topics[place.topic].incarnation;
+        let added = added && self.wire.ids[place.topic].is_none_or(|(id, _)| id == incarnation);
         for app in 0..self.apps.len() {
             let (running, lingers) = (self.running[app], now < self.evicted[app]);
             let account = &mut self.accounts[app][place.index()];
             if self.apps[app].mode == Mode::Member && (running.is_some() || lingers) && account.due.is_none() {
-                let demand =
-                    if added && running.is_some() { Demand::Loss } else { Demand::Excused(Unshown::NewConsumer) };
+                let demand = if added && running.is_some() && !self.may_seem_gone[app] {
+                    Demand::Loss
+                } else {
+                    Demand::Excused(Unshown::NewConsumer)
+                };
                 (account.due, account.cause, account.newborn) = (Some(0), Cause::Reset(demand), true);
                 account.since = running.unwrap_or(now);
             }
@@ -154,9 +189,9 @@ impl Oracle {
         {
             let is_there = self.running[app].is_some() && !cluster.topics[place.topic].deleted;
             let (log, account) = (&cluster[place], self.account(app, place));
-            if let Some(offset) = account.stranded.filter(|_| is_there) {
+            if let Some(expired) = account.stranded.clone().filter(|_| is_there) {
                 let demand = account.demand();
-                self.owe(app, place, log.timelines.len() - 1, offset..log.start, demand, Some(now));
+                self.owe(app, place, log.timelines.len() - 1, expired, demand, Some(now));
             }
         }
     }

@@ -25,6 +25,8 @@ struct Shown {
     sights: Vec<Sight>,
     /// The highest log end that a leader showed, with its timeline.
     end: (usize, u64),
+    /// The leader epoch when Metadata last passed.
+    epoch: i32,
 }
 
 pub struct Wire {
@@ -87,6 +89,14 @@ impl Wire {
 
     pub fn end(&self, place: Place, timeline: usize) -> u64 {
         Some(self.places[place.index()].end).filter(|end| end.0 == timeline).map_or(0, |end| end.1)
+    }
+
+    pub fn show_leader(&mut self, place: Place, epoch: i32) {
+        self.places[place.index()].epoch = epoch;
+    }
+
+    pub fn knows_leader(&self, place: Place, epoch: i32) -> bool {
+        self.places[place.index()].epoch == epoch
     }
 
     pub fn show_end(&mut self, place: Place, timeline: usize, end: u64) {
