@@ -373,4 +373,4 @@ def test_three_replicas_behind_haproxy_ride_out_kills_under_load(tmp_path):
                 json.dumps([one for one in found if one["topic"] != short.name] or found, indent=1)
             assert all((EXPIRED | {"topic": short.name}).items() <= one.items() for one in found)
             assert replica.metric("gapwatch_open_loss_records") == 30 * len(staged)
-            assert not replica.metric("gapwatch_consumer_stranded")
+            assert not replica.metric("gapwatch_consumer_stranded") and not replica.metric("gapwatch_group_bypassing")

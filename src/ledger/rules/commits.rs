@@ -27,6 +27,8 @@ const QUERIED_MAX: usize = 32;
 const JOINING: Duration = Duration::from_secs(10);
 /// EndTxn succeeds before its markers are written, and until then OffsetFetch can give the old commit.
 const MARKER_DELAY: Duration = Duration::from_secs(2);
+/// Well above the time that another replica's checkpoint takes to arrive.
+const SHARING_DELAY: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CommitSource {
@@ -409,6 +411,8 @@ impl Scene<'_> {
         self.position_of(group).is_some_and(|position| covers(position) || position.at > old.changed_at)
             || self.partition.positions.values().any(|position| position.who.group.is_none() && covers(position))
             || self.partition.episodes.iter().any(|episode| episode.given_at(offset).is_some())
+            || self.partition.positions.values().any(|position| self.may_read_elsewhere(position, group))
+            || self.partition.episodes.iter().any(|episode| episode.given.iter().any(|(given, _)| *given == offset))
             || self.partition.handed.iter().any(|handed| {
                 handed.group == *group
                     && self.listed_to(&handed.peer.client, handed.at).any(|listed| listed.offset == offset)
@@ -416,12 +420,21 @@ impl Scene<'_> {
             || self.context.sight.lapse_since(old.changed_at, &nobody()) > Lapse::Restart
     }
 
+    /// After a replica has joined, a client can commit here and fetch there, which shows here only late.
+    fn may_read_elsewhere(&self, position: &Position, group: &Name) -> bool {
+        position.foreign
+            && position.who.group.as_ref().is_none_or(|other| other == group)
+            && self.context.now.since(position.at) < SHARING_DELAY
+    }
+
     /// No field tells an admin tool from a consumer that assigns its own partitions, but only the consumer fetches.
     fn is_fetching(&self, client: &Client, group: &Name, offset: Offset, old: Option<&GroupCommit>) -> bool {
         let may_be_for_group = |other: &Option<Name>| other.as_ref().is_none_or(|other| other == group);
         let moves_on = old.is_none_or(|old| offset >= old.offset);
         let has_read = |position: &Position| {
-            position.who.client == *client && may_be_for_group(&position.who.group) && position.has_reached(offset)
+            position.who.client == *client
+                && may_be_for_group(&position.who.group)
+                && (position.has_reached(offset) || self.may_read_elsewhere(position, group))
         };
         self.open_runs().any(|(_, run)| run.peer.client == *client && may_be_for_group(&run.group))
             || (moves_on && self.partition.positions.values().any(has_read))

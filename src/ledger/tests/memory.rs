@@ -72,6 +72,29 @@ fn another_replicas_rows_add_history_but_no_gauges() {
 }
 
 #[test]
+fn commits_ahead_of_another_replicas_row_are_no_bypass_and_no_jump_until_it_is_old() {
+    for by in [Committer::Member, Committer::NonMember] {
+        let mut theirs = World::new();
+        let app = theirs.connect("app");
+        theirs.read(&app, 0, 0..10);
+
+        let mut world = World::new();
+        world.wait(2);
+        for row in theirs.ledger.checkpoint(usize::MAX) {
+            world.ledger.restore(&row.key, &row.value.unwrap(), world.now).unwrap();
+        }
+        let app = if by == Committer::Member { world.join("app", "billing") } else { world.connect("app") };
+        for offset in [10, 20, 30] {
+            world.commit(&app, "billing", by.clone(), Some(offset));
+        }
+        assert_eq!((world.unobserved(Unobserved::Bypass), world.findings.len()), (0, 0));
+        world.wait(60);
+        world.commit(&app, "billing", by, Some(40));
+        assert_eq!(world.unobserved(Unobserved::Bypass) + world.findings.len() as u64, 1);
+    }
+}
+
+#[test]
 fn an_idle_poll_changes_no_row_and_a_bad_row_is_named() {
     let mut world = World::new();
     let app = world.connect("app");
