@@ -132,9 +132,15 @@ impl Scene<'_> {
 
     /// A run that began after the answer, and that nothing tied to the group, goes on here after a reconnection.
     pub(super) fn resumes_nameless_run(&self, handed: &Handed, step: &Step<'_>) -> bool {
+        let reads_on = |reader: ReaderId| {
+            reader != step.fetcher.reader && self.open_runs().any(|(open, run)| *open == reader && !run.broken)
+        };
         let nameless = self.partition.positions.get(&Consumer::Client(step.who.client.clone()));
-        nameless
-            .is_some_and(|position| position.at > handed.at && (position.asked..=position.next).contains(&step.offset))
+        nameless.is_some_and(|position| {
+            position.at > handed.at
+                && (position.asked..=position.next).contains(&step.offset)
+                && !position.reader.is_some_and(reads_on)
+        })
     }
 
     /// The groups of this client whose reader is gone, and stood where this one stands.
@@ -176,7 +182,7 @@ impl Scene<'_> {
     pub(super) fn attribute_carried(&mut self, client: &Client, group: &Name, commit: Offset) {
         let (carried, unnamed) = (&mut self.partition.carried, Consumer::Client(client.clone()));
         let is_newer = |old: &Carried| {
-            carried.get(&Consumer::Group(group.clone())).is_some_and(|own| own.position.at < old.position.at)
+            carried.get(&Consumer::Group(group.clone())).is_none_or(|own| own.position.at < old.position.at)
         };
         if carried.get(&unnamed).is_some_and(|old| old.position.next == commit && is_newer(old))
             && let Some(mut old) = carried.remove(&unnamed)

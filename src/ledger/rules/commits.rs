@@ -347,7 +347,7 @@ impl Scene<'_> {
                         || self.context.groups.includes(&handed.group, client, self.context.now))
             };
             let may_have_come = matches!(returned, Return::MaybeEarlier | Return::MaybeReset)
-                || self.partition.has_evicted
+                || self.partition.may_lack_a_position
                 || self.partition.positions.values().any(may_be_members)
                 || self
                     .partition
@@ -412,7 +412,6 @@ impl Scene<'_> {
             || self.partition.positions.values().any(|position| position.who.group.is_none() && covers(position))
             || self.partition.episodes.iter().any(|episode| episode.given_at(offset).is_some())
             || self.partition.positions.values().any(|position| self.may_read_elsewhere(position, group))
-            || self.partition.episodes.iter().any(|episode| episode.given.iter().any(|(given, _)| *given == offset))
             || self.partition.handed.iter().any(|handed| {
                 handed.group == *group
                     && self.listed_to(&handed.peer.client, handed.at).any(|listed| listed.offset == offset)

@@ -163,10 +163,12 @@ impl Scene<'_> {
 
     /// The consumer was refused at another offset, and has not been served since.
     fn follow_on(&mut self, episode: &mut Episode, earlier: &Episode, step: &Step<'_>, was_handed: bool) {
-        let is_landing = !was_handed && earlier.given_at(step.offset).is_some();
-        if is_landing {
+        let has_stayed = earlier.reader.is_some_and(|reader| self.context.connections.is_reading(reader));
+        let is_landing = !was_handed && has_stayed && earlier.given_at(step.offset).is_some();
+        let read_to = earlier.leapt_from.unwrap_or(earlier.claim);
+        if is_landing && Some(read_to) <= self.partition.log.end() {
             // A reset to the log start asks for nothing that it had read already.
-            episode.claim = episode.claim.max(earlier.claim.min(self.partition.log.end().unwrap_or(0)));
+            episode.claim = episode.claim.max(read_to);
         }
         let may_start_over = !is_landing
             && step.offset < earlier.offset

@@ -350,7 +350,7 @@ impl Scene<'_> {
             let max = self.context.settings.limits.consumers_per_partition;
             let has_evicted = positions.make_room(max, |position| position.at);
             self.context.consumers_evicted += u64::from(has_evicted);
-            self.partition.has_evicted |= has_evicted;
+            self.partition.may_lack_a_position |= has_evicted;
         }
         if step.who.group.is_some() {
             self.adopt_position(&step.who, step.fetcher.reader);

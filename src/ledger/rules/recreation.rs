@@ -83,15 +83,12 @@ impl Scene<'_> {
             Some(reader) if self.context.connections.is_reading(reader) => reader == fetcher.reader,
             _ => position.who.client == fetcher.peer().client,
         };
-        let (Some(last), Some(&former)) = (served.spans.last(), self.topic.former_ids.last()) else { return true };
-        let mut is_known = false;
+        let Some(last) = served.spans.last() else { return true };
         for old in self.partition.carried.values_mut().filter(|old| is_its(&old.position)) {
             old.position.reach(&(last.to..=last.to));
-            (old.origin, is_known) = (Origin::Unsure, true);
+            old.origin = Origin::Unsure;
         }
-        if !is_known {
-            self.carry_first_answer(fetcher, former, last.to, Origin::Unsure);
-        }
+        self.partition.may_lack_a_position = true;
         true
     }
 
@@ -99,7 +96,7 @@ impl Scene<'_> {
     pub fn on_served_late(&mut self, fetcher: Fetcher<'_>, id: TopicId, offset: Offset, served: &Served) {
         let is_its = |old: &&mut Carried| old.topic_id == id && old.position.reader == Some(fetcher.reader);
         if !self.partition.carried.values_mut().any(|old| is_its(&old)) {
-            self.carry_first_answer(fetcher, id, offset, Origin::OldTopic);
+            self.carry_first_answer(fetcher, id, offset);
         }
         let Some(Carried { position, .. }) = self.partition.carried.values_mut().find(is_its) else { return };
         let last = served.spans.last();
@@ -111,7 +108,7 @@ impl Scene<'_> {
     }
 
     /// The reader had not been served before, so it has no position in the old topic yet.
-    fn carry_first_answer(&mut self, fetcher: Fetcher<'_>, topic_id: TopicId, from: Offset, origin: Origin) {
+    fn carry_first_answer(&mut self, fetcher: Fetcher<'_>, topic_id: TopicId, from: Offset) {
         let who = self.step(fetcher, from, true, false, true).who;
         let mut position = Position::new(who, from, fetcher.exchange.answered);
         (position.reader, position.by_id, position.reached) = (Some(fetcher.reader), fetcher.by_id, Some(from..=from));
@@ -120,7 +117,7 @@ impl Scene<'_> {
         {
             position.reach(earlier);
         }
-        self.carry(position, topic_id, Arc::default(), origin, self.topic.identified_at);
+        self.carry(position, topic_id, Arc::default(), Origin::OldTopic, self.topic.identified_at);
     }
 
     fn carry(&mut self, position: Position, topic_id: TopicId, log: Arc<Log>, origin: Origin, replaced_at: Time) {

@@ -35,7 +35,8 @@ impl Scene<'_> {
                 // Metadata too old to give epochs gives no ids either.
                 None => leader.is_none() && self.topic.id.is_some(),
             };
-            self.truncate(&divergence, Strength::unless(is_current.then_some(Doubt::MaybeRecreated)), &proof);
+            let kept = (divergence.at == end).then_some(epoch);
+            self.truncate(&divergence, kept, Strength::unless(is_current.then_some(Doubt::MaybeRecreated)), &proof);
         }
     }
 
@@ -96,7 +97,7 @@ impl Scene<'_> {
                 continue;
             };
             let what = format_args!("offset {} came back under leader epoch {epoch}", divergence.at);
-            self.truncate(&divergence, Strength::unless(doubt), &fact(fetcher.exchange.answered, what));
+            self.truncate(&divergence, None, Strength::unless(doubt), &fact(fetcher.exchange.answered, what));
         }
         spans
     }
@@ -109,9 +110,10 @@ impl Scene<'_> {
         })
     }
 
-    fn truncate(&mut self, divergence: &Divergence, strength: Strength, proof: &str) {
+    /// `kept` is the epoch with which the log now ends, where the leader has said so.
+    fn truncate(&mut self, divergence: &Divergence, kept: Option<Epoch>, strength: Strength, proof: &str) {
         let at = divergence.at;
-        let kept_epoch = self.partition.log.epochs.last_below(at);
+        let kept_epoch = kept.or_else(|| Some(self.partition.log.epochs.of(at.checked_sub(1)?)?.epoch));
         let mut reports = Vec::new();
         for position in self.partition.positions.values_mut() {
             let mut taken = None;

@@ -48,10 +48,6 @@ impl Epochs {
         self.0.iter().find(|seen| (seen.from..seen.to).contains(&offset))
     }
 
-    pub fn last_below(&self, offset: Offset) -> Option<Epoch> {
-        self.0.iter().rfind(|seen| seen.from < offset).map(|seen| seen.epoch)
-    }
-
     /// Epochs only rise along a log, so a batch refutes all that was seen beyond its start under an older one.
     pub fn refuted_by_newer(&self, span: &Span) -> Option<Divergence> {
         let older = span.epoch?.checked_sub(1)?;

@@ -28,9 +28,9 @@ pub struct Partition {
     pub seen_at: Time,
     #[serde(default)]
     pub holds: Vec<HoldState>,
-    /// A position has had to make room for another.
+    /// Somebody has read here and has no position: it made room for another, or its answer may be of an earlier topic.
     #[serde(skip)]
-    pub has_evicted: bool,
+    pub may_lack_a_position: bool,
     #[serde(skip)]
     pub runs: SmallMap<ReaderId, Run>,
     #[serde(skip)]

@@ -28,7 +28,7 @@ fn a_restart_at_zero_wants_the_oldest_even_after_an_unreachable_offset() {
     let app = world.connect("app");
     world.refuse(&app, 0);
     world.list(&app, OffsetQuery::Earliest, 5);
-    world.expect(&[(Unreachable, Loss, 10..Offset::MAX)]);
+    assert_eq!(world.finding(Expired).verdict, Suspect);
 }
 
 #[test]

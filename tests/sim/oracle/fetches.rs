@@ -94,8 +94,9 @@ impl Oracle {
         let account = self.account(app, place);
         let (due, demand) = (account.due, account.demand());
         let within = answer.by_leader && (log.start..log.end()).contains(&offset);
-        account.guessing =
-            (account.guessing || due.is_none()) && account.asked.is_none_or(|_| account.window.end != offset);
+        account.guessing = (account.guessing || due.is_none())
+            && account.commit != Some(offset)
+            && account.asked.is_none_or(|_| account.window.end != offset);
         let is_first = !account.under_way || !account.anchored || account.chose || account.was_unseen;
         let may_guess = is_first && (lapsed || !account.handed || account.chose) && (offset == 0 || account.listed);
         let firm = !account.guessing && !may_guess && offset <= log.end() && (!within || end_shown);

@@ -101,7 +101,8 @@ impl Oracle {
             if other.must_reset
                 || other.is_fetching && other.passed_at < other.began
                 || other.waiting.is_some_and(|waiting| waiting < log.start)
-                || (!other.anchored || self.apps[twin].hosts.len() > 1) && goes_on_here
+                || (!other.anchored || self.apps[twin].hosts.len() > 1 || self.accounts[app][place.index()].has_reset)
+                    && goes_on_here
                 || other.commit == Some(offset)
             {
                 (self.confusable[app], self.confusable[twin]) = (true, true);

@@ -169,10 +169,12 @@ impl Oracle {
         let added = added && self.wire.ids[place.topic].is_none_or(|(id, _)| id == incarnation);
         for app in 0..self.apps.len() {
             let (running, lingers) = (self.running[app], now < self.evicted[app]);
+            // Another's run with its client id may be that of one of its members.
+            let namesakes = self.apps.iter().filter(|other| other.client_id == self.apps[app].client_id).count() > 1;
             let account = &mut self.accounts[app][place.index()];
             if self.apps[app].mode == Mode::Member && (running.is_some() || lingers) && account.due.is_none() {
                 let demand = if added && running.is_some() && !self.may_seem_gone[app] {
-                    Demand::Loss
+                    if namesakes { Demand::Finding } else { Demand::Loss }
                 } else {
                     Demand::Excused(Unshown::NewConsumer)
                 };
