@@ -127,7 +127,7 @@ impl Scene<'_> {
         is_followed_by(handed, step)
             && !(handed.maybe_reading && (step.previous.is_some() || self.resumes_nameless_run(handed, step)))
             && listed().any(|listed| listed.offset == step.offset && listed.answered.since(handed.at) < patience)
-            && handed.offset.is_none_or(is_unusable)
+            && handed.offset.is_none_or(|commit| commit != step.offset && is_unusable(commit))
     }
 
     /// A run that began after the answer, and that nothing tied to the group, goes on here after a reconnection.

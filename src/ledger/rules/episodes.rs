@@ -133,7 +133,9 @@ impl Scene<'_> {
         match earlier {
             Some(earlier) if earlier.offset == offset => {
                 episode.wants_oldest = earlier.wants_oldest && handed.is_none() && !self.is_at_commit(step);
-                (episode.claim, episode.leapt_from) = (episode.claim.max(earlier.claim), earlier.leapt_from);
+                if self.doubt_of_offset(&earlier).is_none() {
+                    (episode.claim, episode.leapt_from) = (episode.claim.max(earlier.claim), earlier.leapt_from);
+                }
             }
             // It has not found its way into the new log yet.
             Some(earlier)
@@ -175,7 +177,7 @@ impl Scene<'_> {
             && earlier.reader != episode.reader
             && self.may_want_oldest(step);
         episode.wants_oldest = (earlier.wants_oldest || may_start_over) && !was_handed;
-        if Some(step.offset) > self.partition.log.end().max(self.partition.log.start()) && !was_handed {
+        if self.is_beyond_the_log(earlier, step) && !was_handed {
             let stood = if let Reported::ExpiredTo(to) = earlier.reported { to } else { earlier.claim };
             episode.leapt_from = earlier.leapt_from.or(Some(stood));
         }
@@ -302,8 +304,7 @@ impl Scene<'_> {
     /// The consumer has gone on, at the offset of `step`.
     pub(super) fn settle(&mut self, mut episode: Episode, step: &Step<'_>) {
         let (resumed, at) = (step.offset, step.fetcher.exchange.answered);
-        // An offset that was given in another log, and is refused, has passed nothing in this one.
-        if step.is_refused && Some(resumed) > self.partition.log.end().max(self.partition.log.start()) {
+        if self.is_beyond_the_log(&episode, step) {
             return self.report_leap(&mut episode, resumed);
         }
         if step.is_stated {
@@ -341,6 +342,12 @@ impl Scene<'_> {
             let from = episode.claim.max(start.unwrap_or(0)).max(reported_to);
             self.report(self.episode_report(&episode, kind, from..resumed, doubt));
         }
+    }
+
+    /// It is refused at an offset that it chose, or was given in another log, and so has passed nothing yet.
+    fn is_beyond_the_log(&self, episode: &Episode, step: &Step<'_>) -> bool {
+        let known = self.partition.log.end().max(self.partition.log.start());
+        step.is_refused && known.is_none_or(|known| step.offset > known && episode.given_at(step.offset).is_none())
     }
 
     /// The seek that led to its refusal turns out to have passed offsets of the log.

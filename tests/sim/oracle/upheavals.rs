@@ -19,7 +19,11 @@ const SESSION_TIMEOUT: Duration = Duration::from_secs(45);
 impl Oracle {
     /// A Metadata response has passed.
     pub fn described(&mut self, cluster: &Cluster, with_ids: bool, now: Time) {
-        cluster.places().into_iter().for_each(|place| self.wire.show_leader(place, cluster[place].epoch()));
+        for place in cluster.places() {
+            if self.wire.show_leader(place, cluster[place].epoch(), with_ids) {
+                self.told_of_election(place);
+            }
+        }
         for (index, topic) in cluster.topics.iter().enumerate().filter(|(_, topic)| with_ids && !topic.deleted) {
             let old = self.wire.ids[index].map(|(id, _)| id);
             let confirmed = std::mem::replace(&mut self.wire.confirmed[index], now);
@@ -35,6 +39,16 @@ impl Oracle {
             {
                 self.shown_recreation(&cluster[place], app, place, old, confirmed);
             }
+        }
+    }
+
+    /// News of an election starts new runs, also for seeks whose answers are still on their way.
+    fn told_of_election(&mut self, place: Place) {
+        self.accounts_at(place).for_each(|account| account.unbroken = false);
+        for debt in
+            self.debts.iter_mut().filter(|debt| (debt.place, debt.demand, debt.until) == (place, Demand::Finding, None))
+        {
+            debt.demand = Demand::Excused(Unshown::SeekBetweenRuns);
         }
     }
 

@@ -27,6 +27,8 @@ struct Shown {
     end: (usize, u64),
     /// The leader epoch when Metadata last passed.
     epoch: i32,
+    /// The same, of Metadata that gives epochs. The first of those can still bring news of an old election.
+    stated_epoch: i32,
 }
 
 pub struct Wire {
@@ -91,8 +93,12 @@ impl Wire {
         Some(self.places[place.index()].end).filter(|end| end.0 == timeline).map_or(0, |end| end.1)
     }
 
-    pub fn show_leader(&mut self, place: Place, epoch: i32) {
-        self.places[place.index()].epoch = epoch;
+    /// Tells whether it may be news.
+    pub fn show_leader(&mut self, place: Place, epoch: i32, is_stated: bool) -> bool {
+        let shown = &mut self.places[place.index()];
+        let is_news = shown.epoch != epoch || is_stated && shown.stated_epoch != epoch;
+        (shown.epoch, shown.stated_epoch) = (epoch, if is_stated { epoch } else { shown.stated_epoch });
+        is_news
     }
 
     pub fn knows_leader(&self, place: Place, epoch: i32) -> bool {
