@@ -185,12 +185,14 @@ impl Scene<'_> {
             hold.who = step.who.clone();
             self.change_hold(at, HoldStatus::Standing);
         }
-        // It is as stranded as when the broker last said so.
+        // It is as stranded as when the broker last said so, unless it may have been served unseen.
+        let sight = &self.context.sight;
         for episode in self
             .partition
             .episodes
             .iter_mut()
             .filter(|episode| held && episode.offset == offset && episode.who.may_be(&step.who))
+            .filter(|episode| sight.lapse_since(episode.repeated, &episode.who.client) != Lapse::Blind)
         {
             episode.repeated = self.context.now;
         }

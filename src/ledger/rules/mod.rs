@@ -4,8 +4,12 @@ mod attribution;
 mod commits;
 mod episodes;
 mod fetch;
+mod handed;
 mod holds;
 mod holes;
+mod jumps;
+mod outcomes;
+mod positions;
 mod quiet_resets;
 mod recreation;
 mod rescue;
@@ -14,8 +18,9 @@ mod watermarks;
 
 use std::time::Duration;
 
-pub(super) use commits::{CommitSource, HANDED_TTL, is_query_current};
+pub(super) use commits::CommitSource;
 pub(super) use fetch::Fetcher;
+pub(super) use handed::{HANDED_TTL, is_query_current};
 pub(super) use rescue::Purpose;
 
 use super::context::{Context, Row};

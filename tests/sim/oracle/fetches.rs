@@ -86,7 +86,7 @@ impl Oracle {
                 (self.confusable[app], self.confusable[twin]) = (true, true);
             }
         }
-        self.account(app, place).refused_at = Some(offset);
+        let insists = self.account(app, place).refused_at.replace(offset) == Some(offset);
         let end_shown = self.wire.end(place, answer.timeline) > offset;
         // What led to a first Fetch, a commit or a ListOffsets, may have passed unseen, or long ago.
         let began = self.accounts[app][place.index()].began;
@@ -123,7 +123,7 @@ impl Oracle {
         let account = self.account(app, place);
         (account.eventful, account.unbroken, account.must_reset, account.refused) = (true, false, true, true);
 
-        if !account.guessing || lapsed {
+        if !account.guessing || lapsed || insists {
             account.wait_at(log, offset);
         }
         if within || log.unreachable.contains(&offset) {

@@ -1,0 +1,326 @@
+//! What follows when a group is handed a commit that is of no use, or none.
+
+use std::time::Duration;
+
+use super::Scene;
+use super::attribution::is_followed_by;
+use super::fetch::Step;
+use super::recreation::Return;
+use crate::event::{Exchange, Name, Offset, Time};
+use crate::ledger::context::Context;
+use crate::ledger::report::fact;
+use crate::ledger::state::connections::{Connections, Tie};
+use crate::ledger::state::episode::{Cause, Episode, Reported};
+use crate::ledger::state::partition::{Handed, Origin, Position, Who};
+use crate::ledger::state::push_bounded;
+use crate::ledger::state::sight::Lapse;
+
+/// How long a member may take to show by a Fetch that it does not go by its expired commit. kafka-go's first Fetch can
+/// wait ten seconds for its answer.
+const GRACE: Duration = Duration::from_secs(15);
+/// Kafka's default `max.poll.interval.ms`: a member that has not fetched by then has no use for the answer.
+pub const HANDED_TTL: Duration = Duration::from_secs(5 * 60);
+const QUERIED_TTL: Duration = Duration::from_secs(30);
+const QUERIED_MAX: usize = 32;
+/// Metadata that a client asks for on its way into a group still describes the moment at which it joins.
+const JOINING: Duration = Duration::from_secs(10);
+
+/// franz-go can ask for its commit on a connection that has not shown its group yet.
+pub fn is_query_current(queried: &Handed, connections: &Connections, now: Time) -> bool {
+    now.since(queried.at) < if connections.get(queried.connection()).is_some() { HANDED_TTL } else { QUERIED_TTL }
+}
+
+impl Scene<'_> {
+    /// An OffsetFetch answer. `is_own` if the connection belongs to the group or commits for it.
+    pub fn on_handed(&mut self, exchange: &Exchange, group: &Name, offset: Option<Offset>, is_own: bool) {
+        self.see_commit(exchange, group, offset);
+        let (peer, at) = (&exchange.peer, exchange.answered);
+        let commit = self.partition.commits.get(group).filter(|_| offset.is_none());
+        let vanished = commit.map(|commit| (commit.offset.max(commit.processed), commit.changed_at));
+        let is_tied =
+            self.context.connections.get(peer.connection).is_some_and(|own| own.tie(group) >= Some(Tie::Commits));
+        let answer = Handed {
+            peer: peer.clone(),
+            group: group.clone(),
+            offset,
+            at,
+            maybe_reading: false,
+            maybe_started: false,
+            is_tied,
+            is_waived: false,
+            vanished,
+            sent_back_to: None,
+            asked_end_on: None,
+            rescued_at: None,
+        };
+        let is_superseded = |old: &Handed| old.group == *group && old.peer.client == peer.client;
+        if !is_own {
+            // A monitor with the consumer's host and client id may ask while the consumer's Fetch is on its way.
+            let connections = &self.context.connections;
+            let is_anothers = |old: &Handed| {
+                old.offset == offset
+                    && old.connection() != peer.connection
+                    && connections.get(old.connection()).is_some()
+            };
+            let queried = &mut self.partition.queried;
+            queried.retain(|old| (!is_superseded(old) || is_anothers(old)) && is_query_current(old, connections, at));
+            if offset.is_some() {
+                push_bounded(&mut self.partition.queried, answer, QUERIED_MAX);
+            }
+            return;
+        }
+        // A member that rejoins in a loop must not start its grace again each time.
+        let is_recent = |old: &Handed| {
+            at.since(old.at) < GRACE
+                && !old.maybe_reading
+                && self.context.sight.lapse_since(old.at, &peer.client) == Lapse::None
+        };
+        // Nor must such a monitor's question hide the reset that a member has begun.
+        let is_repeated = |old: &Handed| {
+            let is_connected = self.context.connections.get(old.peer.connection).is_some();
+            old.offset == offset
+                && if offset.is_some() {
+                    is_recent(old)
+                } else {
+                    !is_tied && is_connected && old.peer.connection != peer.connection
+                }
+        };
+        if let Some(old) = self.partition.handed.iter_mut().find(|old| is_superseded(old) && is_repeated(old)) {
+            if is_tied {
+                old.peer = peer.clone();
+            }
+            return;
+        }
+        self.partition.handed.retain(|old| !is_superseded(old));
+        let limits = &self.context.settings.limits;
+        push_bounded(&mut self.partition.handed, answer, limits.consumers_per_partition);
+        if offset.is_some() && self.context.waiting.len() < limits.partitions {
+            self.context.waiting.push_back((self.context.now + GRACE, self.topic.name.clone(), self.number));
+        }
+    }
+
+    pub(super) fn forget_spent_answers(&mut self) {
+        let Context { now, sight, connections, .. } = &*self.context;
+        self.partition.handed.retain(|handed| {
+            now.since(handed.at) < HANDED_TTL
+                && sight.lapse_since(handed.at, &handed.peer.client) == Lapse::None
+                && (handed.is_tied || connections.get(handed.peer.connection).is_some())
+        });
+    }
+
+    /// The answer that this Fetch follows from. Those that it makes pointless go too.
+    pub(super) fn take_handed(&mut self, step: &Step<'_>) -> Option<Handed> {
+        if self.partition.handed.is_empty() {
+            return None;
+        }
+        let was_given = !step.continues && self.was_given(step);
+        // This Fetch may have followed from any of them, and the next from any other.
+        if step.who.group.is_none()
+            && was_given
+            && self.partition.handed.iter().any(|handed| is_followed_by(handed, step) && handed.leads_to(step.offset))
+        {
+            while let Some(at) = self.partition.handed.iter().position(|handed| self.led_to_reset(handed, step)) {
+                self.partition.handed.remove(at);
+            }
+        }
+        let mut taken = None;
+        self.partition.handed.retain_mut(|handed| {
+            let is_followed = is_followed_by(handed, step);
+            match &step.who.group {
+                // A member that asks while its group reads on is only asking.
+                Some(group) if *group == handed.group && handed.at <= step.fetcher.exchange.asked => {
+                    if is_followed {
+                        taken = Some(handed.clone());
+                    }
+                    !is_followed && !step.continues
+                }
+                None if is_followed => {
+                    handed.maybe_reading |=
+                        !was_given || !step.is_refused && step.previous.as_ref().is_some_and(|run| run.at > handed.at);
+                    handed.maybe_started |= !was_given && !step.continues;
+                    !handed.leads_to(step.offset)
+                }
+                _ => true,
+            }
+        });
+        // The partition has gone to this member, so those that were handed it before are not waiting for it.
+        if let Some(taken) = &taken {
+            self.partition.handed.retain(|handed| handed.group != taken.group || handed.at > taken.at);
+        }
+        taken
+    }
+
+    /// The episode that a member went through with no refused Fetch, if starting at `step` ends one.
+    pub(super) fn episode_from_handed(&self, handed: &Handed, step: &Step<'_>, returned: Return) -> Option<Episode> {
+        let mut episode = match handed.offset {
+            Some(commit) if commit == step.offset => return None,
+            _ if handed.maybe_reading && self.resumes_nameless_run(handed, step) => return None,
+            Some(commit) if self.partition.log.start().is_some_and(|start| commit < start) => {
+                self.commit_expired(handed, commit)
+            }
+            // sarama checks its commit against the end by itself, where others would be refused.
+            Some(commit) if self.led_to_reset(handed, step) => {
+                let mut episode = Episode::new(step.who.clone(), Cause::LeaderRefused, commit, handed.at);
+                episode.evidence.push(fact(handed.at, format_args!("OffsetFetch handed a member the commit {commit}")));
+                self.explain_by_replacement(&mut episode, step);
+                episode
+            }
+            Some(_) => return None,
+            None if self.led_to_reset(handed, step) => self.without_commit(handed, step, returned)?,
+            None => return None,
+        };
+        if handed.maybe_started && !episode.cause.is_refusal() {
+            episode.cause = Cause::CommitVanished;
+        }
+        episode.who = step.who.clone();
+        episode.reader = Some(step.fetcher.reader);
+        episode.given =
+            self.listed_to(&step.who.client, handed.at).map(|listed| (listed.offset, listed.answered)).collect();
+        Some(episode)
+    }
+
+    /// sarama and kafka-go rejoin after a refusal, and go by their commit from then on.
+    pub(super) fn go_by_commit(&mut self, episode: &mut Episode, commit: Offset, step: &Step<'_>) {
+        let claim = self.claim_of(step.who.group.as_ref(), commit);
+        let is_reported = matches!(episode.reported, Reported::ExpiredTo(_)) && !episode.was_doubted;
+        episode.wants_oldest &= commit != episode.offset;
+        if is_reported || self.partition.log.start() <= Some(commit) {
+            return self.fall_back(episode, claim, false);
+        }
+        if episode.reported == Reported::Unreachable {
+            self.settle(episode.clone(), step);
+        }
+        episode.restart_from(commit, claim);
+    }
+
+    /// A member that has not fetched since it was handed an expired commit is stranded.
+    pub fn end_grace(&mut self) {
+        let (now, Some(start)) = (self.context.now, self.partition.log.start()) else { return };
+        let is_due =
+            |handed: &Handed| now.since(handed.at) >= GRACE && handed.offset.is_some_and(|commit| commit < start);
+        let episodes = &self.partition.episodes;
+        let is_open =
+            |handed: &Handed| episodes.iter().any(|episode| episode.who.group.as_ref() == Some(&handed.group));
+        let mut due = Vec::new();
+        for handed in &mut self.partition.handed {
+            if is_due(handed) && !handed.maybe_reading && !handed.is_waived && !is_open(handed) {
+                handed.is_waived = true;
+                due.push(handed.clone());
+            }
+        }
+        // Of a group's members, the last to be handed the partition has it.
+        for handed in due.into_iter().rev() {
+            let group = self.context.groups.by_name.get(&handed.group);
+            // A member that was not seen to subscribe, as after a restart, may be asking about a topic that it has left.
+            let connection = self.context.connections.get(handed.peer.connection);
+            let is_member = connection.is_some_and(|connection| connection.tie(&handed.group) == Some(Tie::Member));
+            let wants_it = connection.is_some()
+                && group.is_some_and(|group| {
+                    let is_subscribed = group.subscribed_since(&self.topic.name).is_some();
+                    group.is_present(now) && (is_subscribed || !(is_member || group.shuns(&self.topic.name)))
+                });
+            let is_watched = self.context.sight.lapse_since(handed.at, &handed.peer.client) == Lapse::None;
+            let is_last =
+                !self.partition.handed.iter().any(|other| other.group == handed.group && other.at > handed.at);
+            // Another of its members may have been handed the same.
+            let is_open =
+                self.partition.episodes.iter().any(|episode| episode.who.group.as_ref() == Some(&handed.group));
+            let is_elsewhere = (self.partition.commits.get(&handed.group))
+                .is_some_and(|commit| commit.bypassing || Some(commit.offset) > handed.offset);
+            let has_read_on = self
+                .position_of(&handed.group)
+                .is_some_and(|position| position.at > handed.at || position.next >= start && self.may_idle(position));
+            if let Some(commit) =
+                handed.offset.filter(|_| is_last && wants_it && is_watched && !is_open && !is_elsewhere && !has_read_on)
+            {
+                let episode = self.commit_expired(&handed, commit);
+                self.partition.handed.retain(|other| other.group != handed.group || !other.is_waived);
+                self.add_episode(episode);
+            }
+        }
+        self.review_episodes();
+    }
+
+    /// A quiet partition of a fetch session is in no request and no response, although it is being read.
+    fn may_idle(&self, position: &Position) -> bool {
+        let connection = position.reader.and_then(|reader| self.context.connections.of_reader(reader));
+        connection.is_some_and(|connection| connection.session.is_some())
+    }
+
+    fn commit_expired(&self, handed: &Handed, commit: Offset) -> Episode {
+        let who = Who::new(&handed.peer, Some(handed.group.clone()), self.isolation_of(&handed.group));
+        let mut episode = Episode::new(who, Cause::CommitExpired, commit, handed.at);
+        episode.claim = self.claim_of(Some(&handed.group), commit);
+        episode.after = self.timestamp_at(&episode.who, episode.claim);
+        episode.given =
+            self.listed_to(&handed.peer.client, handed.at).map(|listed| (listed.offset, listed.answered)).collect();
+        episode.evidence.push(fact(handed.at, format_args!("OffsetFetch handed a member the commit {commit}")));
+        episode.evidence.extend(handed.rescued_at.map(|at| self.rescue_evidence(at)));
+        episode
+    }
+
+    fn without_commit(&self, handed: &Handed, step: &Step<'_>, returned: Return) -> Option<Episode> {
+        let told = fact(handed.at, format_args!("OffsetFetch told a member that the group has no commit"));
+        let commit = handed.vanished.map(|(offset, at)| (offset, at, "commit"));
+        let fetched = self.position_of(&handed.group).map(|position| (position.asked, position.at, "Fetch"));
+        if let Some((offset, at, what)) = commit.or(fetched) {
+            let mut episode = Episode::new(step.who.clone(), Cause::CommitVanished, offset, handed.at);
+            episode.wants_oldest = true;
+            episode.after = self.timestamp_at(&step.who, offset);
+            episode.evidence = vec![fact(at, format_args!("the group's last {what} was at {offset}")), told];
+            return Some(episode);
+        }
+        let growth = self.topic.growth_of(self.number)?;
+        let since = self.context.groups.by_name.get(&handed.group)?.subscribed_since(&self.topic.name)?;
+        let joining = if growth.was_missing { JOINING } else { Duration::ZERO };
+        let was_subscribed = since <= growth.absent_at + joining && since < growth.present_at;
+        (was_subscribed && returned != Return::KeptOffset).then(|| {
+            // A member may have read it already, in a run that nothing tied to the group.
+            let may_be_members = |position: &Position| {
+                let client = &position.who.client;
+                position.who.group.is_none()
+                    && (client.id == step.who.client.id
+                        || self.context.groups.includes(&handed.group, client, self.context.now))
+            };
+            let may_have_come = matches!(returned, Return::MaybeEarlier | Return::MaybeReset)
+                || self.partition.may_lack_a_position
+                || self.partition.positions.values().any(may_be_members)
+                || self
+                    .partition
+                    .carried
+                    .values()
+                    .any(|old| old.origin != Origin::OldTopic && old.position.who.may_be(&step.who));
+            let cause = if may_have_come { Cause::CommitVanished } else { Cause::PartitionAdded };
+            let mut episode = Episode::new(step.who.clone(), cause, 0, since.min(growth.absent_at));
+            let created = fact(growth.present_at, format_args!("Metadata listed the partition for the first time"));
+            episode.evidence = vec![fact(since, format_args!("the group subscribed to the topic")), created, told];
+            episode
+        })
+    }
+
+    /// The group has got on, so it is not waiting at an older commit.
+    pub(super) fn forget_handed_below(&mut self, group: &Name, commit: Offset) {
+        while let Some(at) = self.partition.handed.iter().position(|handed| self.is_overtaken(handed, group, commit)) {
+            self.partition.handed.remove(at);
+        }
+        if self.partition.episodes.is_empty() {
+            return;
+        }
+        // An application may commit the target of its seek before it fetches there.
+        let is_read = self.is_being_read(group);
+        self.partition.episodes.retain(|episode| {
+            let will_fetch =
+                episode.reader.is_some_and(|reader| self.context.connections.is_reading(reader)) && !is_read;
+            let is_landing = episode.given_at(commit).is_some();
+            episode.who.group.as_ref() != Some(group)
+                || commit <= episode.claim.max(episode.offset)
+                || is_landing
+                || will_fetch
+        });
+    }
+
+    fn is_overtaken(&self, handed: &Handed, group: &Name, commit: Offset) -> bool {
+        let has_reset = || self.listed_to(&handed.peer.client, handed.at).any(|listed| listed.offset == commit);
+        handed.group == *group && handed.offset.is_some_and(|old| old < commit) && !has_reset()
+    }
+}
