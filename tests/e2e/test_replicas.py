@@ -269,7 +269,8 @@ def client_settings(bootstrap, client_id):
 def produce(bootstrap, topic, client_id, done):
     """Returns the values that it wrote."""
     errors = []
-    producer = Producer(client_settings(bootstrap, client_id) | {"enable.idempotence": True, "message.timeout.ms": 0})
+    settings = {"enable.idempotence": True, "message.timeout.ms": 0, "linger.ms": 100}
+    producer = Producer(client_settings(bootstrap, client_id) | settings)
     for serial in itertools.count():
         if done.wait(0.005):
             assert producer.flush(PATIENCE) == 0 and not errors, errors[:3]
@@ -309,6 +310,8 @@ def test_three_replicas_behind_haproxy_ride_out_kills_under_load(tmp_path):
         consumers = [stack.enter_context(clients.start(family, front, busy.name, family, idle_ms=10**9,
                                                        client_id=on_host(family, host)))
                      for family, host in zip(("java", "librdkafka", "franz-go"), hosts, strict=True)]
+        for running in consumers:
+            running.await_assigned()
         written, read, spanning = threading.Event(), threading.Event(), set()
         pool = stack.enter_context(ThreadPoolExecutor(2 * len(hosts)))
         stack.callback(written.set)
