@@ -121,7 +121,8 @@ impl Scene<'_> {
     /// The broker refused an offset that the guard had moved, which says nothing about the log.
     pub(super) fn was_diverted(&self, fetcher: Fetcher<'_>, offset: Offset) -> bool {
         let is_its = |hold: &HoldState| hold.who.client == fetcher.peer().client;
-        self.partition.holds.iter().any(|hold| is_its(hold) && has_diverted(hold, fetcher, offset))
+        !self.context.settings.guard.dry_run
+            && self.partition.holds.iter().any(|hold| is_its(hold) && has_diverted(hold, fetcher, offset))
     }
 
     /// Since when its client has been told of the episode's refusals. `None` while a hold hides them.

@@ -758,3 +758,17 @@ fn a_group_that_commits_its_wish_for_the_end_gets_it_in_a_recreated_topic() {
     world.hand(&member, "billing", None);
     assert!(!world.is_rescued(&member));
 }
+
+#[test]
+fn in_a_dry_run_a_refusal_where_a_library_landed_is_the_brokers_own() {
+    let mut world = guarded(true, false, true);
+    let member = world.join("lib", "billing");
+    world.hand(&member, "billing", Some(10));
+    let (app, asked) = (world.check_both_ends("lib", 40..100), world.now);
+    assert!(!world.is_diverted(&app, 40));
+    let refusal = world.fetch_body(Session::Full { closes: None }, Some(40), Some(FetchOutcome::OutOfRange));
+    let answered = asked + Duration::from_micros(500);
+    world.handle(Event::Exchange(Exchange { peer: app.clone(), asked, answered, body: Body::Fetch(refusal) }));
+    world.reset_to_earliest(&app, 60..100);
+    assert!(world.has_evidence(Expired, "Fetch at 40 with OFFSET_OUT_OF_RANGE"), "{:#?}", world.findings);
+}
