@@ -69,8 +69,14 @@ impl Scene<'_> {
         }
         // kafka-go and franz-go look at the log and come back to an offset that is in it, for ever if turned away again.
         let insists = old.diverted.is_some_and(|at| self.listed_to(&step.who.client, at).next().is_some());
+        // Its group shows on some connections and not on others, so it may have read the new topic under another key.
+        let has_come_over = self.partition.positions.values().any(|position| {
+            position.who.client == step.who.client
+                && position.who.group.is_some() != step.who.group.is_some()
+                && position.has_reached(step.offset)
+        });
         // Unseen, it may have been rescued already, and have read up to here.
-        let is_sure = self.doubt_about(old, step).is_none() && !self.may_want_the_last_few(old, step);
+        let is_sure = self.doubt_about(old, step).is_none() && !self.may_want_the_last_few(old, step) && !has_come_over;
         (!insists && self.may_decide(&step.who, is_sure)).then_some(consumer)
     }
 

@@ -772,3 +772,19 @@ fn in_a_dry_run_a_refusal_where_a_library_landed_is_the_brokers_own() {
     world.reset_to_earliest(&app, 60..100);
     assert!(world.has_evidence(Expired, "Fetch at 40 with OFFSET_OUT_OF_RANGE"), "{:#?}", world.findings);
 }
+
+#[test]
+fn a_consumer_that_came_over_before_its_group_showed_is_not_sent_back() {
+    let mut world = guarded(false, true, false);
+    world.create(1);
+    let member = world.join("lib", "billing");
+    world.read(&member, 10, 10..50);
+    world.close(&member);
+    world.create(2);
+    let nameless = world.connect("lib");
+    world.read(&nameless, 0, 0..20);
+    assert!(!world.is_diverted(&nameless, 20));
+    let member = world.join("lib", "billing");
+    assert!(!world.is_diverted(&member, 20));
+    assert!(world.is_diverted(&member, 50), "nobody by its name has read that far");
+}

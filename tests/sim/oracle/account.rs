@@ -80,6 +80,8 @@ pub struct Account {
     pub diverted: Option<(u64, Time)>,
     /// It met a hold, and gapwatch has not seen it served since.
     pub held: bool,
+    /// Its old offset was last served at the very end of a recreated topic, so it has read nothing of that.
+    pub crossed_unread: bool,
     /// The application has chosen the offset of its next Fetch.
     pub chose: bool,
     /// The log end in its last response.

@@ -26,7 +26,7 @@ impl Oracle {
         let is_in_need = app.is_some_and(|app| {
             let account = &self.accounts[app][place.index()];
             let has_expired_commit = account.must_reset && account.waiting.is_some();
-            let is_carrying = account.upheaval.is_some_and(|upheaval| upheaval.recreated);
+            let is_carrying = account.crossed_unread || account.upheaval.is_some_and(|upheaval| upheaval.recreated);
             let is_in_need = match edit {
                 // A tail's question for the end is no reset, whatever became of its topic.
                 Edit::Earliest if matches!(self.apps[app].mode, Mode::Tail(_)) => {
@@ -72,6 +72,8 @@ impl Oracle {
         let is_unseen = self.wire.was_blind(now..now, true);
         let account = self.account(app, place);
         account.held &= is_unseen;
+        account.crossed_unread =
+            account.upheaval.is_some_and(|upheaval| upheaval.recreated) && !account.has_reset && offset == log.end();
         let Some((refused, since)) = account.diverted.take().filter(|_| !account.chose) else { return };
         let is_excused = self.wire.was_blind(since..now, false) || self.is_beyond_the_wire(app, place);
         if offset > refused.max(log.start) && !is_excused {
