@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use gapwatch::ledger::{Kind, Verdict};
 
 use crate::gateway::Edit;
-use crate::oracle::Judgement;
+use crate::oracle::{Judgement, Mixup};
 use crate::plan::STEPS_MAX;
 use crate::world;
 
@@ -29,7 +29,7 @@ pub struct Census {
     skips_owed: usize,
     skips_excused: usize,
     unseen_and_empty: usize,
-    indistinguishable: usize,
+    mixed_up: BTreeMap<Mixup, u64>,
 }
 
 impl Census {
@@ -79,7 +79,7 @@ impl Census {
         self.skips_owed += judgement.skips_owed;
         self.skips_excused += judgement.skips_excused;
         self.unseen_and_empty += judgement.unseen_and_empty;
-        self.indistinguishable += judgement.indistinguishable;
+        judgement.mixed_up.into_iter().for_each(|(mixup, _)| *self.mixed_up.entry(mixup).or_default() += 1);
     }
 }
 
@@ -97,8 +97,9 @@ impl fmt::Display for Census {
         writeln!(formatter, "{} losses with no record, in a range that nobody had seen", self.unseen_and_empty)?;
         writeln!(
             formatter,
-            "{} wrong losses where the wire cannot tell two consumers, or two logs, apart",
-            self.indistinguishable
+            "{} wrong losses that the wire cannot tell from true ones: {:?}",
+            self.mixed_up.values().sum::<u64>(),
+            self.mixed_up
         )?;
         writeln!(formatter, "{} edits by the guard: {:?}", self.edits.values().sum::<u64>(), self.edits)?;
         let mut by_property = BTreeMap::new();
@@ -121,5 +122,7 @@ pub fn replay(seed: u64) -> String {
     let judgement = catch_unwind(AssertUnwindSafe(|| world::run(seed, steps, Some, Some(&mut trace))));
     let violations = judgement.iter().flat_map(|judgement| &judgement.violations);
     trace.extend(violations.map(|violation| format!("{:?}: {}", violation.property, violation.detail)));
+    let mixed_up = judgement.iter().flat_map(|judgement| &judgement.mixed_up);
+    trace.extend(mixed_up.map(|(mixup, detail)| format!("{mixup:?}: excused, but {detail}")));
     trace.join("\n")
 }

@@ -183,7 +183,9 @@ impl Scene<'_> {
         if let Reported::ExpiredTo(to) = earlier.reported
             && (episode.wants_oldest || !earlier.was_doubted)
         {
-            self.fall_back(earlier, episode.claim, episode.wants_oldest);
+            if step.is_stated {
+                self.fall_back(earlier, episode.claim, episode.wants_oldest);
+            }
             episode.claim = episode.claim.max(to);
             // What is reported already stays a loss as it grows, unless it may have been served unseen.
             episode.wants_oldest &= earlier.wants_oldest || self.doubt_of_offset(earlier).is_some();

@@ -85,9 +85,10 @@ impl Scene<'_> {
                     !is_tied && is_connected && old.peer.connection != peer.connection
                 }
         };
-        if let Some(old) = self.partition.handed.iter_mut().find(|old| is_superseded(old) && is_repeated(old)) {
+        if let Some(at) = self.partition.handed.iter().position(|old| is_superseded(old) && is_repeated(old)) {
             if is_tied {
-                old.peer = peer.clone();
+                let old = self.partition.handed.remove(at);
+                self.partition.handed.push(Handed { peer: peer.clone(), ..old });
             }
             return;
         }
@@ -220,8 +221,8 @@ impl Scene<'_> {
                     group.is_present(now) && (is_subscribed || !(is_member || group.shuns(&self.topic.name)))
                 });
             let is_watched = self.context.sight.lapse_since(handed.at, &handed.peer.client) == Lapse::None;
-            let is_last =
-                !self.partition.handed.iter().any(|other| other.group == handed.group && other.at > handed.at);
+            let last = self.partition.handed.iter().rfind(|other| other.group == handed.group);
+            let is_last = last.is_some_and(|last| last.connection() == handed.connection());
             // Another of its members may have been handed the same.
             let is_open =
                 self.partition.episodes.iter().any(|episode| episode.who.group.as_ref() == Some(&handed.group));

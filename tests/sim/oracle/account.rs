@@ -5,7 +5,7 @@ use std::ops::{Range, RangeInclusive};
 use gapwatch::event::Time;
 use gapwatch::ledger::Kind;
 
-use super::{Demand, Unshown};
+use super::{Demand, Mixup, Unshown};
 use crate::cluster::log::Log;
 
 /// Marks what a reset passed while it was still in the log. No loss is of this kind.
@@ -68,9 +68,8 @@ pub struct Account {
     pub missed: Vec<u16>,
     /// Something happened that may earn a suspect or a notice.
     pub eventful: bool,
-    /// It has fetched from a log that was replaced before the wire showed that, or left for brokers of its own in the middle
-    /// of a reset.
-    pub misled: bool,
+    /// Why the wire may give a wrong account of it from now on.
+    pub misled: Option<Mixup>,
     /// The offsets that it was last served.
     pub window: Range<u64>,
     /// Where it was waiting, until an answer that follows from no reset has reached gapwatch.
@@ -205,6 +204,10 @@ impl Account {
         if self.upheaval.is_some_and(|upheaval| upheaval.recreated) {
             self.miss_now(log, from..offset, Kind::Recreated);
         }
+    }
+
+    pub fn mislead(&mut self, mixup: Mixup, when: bool) {
+        self.misled = self.misled.or(when.then_some(mixup));
     }
 
     pub fn hide_group(&mut self) {

@@ -7,7 +7,7 @@ use gapwatch::ledger::{Finding, Kind, Limits, Update, Verdict};
 
 use super::account::SKIPPED_IN_THE_LOG;
 use super::wire::Wire;
-use super::{Oracle, Property, Violation, describe};
+use super::{Mixup, Oracle, Property, Violation, describe};
 use crate::client::reader::PRODUCER_CLIENT_ID;
 use crate::cluster::log::{Log, Timeline};
 use crate::cluster::{Cluster, Place, topic_id};
@@ -81,7 +81,11 @@ impl Oracle {
     }
 
     pub(super) fn is_beyond_the_wire(&self, app: usize, place: Place) -> bool {
-        self.confusable[app] || self.accounts[app][place.index()].misled
+        self.mixup_of(app, place).is_some()
+    }
+
+    fn mixup_of(&self, app: usize, place: Place) -> Option<Mixup> {
+        self.accounts[app][place.index()].misled.or(self.confusable[app].then_some(Mixup::Twins))
     }
 
     /// The applications that a client and a group can mean. Tools and producers speak for a group.
@@ -97,7 +101,10 @@ impl Oracle {
     pub fn judge(&mut self, cluster: &Cluster, update: Update) {
         let finding = &update.finding;
         if finding.withdrawn {
-            self.violations.retain(|violation| violation.finding.as_ref() != Some(&finding.id));
+            let is_its = |violation: &mut Violation| violation.finding.as_ref() == Some(&finding.id);
+            for violation in self.violations.extract_if(.., is_its).filter(|_| finding.verdict == Verdict::Loss) {
+                self.mixed_up.insert(finding.id.clone(), (Mixup::Withdrawn, violation.detail));
+            }
             self.unseen_and_empty.remove(&finding.id);
             // An `unreachable` goes because the consumer has come back and been served, which settles what it was owed.
             return self
@@ -114,12 +121,18 @@ impl Oracle {
                     && (self.wire.first_ids[place.topic] != Some(0)
                         || self.wire.ids[place.topic].is_none_or(|(id, _)| id != incarnation))
             };
-            let is_excused =
-                |place: Place| is_replaced(place) || twins.iter().any(|&app| self.is_beyond_the_wire(app, place));
-            if !place.is_some_and(is_excused) {
-                self.violate(property, Some(finding), detail);
-            } else if finding.verdict == Verdict::Loss {
-                self.indistinguishable.insert(finding.id.clone());
+            let mixup = place.and_then(|place| {
+                twins
+                    .iter()
+                    .find_map(|&app| self.mixup_of(app, place))
+                    .or(is_replaced(place).then_some(Mixup::ReplacedLog))
+            });
+            match mixup {
+                None => self.violate(property, Some(finding), detail),
+                Some(mixup) if finding.verdict == Verdict::Loss => {
+                    self.mixed_up.insert(finding.id.clone(), (mixup, format!("{detail}: {}", describe(finding))));
+                }
+                Some(_) => {}
             }
         }
         self.updates.push(update);

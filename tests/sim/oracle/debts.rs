@@ -71,7 +71,7 @@ impl Oracle {
             violations: self.violations,
             edits: self.edits,
             unseen_and_empty: self.unseen_and_empty.len(),
-            indistinguishable: self.indistinguishable.len(),
+            mixed_up: self.mixed_up.into_values().collect(),
             ..judgement
         }
     }

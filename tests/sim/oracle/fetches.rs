@@ -7,7 +7,7 @@ use gapwatch::ledger::Kind;
 use kafka_protocol::ResponseError;
 
 use super::account::{Account, Cause, Upheaval};
-use super::{Demand, Oracle, Source, Unshown};
+use super::{Demand, Mixup, Oracle, Source, Unshown};
 use crate::client::family::Family;
 use crate::cluster::fetch::{Answer, Outcome, Read};
 use crate::cluster::log::Log;
@@ -29,7 +29,7 @@ impl Oracle {
         let log = &cluster[place];
         let knows_leader = self.wire.knows_leader(place, log.epoch());
         if reads && !answer.by_leader && log.follower.start > log.start && !knows_leader {
-            self.accounts_at(place).for_each(|account| account.misled = true);
+            self.accounts_at(place).for_each(|account| account.mislead(Mixup::DeposedLeader, true));
         }
         let by_name = self.apps[app].family.versions().fetch < 13;
         let incarnation = cluster.topics[place.topic].incarnation;
@@ -37,7 +37,8 @@ impl Oracle {
         let mixes_topics = by_name && id_is_stale || incarnation > 0 && self.wire.first_ids[place.topic] != Some(0);
         let (has_bypassed, has_twin) = (self.has_bypassed[app], !self.twins_of(app).is_empty());
         let (log, account) = (&cluster[place], self.account(app, place));
-        account.misled |= reads && (mixes_topics || has_bypassed && (account.newborn || account.upheaval.is_some()));
+        account.mislead(Mixup::ReplacedLog, reads && mixes_topics);
+        account.mislead(Mixup::Bypass, reads && has_bypassed && (account.newborn || account.upheaval.is_some()));
         // A move to the commit is a new run. So is any move, if a twin may have carried the run on at another broker, or
         // if news of an election may have passed since the last answer.
         account.unbroken &= account.commit != Some(offset)
@@ -46,7 +47,7 @@ impl Oracle {
         account.known_epoch = Some(log.epoch()).filter(|_| knows_leader);
         account.stand_at(offset);
         account.pass_to(log, offset);
-        account.misled |= account.upheaval.is_some_and(|upheaval| !upheaval.shown) && reads;
+        account.mislead(Mixup::ReplacedLog, reads && account.upheaval.is_some_and(|upheaval| !upheaval.shown));
         if account.upheaval.is_some_and(|upheaval| upheaval.recreated) && !account.has_reset {
             // It has dropped what it had prefetched from the old topic.
             account.miss(log, account.served_timeline, offset..u64::MAX, Kind::Recreated);

@@ -13,7 +13,7 @@ mod starts;
 mod upheavals;
 mod wire;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use gapwatch::event::Time;
@@ -62,8 +62,8 @@ pub struct Judgement {
     pub arose: BTreeSet<(Kind, Verdict)>,
     /// Losses that hold no record, in a range that nobody saw and that the wire gave no ground to think empty.
     pub unseen_and_empty: usize,
-    /// Wrong losses where the wire could not tell two consumers, or two logs, apart.
-    pub indistinguishable: usize,
+    /// Wrong losses that the wire could not tell from true ones.
+    pub mixed_up: Vec<(Mixup, String)>,
     /// Nothing happened to any consumer.
     pub healthy: bool,
     /// Skips that a finding had to cover, and those excused by blindness or by the limits of the wire.
@@ -124,6 +124,20 @@ pub enum Unshown {
     ResetOntoItsRun,
 }
 
+/// The cases in which docs/findings.md says that a finding can be wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Mixup {
+    Twins,
+    /// A log was cut or recreated, and answered before the wire showed that.
+    ReplacedLog,
+    /// A leader was deposed unseen, and answered from its own log.
+    DeposedLeader,
+    /// The consumer went round the proxy at a moment that decides.
+    Bypass,
+    /// Later traffic refuted the loss, and the ledger withdrew it.
+    Withdrawn,
+}
+
 pub struct Oracle {
     pub wire: Wire,
     apps: Vec<App>,
@@ -145,7 +159,8 @@ pub struct Oracle {
     updates: Vec<Update>,
     violations: Vec<Violation>,
     unseen_and_empty: BTreeSet<String>,
-    indistinguishable: BTreeSet<String>,
+    /// By the finding's id.
+    mixed_up: BTreeMap<String, (Mixup, String)>,
 }
 
 impl Oracle {
@@ -167,7 +182,7 @@ impl Oracle {
             updates: Vec::new(),
             violations: Vec::new(),
             unseen_and_empty: BTreeSet::new(),
-            indistinguishable: BTreeSet::new(),
+            mixed_up: BTreeMap::new(),
         }
     }
 }

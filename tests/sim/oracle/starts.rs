@@ -5,7 +5,7 @@ use std::ops::Range;
 use gapwatch::event::Time;
 
 use super::account::{Account, Cause, Origin};
-use super::{Debt, Demand, Oracle, Source, Unshown};
+use super::{Debt, Demand, Mixup, Oracle, Source, Unshown};
 use crate::cluster::log::Log;
 use crate::cluster::{Cluster, Place};
 use crate::plan::{App, Mode};
@@ -70,7 +70,7 @@ impl Oracle {
         self.has_bypassed[app] = true;
         self.accounts[app]
             .iter_mut()
-            .for_each(|account| account.misled |= account.must_reset || account.waiting.is_some());
+            .for_each(|account| account.mislead(Mixup::Bypass, account.must_reset || account.waiting.is_some()));
     }
 
     pub fn stirred(&mut self, app: usize, place: Place) {
@@ -148,9 +148,10 @@ impl Oracle {
                 }
                 account.guessing = matches!(origin, Origin::Guess(_)) && account.due != Some(offset);
                 // "The last n" of a new topic can happen to be the very offset at which it stood in the old one.
-                account.misled |= account.guessing
+                let coincides = account.guessing
                     && log.timelines[account.served_timeline].incarnation != log.timeline().incarnation
                     && (account.window.start..=account.window.end).contains(&offset);
+                account.mislead(Mixup::ReplacedLog, coincides);
                 // The evidence that it is a member is as old as the process.
                 let since = started.filter(|_| member).unwrap_or(now);
                 (account.due, account.since, account.upheaval, account.refused) = (Some(offset), since, None, false);

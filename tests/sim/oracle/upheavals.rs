@@ -7,7 +7,7 @@ use gapwatch::event::Time;
 use gapwatch::ledger::Kind;
 
 use super::account::{Cause, Upheaval};
-use super::{Debt, Demand, Oracle, Source, Unshown};
+use super::{Debt, Demand, Mixup, Oracle, Source, Unshown};
 use crate::client::family::Family;
 use crate::cluster::log::Log;
 use crate::cluster::{Cluster, Place};
@@ -120,7 +120,7 @@ impl Oracle {
         for account in self.accounts_at(place).filter(|account| account.reached > end) {
             account.miss(&cluster[place], timeline, end..account.reached, Kind::Truncated);
             (account.eventful, account.unbroken) = (true, false);
-            account.misled |= matches!(account.cause, Cause::Reset(_));
+            account.mislead(Mixup::ReplacedLog, matches!(account.cause, Cause::Reset(_)));
             (account.processed, account.rewound_from) = (account.processed.min(end), 0);
             if account.due.or(account.positions.last().copied()).is_some_and(|due| due > end) {
                 account.due = Some(end);
