@@ -1,0 +1,122 @@
+//! `--hold` for a library that skips by itself, and is held where it lands.
+
+use super::*;
+
+impl World {
+    /// The group "billing" has committed 10, and its library is held at the log start, 40.
+    fn held_where_it_landed() -> Self {
+        let mut world = guarded(true, false, false);
+        let member = world.join("lib", "billing");
+        world.hand(&member, "billing", Some(10));
+        let app = world.check_both_ends("lib", 40..100);
+        assert!(world.is_diverted(&app, 40));
+        assert_eq!(world.guard_refusal(&app, 40), HELD);
+        world
+    }
+}
+
+#[test]
+fn a_library_that_skips_by_itself_is_held_where_it_lands() {
+    let mut world = guarded(true, false, false);
+    let member = world.join("lib", "billing");
+    world.hand(&member, "billing", Some(10));
+    let mut app = member;
+    for _ in 0..2 {
+        app = world.check_both_ends("lib", 40..100);
+        assert!(world.is_diverted(&app, 40));
+        assert_eq!(world.guard_refusal(&app, 40), HELD);
+    }
+    let tail = world.connect_to(2, "lib");
+    world.list(&tail, LATEST, 100);
+    assert!(!world.is_diverted(&tail, 100));
+
+    let hold = world.ledger.holds().remove(0);
+    assert_eq!((&*hold.group, hold.offset), ("billing", 10));
+    world.ledger.release(&hold.id, world.now);
+    assert!(!world.is_diverted(&app, 40));
+    world.read(&app, 40, 40..100);
+    world.expect(&[(Expired, Loss, 10..40)]);
+}
+
+#[test]
+fn a_library_stays_held_where_it_landed_across_restarts_and_blindness() {
+    for lapse in [Unobserved::Restart, Unobserved::Crash, Unobserved::TrackingOff] {
+        let mut world = World::held_where_it_landed();
+        world.expect(&[(Expired, Loss, 10..40)]);
+        if lapse == Unobserved::TrackingOff {
+            world.blind(lapse);
+        } else {
+            world.restart(lapse);
+        }
+        let app = world.connect_to(2, "lib");
+        assert!(world.is_diverted(&app, 40), "{lapse:?}");
+        assert_eq!(world.guard_refusal(&app, 40), HELD, "{lapse:?}");
+    }
+}
+
+#[test]
+fn a_release_does_not_cover_a_later_purge_of_where_it_landed() {
+    let mut world = World::held_where_it_landed();
+    world.release();
+    let app = world.connect_to(2, "lib");
+    world.read(&app, 40, 40..40);
+    assert_eq!(world.guard_refusal(&app, 40), HELD);
+    assert_eq!(world.ledger.holds()[0].offset, 40);
+}
+
+#[test]
+fn a_hold_follows_its_partition_to_another_member() {
+    let mut world = World::held_where_it_landed();
+    let member = world.join("successor", "billing");
+    world.hand(&member, "billing", Some(10));
+    let app = world.check_both_ends("successor", 40..100);
+    assert!(world.is_diverted(&app, 40));
+    assert_eq!(world.guard_refusal(&app, 40), HELD);
+    world.check_both_ends("other", 40..100);
+    assert_eq!(world.ledger.holds().iter().map(|hold| &*hold.client_id).collect::<Vec<_>>(), ["successor"]);
+    world.expect(&[(Expired, Loss, 10..40)]);
+}
+
+#[test]
+fn a_hold_never_moves_an_offset_that_a_session_would_keep() {
+    let mut world = World::held_where_it_landed();
+    let app = world.check_both_ends("lib", 40..100);
+    let request = Arc::new(FetchRequest { opens_session: true, ..(*world.request(40)).clone() });
+    assert_eq!(world.ask(&app, Subject::Fetch(request)), Answer::Pass);
+}
+
+#[test]
+fn the_refusal_of_a_fetch_that_was_moved_before_the_release_causes_no_reset() {
+    let mut world = World::held_where_it_landed();
+    let (peer, asked) = (world.connect_to(2, "lib"), world.now);
+    world.release();
+    world.wait(1);
+    let about = Subject::OutOfRange { request: world.request(40), topic: world.topic(), partition: 0 };
+    assert_eq!(world.ledger.decide(&Question { peer: peer.clone(), asked, about }, world.now), HELD);
+    assert!(!world.is_diverted(&peer, 40));
+}
+
+#[test]
+fn a_library_stays_held_where_it_landed_when_the_leader_moves() {
+    let mut world = World::held_where_it_landed();
+    let twin = world.connect_to(2, "lib");
+    assert!(!world.is_diverted(&twin, 40));
+    world.metadata(None, 1, 3);
+    let app = world.connect_to(3, "lib");
+    assert!(world.is_diverted(&app, 40));
+    assert_eq!(world.guard_refusal(&app, 40), HELD);
+}
+
+#[test]
+fn in_a_dry_run_a_refusal_where_a_library_landed_is_the_brokers_own() {
+    let mut world = guarded(true, false, true);
+    let member = world.join("lib", "billing");
+    world.hand(&member, "billing", Some(10));
+    let (app, asked) = (world.check_both_ends("lib", 40..100), world.now);
+    assert!(!world.is_diverted(&app, 40));
+    let refusal = world.fetch_body(Session::Full { closes: None }, Some(40), Some(FetchOutcome::OutOfRange));
+    let answered = asked + Duration::from_micros(500);
+    world.handle(Event::Exchange(Exchange { peer: app.clone(), asked, answered, body: Body::Fetch(refusal) }));
+    world.reset_to_earliest(&app, 60..100);
+    assert!(world.has_evidence(Expired, "Fetch at 40 with OFFSET_OUT_OF_RANGE"), "{:#?}", world.findings);
+}

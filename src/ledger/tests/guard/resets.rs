@@ -1,0 +1,120 @@
+//! `--rescue` for the reset that follows a broker's refusal.
+
+use super::*;
+
+#[test]
+fn a_reset_to_latest_is_rescued_and_a_lag_query_is_not() {
+    let mut world = guarded(false, true, false);
+    let (app, monitor) = (world.connect("rdkafka"), world.connect("rdkafka"));
+    assert!(!world.is_rescued(&app));
+    assert_eq!(world.guard_refusal(&app, 10), Answer::Pass);
+    assert!(!world.is_rescued(&monitor));
+    let with_another_partition = vec![(TOPIC.into(), 0, LATEST), (TOPIC.into(), 1, LATEST)];
+    assert_eq!(world.ask(&app, Subject::ListOffsets(with_another_partition)), Answer::Pass);
+    assert!(world.is_rescued(&app));
+    world.list(&app, OffsetQuery::Rescued, 40);
+    assert!(!world.is_rescued(&app));
+    world.read(&app, 40, 40..100);
+    world.expect(&[(Expired, Loss, 10..40)]);
+    assert_eq!((world.finding(Expired).records_saved, world.ledger.take_guard_tally().records_saved), (60, 60));
+}
+
+#[test]
+fn a_rescue_does_not_loop_on_unreachable_records() {
+    let mut world = guarded(false, true, false);
+    let app = world.connect("app");
+    for is_first in [true, false] {
+        world.fetch(&app, 0, served(0..300, vec![records(0..100)]));
+        world.refuse(&app, 100);
+        assert_eq!(world.is_rescued(&app), is_first);
+        world.list(&app, OffsetQuery::Rescued, 0);
+    }
+}
+
+#[test]
+fn a_held_consumers_lag_query_is_left_alone_and_its_later_reset_is_rescued() {
+    let mut world = guarded(true, true, false);
+    let app = world.connect("app");
+    assert_eq!(world.guard_refusal(&app, 10), HELD);
+    assert!(!world.is_rescued(&app));
+    world.list(&app, LATEST, 100);
+    world.release();
+    assert!(!world.is_rescued(&app));
+    assert_eq!(world.guard_refusal(&app, 10), Answer::Pass);
+    assert!(world.is_rescued(&app));
+}
+
+#[test]
+fn consumers_that_share_a_client_id_are_each_rescued_and_credited_once() {
+    let mut world = guarded(false, true, false);
+    let twins = [(); 3].map(|()| world.connect("rdkafka"));
+    twins.iter().for_each(|twin| world.refuse(twin, 10));
+    for twin in &twins[..2] {
+        assert!(world.is_rescued(twin));
+        world.list(twin, OffsetQuery::Rescued, 40);
+        world.read(twin, 40, 40..100);
+    }
+    world.reset_to_earliest(&twins[2], 40..100);
+    assert_eq!(world.ledger.take_guard_tally().records_saved, 120);
+}
+
+#[test]
+fn a_lag_query_beside_a_library_that_resets_where_it_fetches_is_left_alone() {
+    for fetches_only in [true, false] {
+        let mut world = guarded(false, true, false);
+        let (member, app) = (world.join("lib", "billing"), world.connect("lib"));
+        if !fetches_only {
+            world.exchange(&app, Body::FoundCoordinator(vec!["billing".into()]));
+        }
+        world.hand(&member, "billing", Some(10));
+        world.refuse(&app, 10);
+        assert_eq!(world.is_rescued(&member), fetches_only);
+    }
+}
+
+#[test]
+fn a_library_that_rejoins_after_its_refusal_is_rescued_to_the_last_question() {
+    let mut world = guarded(false, true, false);
+    let app = world.join("sarama", "billing");
+    world.refuse(&app, 10);
+    world.hand(&app, "billing", Some(10));
+    for _ in 0..2 {
+        assert!(world.is_rescued(&app));
+        world.list(&app, OffsetQuery::Rescued, 40);
+        world.list(&app, OffsetQuery::Earliest, 40);
+    }
+    world.read(&app, 40, 40..100);
+    assert!(!world.is_rescued(&app));
+    world.expect(&[(Expired, Loss, 10..40)]);
+}
+
+#[test]
+fn a_reset_follows_its_leader_to_another_broker() {
+    for has_moved in [true, false] {
+        let mut world = guarded(false, true, false);
+        world.metadata(None, 1, 3);
+        let (before, app, after) = (world.connect_to(3, "app"), world.connect("app"), world.connect_to(2, "app"));
+        world.read(&before, 0, 0..10);
+        world.metadata(None, 1, 1);
+        world.refuse(&app, 10);
+        world.wait(20);
+        world.metadata(None, 1, if has_moved { 2 } else { 1 });
+        assert!(!world.is_rescued(&before));
+        assert_eq!(world.is_rescued(&after), has_moved);
+        world.close(&app);
+        assert!(!world.is_rescued(&after), "it may have started again");
+    }
+}
+
+#[test]
+fn a_reset_after_a_followers_error_is_rescued_only_if_the_leader_has_dropped_the_offset() {
+    for (start, is_rescued) in [(10, false), (11, true)] {
+        let mut world = guarded(false, true, false);
+        world.metadata(None, 1, 1);
+        let (at_follower, at_leader, other) =
+            (world.connect_to(2, "app"), world.connect("app"), world.connect("other"));
+        world.list(&other, OffsetQuery::Earliest, start);
+        world.refuse(&at_follower, 10);
+        assert_eq!(world.is_rescued(&at_leader), is_rescued);
+    }
+}
