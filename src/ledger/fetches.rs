@@ -168,5 +168,6 @@ impl Ledger {
     fn miss_fetch(&mut self, exchange: &Exchange) {
         let blindness = Blindness { reason: Unobserved::UnknownTopicId, client: Some(exchange.peer.client.clone()) };
         self.context.sight.lose(&blindness, self.context.now);
+        self.context.touch_ledger();
     }
 }

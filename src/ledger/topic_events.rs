@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::Ledger;
+use super::state::topics::Topic;
 use crate::event::{CleanupPolicy, EpochEnd, Exchange, ListedOffset, Metadata, Name, Time, TopicId, TopicRef};
 
 /// How stale a stored topic may get while only its times change.
@@ -17,8 +18,11 @@ impl Ledger {
         for listed in &metadata.topics {
             let Some(topic) = self.identified_topic(&listed.name, listed.id, exchange.answered) else { continue };
             let width = listed.partitions.iter().map(|partition| partition.partition.saturating_add(1)).max();
-            let facts = &mut self.topics.by_name[topic].facts;
-            facts.see_width(width.unwrap_or(0), exchange.asked, exchange.answered);
+            let Topic { facts, partitions } = &mut self.topics.by_name[topic];
+            // A broker that is still starting calls unknown even a topic that has been read.
+            if width.is_some() || partitions.values().all(|partition| partition.log.end().is_none()) {
+                facts.see_width(width.unwrap_or(0), exchange.asked, exchange.answered);
+            }
             for &leader in &listed.partitions {
                 let has_room = self.topics.leaders < self.context.settings.limits.partitions.saturating_mul(4);
                 let facts = &mut self.topics.by_name[topic].facts;

@@ -35,11 +35,7 @@ impl Book {
     /// Returns the id of the finding that the draft became or folded into.
     pub fn enter(&mut self, draft: Draft, max: usize) -> String {
         let keys = keys::of(&draft.finding, draft.may_lack_topic_id);
-        let known = keys.iter().enumerate().find_map(|(rank, key)| {
-            let at = self.findings.get_index_of(self.ids.get(key)?)?;
-            (rank == 0 || Self::was_unsure_of(&self.findings[at], &draft.finding)).then_some(at)
-        });
-        let Some(at) = known else {
+        let Some(at) = self.find(&keys, &draft.finding) else {
             let mut finding = Finding { id: keys[0].clone(), ..draft.finding };
             finding.summary = summary::of(&finding, draft.doubt);
             let update = Update { newly_lost: lost(&finding), finding: finding.clone(), change: Change::Found };
@@ -55,7 +51,7 @@ impl Book {
         }
         let last_time = draft.finding.last_time;
         fold(finding, draft.finding, draft.is_new_occurrence);
-        finding.summary = summary::of(finding, draft.doubt.filter(|_| finding.verdict == Verdict::Suspect));
+        finding.summary = summary::of(finding, draft.doubt);
         let extent = |finding: &Finding| (finding.occurrences, finding.from, finding.to, finding.records_max);
         let change = if extent(finding) == extent(&old) { Change::Amended } else { Change::Extended };
         if change == Change::Extended {
@@ -98,7 +94,7 @@ impl Book {
     /// A ground to think a range empty does not make a second finding of a loss that was reported before it showed.
     pub fn uphold(&self, draft: &mut Draft) {
         let verdict = std::mem::replace(&mut draft.finding.verdict, Verdict::Loss);
-        if !keys::of(&draft.finding, draft.may_lack_topic_id).iter().any(|key| self.ids.contains_key(key)) {
+        if self.find(&keys::of(&draft.finding, draft.may_lack_topic_id), &draft.finding).is_none() {
             draft.finding.verdict = verdict;
         }
     }
@@ -119,6 +115,14 @@ impl Book {
         add_evidence(finding, vec![super::fact(now, format_args!("withdrawn: {why}"))]);
         self.updates.push_back(Update { finding: finding.clone(), change: Change::Withdrawn, newly_lost: 0 });
         Some(finding)
+    }
+
+    /// The place of the finding that `draft`, which has these keys, folds into.
+    fn find(&self, keys: &[String], draft: &Finding) -> Option<usize> {
+        keys.iter().enumerate().find_map(|(rank, key)| {
+            let at = self.findings.get_index_of(self.ids.get(key)?)?;
+            (rank == 0 || Self::was_unsure_of(&self.findings[at], draft)).then_some(at)
+        })
     }
 
     /// `known` differs from `draft` only in what had not been learned when it was made.

@@ -5,7 +5,8 @@ use crate::ledger::{Finding, Kind, Verdict};
 
 pub(super) fn of(finding: &Finding, doubt: Option<Doubt>) -> String {
     let what = what_happened(finding);
-    match doubt {
+    // A doubt about one part is none about a finding that is a loss as a whole.
+    match doubt.filter(|_| finding.verdict == Verdict::Suspect) {
         Some(doubt) => format!("{what}; {}.", reason(doubt)),
         None => format!("{what}; {}.", advice(finding)),
     }

@@ -2,15 +2,9 @@
 
 use super::*;
 
-fn limited(edit: impl FnOnce(&mut Limits)) -> World {
-    let mut settings = Settings::default();
-    edit(&mut settings.limits);
-    World::with(settings)
-}
-
 #[test]
 fn past_the_partition_bound_traffic_is_unobserved() {
-    let mut world = limited(|limits| limits.partitions = 0);
+    let mut world = World::limited(|limits| limits.partitions = 0);
     let app = world.connect("app");
     world.read(&app, 0, 0..10);
     assert_eq!((world.unobserved(Unobserved::LedgerFull), world.ledger.usage().partitions), (1, 0));
@@ -21,12 +15,13 @@ fn a_fetch_that_the_broker_denies_makes_no_state() {
     let mut world = World::new();
     let app = world.connect("app");
     world.fetch(&app, 0, FetchOutcome::Failed);
+    world.fetch(&app, 0, FetchOutcome::Moved { leader: 2, epoch: 1 });
     assert_eq!(world.ledger.usage(), Usage::default());
 }
 
 #[test]
 fn the_longest_idle_consumer_and_the_oldest_finding_make_room() {
-    let mut world = limited(|limits| (limits.consumers_per_partition, limits.findings) = (2, 2));
+    let mut world = World::limited(|limits| (limits.consumers_per_partition, limits.findings) = (2, 2));
     for name in ["a", "b", "c"] {
         let app = world.connect(name);
         world.refuse(&app, 10);
@@ -72,4 +67,14 @@ fn a_commit_on_a_marker_is_remembered_under_any_amount_of_later_history() {
         world.reset_to_earliest(&slow, start..start);
         world.expect(&wanted);
     }
+}
+
+#[test]
+fn an_episode_that_makes_room_is_counted_as_its_position_is() {
+    let mut world = World::limited(|limits| limits.consumers_per_partition = 1);
+    for name in ["a", "b"] {
+        let app = world.connect(name);
+        world.refuse(&app, 10);
+    }
+    assert_eq!(world.ledger.usage().consumers_evicted, 2);
 }

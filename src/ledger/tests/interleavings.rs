@@ -12,22 +12,11 @@ fn refused_member() -> (World, Arc<Peer>, Arc<Peer>) {
     (world, member, app)
 }
 
-fn show_start(world: &mut World, start: Offset) {
-    let monitor = world.connect("monitor");
-    world.list(&monitor, OffsetQuery::Earliest, start);
-}
-
-fn groups(world: &World) -> Vec<&str> {
-    let mut groups: Vec<_> = world.findings.values().map(|found| &*found.group).collect();
-    groups.sort_unstable();
-    groups
-}
-
 #[test]
 fn retention_takes_nothing_from_a_consumer_whose_answer_is_on_its_way() {
     let (mut world, _member, app) = refused_member();
     world.list(&app, OffsetQuery::Earliest, 40);
-    show_start(&mut world, 60);
+    world.show_start(60);
     world.read(&app, 40, 40..100);
     world.expect(&[(Expired, Loss, 10..40)]);
 }
@@ -39,7 +28,7 @@ fn a_late_reset_on_a_new_connection_ends_the_episode() {
     world.wait(30);
     let app = world.connect("lib");
     world.reset_to_latest(&app, 40..100);
-    show_start(&mut world, 90);
+    world.show_start(90);
     world.expect(&[(Expired, Loss, 10..40), (ResetSkip, Loss, 40..100)]);
 }
 
@@ -51,7 +40,7 @@ fn a_run_that_may_be_the_stranded_consumers_stops_its_loss_from_growing() {
     world.wait(60);
     let app = world.connect("lib");
     world.read(&app, 50, 40..100);
-    show_start(&mut world, 90);
+    world.show_start(90);
     world.expect(&[(Expired, Loss, 10..40)]);
 }
 
@@ -72,7 +61,7 @@ fn a_stranded_consumer_that_starts_over_at_zero_has_not_lost_what_it_read() {
     let app = world.connect("app");
     world.read(&app, 0, 0..20);
     world.refuse(&app, 20);
-    show_start(&mut world, 40);
+    world.show_start(40);
     world.close(&app);
     let app = world.connect("app");
     world.refuse(&app, 0);
@@ -139,7 +128,7 @@ fn a_commit_of_the_landing_before_the_first_fetch_hides_no_skip() {
     let (member, app) = (world.join("lib", "billing"), world.connect("lib"));
     world.commit(&member, "billing", Committer::Member, Some(10));
     world.hand(&member, "billing", None);
-    world.list(&app, OffsetQuery::Latest(Isolation::ReadUncommitted), 100);
+    world.list(&app, LATEST, 100);
     world.commit(&member, "billing", Committer::Member, Some(100));
     world.read(&app, 100, 0..100);
     world.expect(&[(ResetSkip, Suspect, 10..100)]);
@@ -152,7 +141,7 @@ fn a_member_may_be_told_of_no_commit_on_another_connection_than_it_joined_on() {
     world.commit(&member, "billing", Committer::Member, Some(10));
     world.hand(&other, "billing", None);
     world.reset_to_latest(&app, 0..100);
-    assert_eq!(groups(&world), ["billing"]);
+    assert_eq!(world.groups_of_findings(), ["billing"]);
 }
 
 #[test]
@@ -178,7 +167,7 @@ fn a_refused_reader_does_not_take_the_group_of_a_twin_that_is_starting() {
     world.hand(&member, "billing", None);
     world.refuse(&app, 10);
     world.reset_to_earliest(&app, 40..100);
-    assert_eq!(groups(&world), [""]);
+    assert_eq!(world.groups_of_findings(), [""]);
 }
 
 #[test]
@@ -192,7 +181,7 @@ fn a_group_follows_its_reader_to_a_new_leader_at_the_offset_that_it_started_from
     world.refuse(&app, 0);
     world.reset_to_earliest(&app, 40..100);
     world.expect(&[(Expired, Loss, 0..40)]);
-    assert_eq!(groups(&world), ["billing"]);
+    assert_eq!(world.groups_of_findings(), ["billing"]);
 }
 
 #[test]
@@ -203,7 +192,7 @@ fn a_suspect_of_no_known_group_does_not_fold_into_a_groups() {
         world.fetch(peer, 0, served(0..100, vec![records(0..10)]));
         world.read(peer, 50, 0..100);
     }
-    assert_eq!(groups(&world), ["", "billing"]);
+    assert_eq!(world.groups_of_findings(), ["", "billing"]);
 }
 
 #[test]
@@ -241,7 +230,7 @@ fn counts_follow_the_isolation_level_once_a_fetch_shows_it() {
     let mut world = World::new();
     let other = world.connect("other");
     world.fetch(&other, 10, served(0..100, vec![records(10..20), aborted(20..40)]));
-    show_start(&mut world, 40);
+    world.show_start(40);
     let member = world.join("lib", "billing");
     world.hand(&member, "billing", Some(10));
     world.wait(20);
@@ -303,7 +292,7 @@ fn the_end_of_a_new_topic_that_shows_before_its_id_is_not_the_old_ones() {
     world.create(1);
     let (app, monitor) = (world.connect("app"), world.connect("monitor"));
     world.fetch(&app, 0, served(0..70, vec![records(0..50)]));
-    world.list(&monitor, OffsetQuery::Latest(Isolation::ReadUncommitted), 500);
+    world.list(&monitor, LATEST, 500);
     world.create(2);
     world.read(&app, 50, 0..500);
     world.expect(&[(Recreated, Loss, 0..50), (Recreated, Loss, 50..70)]);
@@ -331,7 +320,7 @@ fn the_last_few_of_a_new_topic_may_be_offsets_of_the_old_one_by_chance() {
     world.close(&app);
     world.create(2);
     let app = world.connect("tail");
-    world.list(&app, OffsetQuery::Latest(Isolation::ReadUncommitted), 30);
+    world.list(&app, LATEST, 30);
     world.read(&app, 20, 0..30);
     assert_eq!(world.lost, 0);
 }
@@ -341,9 +330,7 @@ fn a_fetch_by_name_that_the_new_id_overtakes_is_of_neither_topic() {
     let mut world = recreated_after_fifty(70);
     world.topic_id = None;
     let (peer, asked) = (world.connect("app"), Time(world.now.0 - 1500));
-    let served = served(0..70, vec![records(60..70)]);
-    let body = Body::Fetch(world.fetch_body(Session::Full { closes: None }, Some(50), Some(served)));
-    world.handle(Event::Exchange(Exchange { peer, asked, answered: world.now, body }));
+    world.fetch_since(asked, &peer, 50, served(0..70, vec![records(60..70)]));
     world.expect(&[]);
 }
 
@@ -408,7 +395,7 @@ fn a_group_that_moves_to_another_member_leaves_no_episode_behind() {
     world.refuse(&second, 10);
     world.reset_to_earliest(&second, 40..100);
     world.wait(61);
-    show_start(&mut world, 90);
+    world.show_start(90);
     world.expect(&[(Expired, Loss, 10..40)]);
 }
 
@@ -421,8 +408,8 @@ fn a_commit_that_a_group_has_read_on_from_names_no_later_reader() {
     world.read(&app, 10, 0..10);
     world.close(&app);
     world.refuse(&twin, 0);
-    show_start(&mut world, 5);
-    assert_eq!(groups(&world), [""]);
+    world.show_start(5);
+    assert_eq!(world.groups_of_findings(), [""]);
 }
 
 #[test]
@@ -431,7 +418,7 @@ fn a_member_that_has_sought_away_from_its_commit_is_not_reset_from_it() {
     let (member, app) = (world.join("lib", "billing"), world.connect("lib"));
     world.hand(&member, "billing", Some(0));
     world.read(&app, 20, 0..30);
-    show_start(&mut world, 25);
+    world.show_start(25);
     world.list(&app, OffsetQuery::Earliest, 25);
     world.reset_to_latest(&app, 25..50);
     world.expect(&[(Jump, Suspect, 30..50)]);
@@ -461,8 +448,8 @@ fn a_run_that_passes_where_a_twins_group_stopped_is_not_that_groups() {
         world.read(&twin, 20, 0..20);
     }
     world.refuse(&twin, 20);
-    show_start(&mut world, 40);
-    assert_eq!(groups(&world), [""]);
+    world.show_start(40);
+    assert_eq!(world.groups_of_findings(), [""]);
 }
 
 #[test]
@@ -473,7 +460,7 @@ fn a_new_topic_id_withdraws_what_passed_for_unreachable() {
     world.fetch(&app, 0, served(0..20, vec![records(0..10)]));
     world.refuse(&app, 10);
     world.list(&app, OffsetQuery::Earliest, 0);
-    world.list(&app, OffsetQuery::Latest(Isolation::ReadUncommitted), 30);
+    world.list(&app, LATEST, 30);
     world.expect(&[(Unreachable, Loss, 10..Offset::MAX)]);
     world.metadata(Some(2), 1, 1);
     world.expect(&[]);

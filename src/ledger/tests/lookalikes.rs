@@ -3,8 +3,6 @@
 use super::log_changes::epoch_end;
 use super::*;
 
-const LATEST: OffsetQuery = OffsetQuery::Latest(Isolation::ReadUncommitted);
-
 #[test]
 fn a_refusal_in_the_old_topic_claims_no_loss_of_what_the_new_one_has_dropped() {
     let mut world = World::new();
@@ -177,9 +175,7 @@ fn a_fetch_by_name_may_cross_over_on_a_new_connection() {
     world.close(&app);
     let (peer, asked) = (world.connect("app"), world.now);
     world.metadata(Some(2), 1, 1);
-    let outcome = served(0..80, vec![records(10..20)]);
-    let body = Body::Fetch(world.fetch_body(Session::Full { closes: None }, Some(10), Some(outcome)));
-    world.handle(Event::Exchange(Exchange { peer: peer.clone(), asked, answered: world.now, body }));
+    world.fetch_since(asked, &peer, 10, served(0..80, vec![records(10..20)]));
     world.read(&peer, 20, 0..80);
     world.expect(&[(Recreated, Suspect, 0..20)]);
 }

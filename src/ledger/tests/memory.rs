@@ -115,3 +115,33 @@ fn a_label_is_the_name_that_a_finding_is_stored_under() {
         assert_eq!(serde_json::to_value(kind).unwrap(), kind.label());
     }
 }
+
+#[test]
+fn what_a_crash_would_have_counted_twice_is_saved_at_once() {
+    let changes: [fn(&mut World, &Arc<Peer>); 2] =
+        [|world, _| world.show_start(40), |world, other| world.fetch(other, 20, served(0..50, vec![records(30..50)]))];
+    for change in changes {
+        let mut world = World::new();
+        let (app, other) = (world.connect("app"), world.connect("other"));
+        world.refuse(&app, 10);
+        world.ledger.take_checkpoint_wish();
+        change(&mut world, &other);
+        assert!(world.ledger.take_checkpoint_wish());
+    }
+}
+
+#[test]
+fn a_fetch_under_an_unknown_topic_id_is_remembered_across_a_stop() {
+    let mut world = World::new();
+    world.create(1);
+    let app = world.connect("app");
+    world.read(&app, 0, 0..30);
+    world.save();
+    world.topic_id = Some(TopicId([2; 16]));
+    world.read(&app, 0, 0..30);
+    world.restart(Unobserved::Restart);
+    world.create(2);
+    let app = world.connect("app");
+    world.read(&app, 30, 0..40);
+    world.expect(&[(Recreated, Suspect, 0..30)]);
+}

@@ -1,14 +1,21 @@
 //! The rules, one short story each. The simulator tries their combinations.
 
+mod attribution;
 mod bounds;
+mod folding;
 mod groups;
 mod guard;
+mod handed;
 mod history;
 mod interleavings;
+mod leaders;
 mod log_changes;
 mod lookalikes;
 mod memory;
+mod recreation;
 mod retention;
+mod stranded;
+mod truncation;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -23,6 +30,7 @@ use Kind::*;
 use Verdict::*;
 
 const TOPIC: &str = "orders";
+const LATEST: OffsetQuery = OffsetQuery::Latest(Isolation::ReadUncommitted);
 
 /// A ledger with one partition's traffic, and a clock that moves a millisecond an exchange.
 struct World {
@@ -34,6 +42,7 @@ struct World {
     isolation: Isolation,
     findings: BTreeMap<String, Finding>,
     lost: u64,
+    disk: BTreeMap<String, Option<Vec<u8>>>,
 }
 
 impl World {
@@ -51,7 +60,14 @@ impl World {
             isolation: Isolation::ReadUncommitted,
             findings: BTreeMap::new(),
             lost: 0,
+            disk: BTreeMap::new(),
         }
+    }
+
+    fn limited(edit: impl FnOnce(&mut Limits)) -> Self {
+        let mut settings = Settings::default();
+        edit(&mut settings.limits);
+        Self::with(settings)
     }
 
     fn connect(&mut self, client_id: &str) -> Arc<Peer> {
@@ -97,14 +113,17 @@ impl World {
         self.handle(Event::Blind(Blindness { reason, client: None }));
     }
 
-    /// Saves everything, and starts again from it.
+    fn save(&mut self) {
+        self.disk.extend(self.ledger.checkpoint(usize::MAX).into_iter().map(|row| (row.key, row.value)));
+    }
+
+    /// Saves the rows that are marked as changed, as a stop does, and starts again from the disk.
     fn restart(&mut self, reason: Unobserved) {
-        self.ledger.mark_all_unsaved();
-        let rows = self.ledger.checkpoint(usize::MAX);
+        self.save();
         self.ledger = Ledger::new(self.settings.clone());
-        for row in rows.iter().rev() {
-            if let Some(value) = &row.value {
-                self.ledger.restore(&row.key, value, self.now).unwrap();
+        for (key, value) in &self.disk {
+            if let Some(value) = value {
+                self.ledger.restore(key, value, self.now).unwrap();
             }
         }
         self.findings.values().for_each(|finding| self.ledger.remember(finding.clone()));
@@ -120,6 +139,13 @@ impl World {
         let partitions =
             (0..partitions).map(|partition| PartitionLeader { partition, leader: Some(leader), epoch: None }).collect();
         let topics = vec![TopicMetadata { name: TOPIC.into(), id: id.map(|id| TopicId([id; 16])), partitions }];
+        self.exchange(&peer, Body::Metadata(Metadata { cluster: Some("cluster".into()), topics }));
+    }
+
+    fn elect(&mut self, leader: NodeId, epoch: Epoch) {
+        let peer = self.connect("any");
+        let partitions = vec![PartitionLeader { partition: 0, leader: Some(leader), epoch: Some(epoch) }];
+        let topics = vec![TopicMetadata { name: TOPIC.into(), id: self.topic_id, partitions }];
         self.exchange(&peer, Body::Metadata(Metadata { cluster: Some("cluster".into()), topics }));
     }
 
@@ -147,6 +173,12 @@ impl World {
 
     fn fetch(&mut self, peer: &Arc<Peer>, offset: Offset, outcome: FetchOutcome) {
         self.exchange(peer, Body::Fetch(self.fetch_body(Session::Full { closes: None }, Some(offset), Some(outcome))));
+    }
+
+    /// A Fetch that has been on its way since `asked`.
+    fn fetch_since(&mut self, asked: Time, peer: &Arc<Peer>, offset: Offset, outcome: FetchOutcome) {
+        let body = Body::Fetch(self.fetch_body(Session::Full { closes: None }, Some(offset), Some(outcome)));
+        self.handle(Event::Exchange(Exchange { peer: peer.clone(), asked, answered: self.now, body }));
     }
 
     /// Epoch 0 opens session 7.
@@ -177,6 +209,12 @@ impl World {
 
     fn list(&mut self, peer: &Arc<Peer>, query: OffsetQuery, offset: Offset) {
         self.exchange(peer, Body::ListOffsets(vec![ListedOffset { topic: TOPIC.into(), partition: 0, query, offset }]));
+    }
+
+    /// Somebody else's traffic shows the log start.
+    fn show_start(&mut self, start: Offset) {
+        let monitor = self.connect("monitor");
+        self.list(&monitor, OffsetQuery::Earliest, start);
     }
 
     fn reset_to_earliest(&mut self, peer: &Arc<Peer>, log: Range<Offset>) {
@@ -215,6 +253,17 @@ impl World {
             cursor = self.ledger.survey(from, 1, self.now, &mut survey);
         }
         survey
+    }
+
+    fn groups_of_findings(&self) -> Vec<&str> {
+        let mut groups: Vec<_> = self.findings.values().map(|found| &*found.group).collect();
+        groups.sort_unstable();
+        groups
+    }
+
+    /// The group of the consumer that has fetched last.
+    fn group_of_last_reader(&self) -> String {
+        self.survey().consumers.iter().max_by_key(|view| view.seen_at).unwrap().group.to_string()
     }
 
     fn counted(&mut self) -> OffsetCounts {

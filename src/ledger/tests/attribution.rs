@@ -1,0 +1,134 @@
+//! Whose Fetch or commit it is, where consumers and monitors share a host and a client id.
+
+use super::log_changes::epoch_end;
+use super::*;
+
+#[test]
+fn a_reader_takes_up_the_group_that_stopped_at_its_offset_unless_a_twin_stood_there_too() {
+    for (twin_at, group) in [(5, "billing"), (20, "")] {
+        let mut world = World::new();
+        let (member, app, twin) = (world.join("lib", "billing"), world.connect("lib"), world.connect("lib"));
+        world.fetch(&twin, twin_at, served(0..20, Vec::new()));
+        world.hand(&member, "billing", Some(10));
+        world.read(&app, 10, 0..20);
+        world.close(&app);
+        world.close(&twin);
+        let again = world.connect("lib");
+        world.read(&again, 20, 0..20);
+        assert_eq!(world.group_of_last_reader(), group);
+    }
+}
+
+#[test]
+fn a_twin_that_waits_at_the_end_does_not_inherit_a_group_that_stops_there() {
+    let mut world = World::new();
+    let (member, app, twin) = (world.join("lib", "billing"), world.connect("lib"), world.connect("lib"));
+    world.hand(&member, "billing", Some(20));
+    world.read(&app, 20, 0..20);
+    world.read(&twin, 20, 0..20);
+    world.close(&app);
+    world.wait(5);
+    world.read(&twin, 20, 0..20);
+    assert_eq!(world.group_of_last_reader(), "");
+}
+
+#[test]
+fn a_run_that_came_before_the_first_heartbeat_after_a_restart_gets_its_group_back() {
+    let mut world = World::new();
+    let (member, app) = (world.join("lib", "billing"), world.connect("lib"));
+    world.hand(&member, "billing", Some(10));
+    world.read(&app, 10, 0..20);
+    world.restart(Unobserved::Restart);
+    let app = world.connect("lib");
+    world.read(&app, 20, 0..20);
+    assert_eq!(world.group_of_last_reader(), "");
+    world.join("lib", "billing");
+    world.wait(5);
+    world.read(&app, 20, 0..20);
+    assert_eq!(world.group_of_last_reader(), "billing");
+}
+
+#[test]
+fn a_reset_that_lands_on_a_twins_commit_is_not_that_groups_loss() {
+    let mut world = World::new();
+    let (member, app) = (world.join("lib", "billing"), world.connect("lib"));
+    world.refuse(&app, 10);
+    world.hand(&member, "billing", Some(100));
+    world.reset_to_latest(&app, 40..100);
+    assert_eq!(world.groups_of_findings(), ["", ""]);
+}
+
+#[test]
+fn a_refused_reader_that_then_asks_its_group_is_that_groups() {
+    let mut world = World::new();
+    let (member, app) = (world.join("kafkajs", "billing"), world.connect("kafkajs"));
+    world.refuse(&app, 10);
+    world.hand(&member, "billing", None);
+    world.reset_to_latest(&app, 40..100);
+    assert_eq!(world.groups_of_findings(), ["billing", "billing"]);
+}
+
+#[test]
+fn a_commit_that_was_asked_for_names_a_reader_while_the_asker_is_connected() {
+    for (seconds, closes, group) in [(0, true, ""), (120, false, "billing"), (301, false, "")] {
+        let mut world = World::new();
+        let (asker, app) = (world.connect("lib"), world.connect("lib"));
+        world.hand(&asker, "billing", Some(10));
+        if closes {
+            world.close(&asker);
+        }
+        world.wait(seconds);
+        world.read(&app, 10, 0..20);
+        assert_eq!(world.group_of_last_reader(), group);
+    }
+}
+
+#[test]
+fn a_monitor_that_asks_while_the_first_fetch_is_on_its_way_does_not_hide_the_group() {
+    let mut world = World::new();
+    let (asker, monitor, app) = (world.connect("lib"), world.connect("lib"), world.connect("lib"));
+    world.hand(&asker, "billing", Some(10));
+    let asked = world.now;
+    world.hand(&monitor, "billing", Some(10));
+    world.fetch_since(asked, &app, 10, served(0..20, vec![records(10..20)]));
+    assert_eq!(world.group_of_last_reader(), "billing");
+}
+
+#[test]
+fn a_member_that_the_leader_sends_back_from_its_commit_keeps_its_group() {
+    for (commit, group) in [(50, "billing"), (20, "")] {
+        let mut world = World::new();
+        let (member, app) = (world.join("lib", "billing"), world.connect("lib"));
+        world.hand(&member, "billing", Some(commit));
+        epoch_end(&mut world, &app, 0, 30);
+        world.read(&app, 30, 0..40);
+        assert_eq!(world.group_of_last_reader(), group);
+    }
+}
+
+#[test]
+fn a_refused_consumer_that_commits_where_its_reset_landed_is_no_outsider() {
+    for (commit, jumps) in [(100, 0), (90, 1)] {
+        let mut world = World::new();
+        let (coordinator, app) = (world.connect("app"), world.connect("app"));
+        world.hand(&coordinator, "billing", Some(10));
+        world.refuse(&app, 10);
+        world.list(&app, LATEST, 100);
+        world.close(&app);
+        world.commit(&coordinator, "billing", Committer::NonMember, Some(commit));
+        world.expect(&[(Jump, Notice, 10..90)][..jumps]);
+    }
+}
+
+#[test]
+fn commits_of_what_was_fetched_unseen_are_not_from_outside_for_one_poll_interval() {
+    for (seconds, jumps) in [(60, 0), (301, 1)] {
+        let mut world = World::new();
+        let app = world.connect("app");
+        world.blind(Unobserved::QueueFull);
+        world.commit(&app, "billing", Committer::NonMember, Some(10));
+        world.wait(seconds);
+        world.commit(&app, "billing", Committer::NonMember, Some(40));
+        world.expect(&[(Jump, Notice, 10..40)][..jumps]);
+    }
+}

@@ -1,0 +1,206 @@
+//! A member is handed a commit that has expired, or none, and no Fetch of its is refused.
+
+use super::*;
+
+/// Lets the grace of those that were handed the commit 10 end, under a log that starts at 40.
+fn end_grace(world: &mut World) {
+    world.show_start(40);
+    world.wait(20);
+}
+
+/// The topic appears while a member of "billing" is subscribed to it.
+fn add_partition(world: &mut World) -> Arc<Peer> {
+    world.metadata(None, 0, 1);
+    let member = world.join("lib", "billing");
+    world.metadata(None, 1, 1);
+    member
+}
+
+#[test]
+fn a_member_that_has_gone_is_not_stranded() {
+    for has_gone in [false, true] {
+        let mut world = World::new();
+        let member = world.join("lib", "billing");
+        world.hand(&member, "billing", Some(10));
+        if has_gone {
+            world.close(&member);
+        }
+        end_grace(&mut world);
+        world.expect(&[(Expired, Loss, 10..40)][..usize::from(!has_gone)]);
+    }
+}
+
+#[test]
+fn a_member_is_not_stranded_by_a_partition_that_was_handed_on_to_one_that_has_gone() {
+    let mut world = World::new();
+    let (first, second) = (world.join("first", "billing"), world.join("second", "billing"));
+    world.hand(&first, "billing", Some(10));
+    world.hand(&second, "billing", Some(10));
+    world.close(&second);
+    end_grace(&mut world);
+    world.expect(&[]);
+}
+
+#[test]
+fn a_member_is_not_stranded_at_a_commit_that_a_tool_has_moved_on() {
+    let mut world = World::new();
+    let (member, tool) = (world.join("lib", "billing"), world.connect("tool"));
+    world.hand(&member, "billing", Some(10));
+    world.commit(&tool, "billing", Committer::NonMember, Some(50));
+    end_grace(&mut world);
+    world.expect(&[(Jump, Notice, 10..50)]);
+}
+
+#[test]
+fn a_member_is_not_stranded_if_its_group_was_served_after_the_answer() {
+    let mut world = World::new();
+    let member = world.join("lib", "billing");
+    let asked = world.now;
+    world.hand(&member, "billing", Some(10));
+    world.wait(1);
+    world.fetch_since(asked, &member, 10, served(0..100, vec![records(10..20)]));
+    end_grace(&mut world);
+    world.expect(&[]);
+}
+
+#[test]
+fn a_later_commit_overtakes_what_every_member_was_handed() {
+    let mut world = World::new();
+    let (first, second) = (world.join("first", "billing"), world.join("second", "billing"));
+    world.hand(&first, "billing", Some(10));
+    world.hand(&second, "billing", Some(10));
+    world.commit(&first, "billing", Committer::Member, Some(50));
+    world.reset_to_latest(&second, 40..50);
+    world.expect(&[]);
+}
+
+#[test]
+fn an_answer_that_stranded_nobody_still_explains_a_later_reset() {
+    let mut world = World::new();
+    let member = world.connect("lib");
+    world.exchange(&member, Body::Membership(Membership::Member { group: "billing".into(), subscription: None }));
+    world.hand(&member, "billing", Some(10));
+    end_grace(&mut world);
+    world.expect(&[]);
+    world.reset_to_latest(&member, 40..100);
+    world.expect(&[(Expired, Loss, 10..40), (ResetSkip, Loss, 40..100)]);
+}
+
+#[test]
+fn a_reset_follows_from_the_answer_for_as_long_as_a_member_may_take_to_poll() {
+    for (seconds, findings) in [(120, 1), (301, 0)] {
+        let mut world = World::new();
+        let (member, app) = (world.join("lib", "billing"), world.connect("lib"));
+        world.hand(&member, "billing", Some(10));
+        world.wait(seconds);
+        world.reset_to_earliest(&app, 40..100);
+        world.expect(&[(Expired, Loss, 10..40)][..findings]);
+    }
+}
+
+#[test]
+fn an_expired_commit_is_only_suspect_once_the_member_may_have_started_elsewhere() {
+    for (is_handed_again, verdict) in [(false, Suspect), (true, Loss)] {
+        let mut world = World::new();
+        let (member, app) = (world.join("lib", "billing"), world.connect("lib"));
+        world.hand(&member, "billing", Some(10));
+        world.read(&app, 20, 0..30);
+        world.close(&app);
+        if is_handed_again {
+            world.hand(&member, "billing", Some(10));
+        }
+        let app = world.connect("lib");
+        world.reset_to_earliest(&app, 40..100);
+        world.expect(&[(Expired, verdict, 10..40)]);
+    }
+}
+
+#[test]
+fn a_member_that_reconnects_where_its_own_seek_has_led_is_not_reset_from_its_commit() {
+    let mut world = World::new();
+    let (member, app) = (world.join("kafka-go", "billing"), world.connect("kafka-go"));
+    world.hand(&member, "billing", Some(10));
+    world.read(&app, 20, 0..40);
+    world.close(&app);
+    let app = world.connect("kafka-go");
+    world.reset_to_earliest(&app, 40..100);
+    world.expect(&[]);
+}
+
+#[test]
+fn no_commit_told_to_a_stray_connection_counts_only_while_that_is_open() {
+    for closes in [false, true] {
+        let mut world = World::new();
+        let (member, asker, tail) = (world.join("lib", "billing"), world.connect("lib"), world.connect("lib"));
+        world.commit(&member, "billing", Committer::Member, Some(10));
+        world.hand(&asker, "billing", None);
+        if closes {
+            world.close(&asker);
+        }
+        world.reset_to_latest(&tail, 0..100);
+        world.expect(&[(ResetSkip, Suspect, 10..100)][..usize::from(!closes)]);
+    }
+}
+
+#[test]
+fn a_monitors_question_does_not_hide_a_reset_that_has_begun() {
+    let mut world = World::new();
+    let (member, monitor, app) = (world.join("lib", "billing"), world.connect("lib"), world.connect("lib"));
+    world.commit(&member, "billing", Committer::Member, Some(10));
+    world.hand(&member, "billing", None);
+    world.list(&app, LATEST, 100);
+    world.hand(&monitor, "billing", None);
+    world.read(&app, 100, 0..100);
+    world.expect(&[(ResetSkip, Suspect, 10..100)]);
+}
+
+#[test]
+fn a_new_partition_that_a_member_may_have_read_namelessly_is_only_a_suspect_skip() {
+    for (reader, verdict) in [("lib", Suspect), ("stranger", Loss)] {
+        let mut world = World::new();
+        let (member, earlier) = (add_partition(&mut world), world.connect(reader));
+        world.read(&earlier, 0, 0..10);
+        world.close(&earlier);
+        world.hand(&member, "billing", None);
+        world.reset_to_latest(&member, 0..20);
+        world.expect(&[(ResetSkip, verdict, 0..20)]);
+    }
+}
+
+#[test]
+fn a_new_partition_on_which_a_position_has_made_room_is_only_a_suspect_skip() {
+    let mut world = World::limited(|limits| limits.consumers_per_partition = 1);
+    let (member, stranger) = (add_partition(&mut world), world.connect("stranger"));
+    world.read(&member, 0, 0..10);
+    world.read(&stranger, 0, 0..10);
+    world.hand(&member, "billing", None);
+    world.reset_to_latest(&member, 0..20);
+    world.expect(&[(ResetSkip, Suspect, 0..20)]);
+}
+
+#[test]
+fn a_subscription_outlasts_a_reconnection_unless_a_goodbye_may_have_passed_unseen() {
+    for is_blind in [false, true] {
+        let mut world = World::new();
+        let member = add_partition(&mut world);
+        if is_blind {
+            world.blind(Unobserved::QueueFull);
+        }
+        world.close(&member);
+        let member = world.join("lib", "billing");
+        world.hand(&member, "billing", None);
+        world.reset_to_latest(&member, 0..20);
+        world.expect(&[(ResetSkip, Loss, 0..20)][..usize::from(!is_blind)]);
+    }
+}
+
+#[test]
+fn a_partition_that_has_been_read_is_not_new_because_a_starting_broker_does_not_know_it() {
+    let mut world = World::new();
+    let other = world.connect("other");
+    world.read(&other, 0, 0..20);
+    let member = add_partition(&mut world);
+    world.hand(&member, "billing", None);
+    world.reset_to_latest(&member, 0..20);
+    world.expect(&[]);
+}

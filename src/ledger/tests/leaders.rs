@@ -1,0 +1,64 @@
+//! Whose word counts: leaders, followers, and brokers that may have become either unseen.
+
+use super::*;
+
+fn redirect_to(replica: NodeId) -> FetchOutcome {
+    FetchOutcome::Redirected { log_start: Some(0), high_watermark: Some(10), replica }
+}
+
+#[test]
+fn after_blindness_a_fetch_shows_the_log_start_only_once_its_broker_is_known_to_lead() {
+    let mut world = World::new();
+    world.metadata(None, 1, 1);
+    world.blind(Unobserved::QueueFull);
+    let (app, other) = (world.connect("app"), world.connect("other"));
+    world.refuse(&app, 10);
+    world.read(&other, 100, 40..100);
+    world.expect(&[]);
+    world.metadata(None, 1, 1);
+    world.read(&other, 100, 40..100);
+    world.expect(&[(Expired, Loss, 10..40)]);
+}
+
+#[test]
+fn an_error_that_names_another_leader_makes_a_follower_of_the_old_one() {
+    for (error, findings) in [(FetchOutcome::Failed, 1), (FetchOutcome::Moved { leader: 2, epoch: 1 }, 0)] {
+        let mut world = World::new();
+        world.elect(1, 0);
+        let (app, other) = (world.connect("app"), world.connect("other"));
+        world.refuse(&app, 10);
+        world.fetch(&other, 100, error);
+        world.read(&other, 100, 40..100);
+        world.expect(&[(Expired, Loss, 10..40)][..findings]);
+    }
+}
+
+#[test]
+fn a_redirect_is_remembered_across_a_stop_that_forgets_the_leader() {
+    for is_redirected in [false, true] {
+        let mut world = World::new();
+        let app = world.connect("app");
+        world.read(&app, 0, 0..10);
+        world.save();
+        if is_redirected {
+            world.fetch(&app, 10, redirect_to(2));
+        }
+        world.restart(Unobserved::Restart);
+        let (app, other) = (world.connect_to(2, "app"), world.connect_to(2, "other"));
+        world.refuse(&app, 10);
+        world.read(&other, 100, 40..100);
+        world.expect(&[(Expired, Loss, 10..40)][..usize::from(!is_redirected)]);
+    }
+}
+
+#[test]
+fn a_redirect_starts_a_new_run_only_at_the_replica_that_it_names() {
+    for (replica, jumps) in [(2, 0), (3, 1)] {
+        let mut world = World::new();
+        let (leader, follower) = (world.connect("lib"), world.connect_to(2, "lib"));
+        world.read(&follower, 0, 0..10);
+        world.fetch(&leader, 10, redirect_to(replica));
+        world.read(&follower, 60, 0..100);
+        world.expect(&[(Jump, Suspect, 10..60)][..jumps]);
+    }
+}

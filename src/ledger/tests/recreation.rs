@@ -1,0 +1,208 @@
+//! Which old position a consumer brings into a recreated topic, if any.
+
+use super::log_changes::{epoch_end, recreated_after_fifty};
+use super::*;
+
+/// The topic has this id from now on. Fetches use it, or go on by name.
+fn show_id(world: &mut World, id: u8, by_id: bool) {
+    if by_id { world.create(id) } else { world.metadata(Some(id), 1, 1) }
+}
+
+/// "tail" has read the old topic to its end, 50, and has stopped.
+fn tail_stopped() -> World {
+    let mut world = World::new();
+    world.create(1);
+    let tail = world.connect("tail");
+    world.read(&tail, 0, 0..50);
+    world.read(&tail, 50, 0..50);
+    world.close(&tail);
+    world
+}
+
+/// `reader` has read the old topic up to `end`, and has stopped.
+fn read_and_stop(world: &mut World, reader: Arc<Peer>, end: Offset) {
+    world.read(&reader, 0, 0..end);
+    world.close(&reader);
+}
+
+#[test]
+fn a_refusal_at_zero_restates_no_offset_of_the_old_topic() {
+    for (offset, verdict) in [(0, Suspect), (50, Loss)] {
+        let mut world = recreated_after_fifty(70);
+        let app = world.connect("app");
+        world.refuse(&app, offset);
+        world.reset_to_earliest(&app, 5..20);
+        world.expect(&[(Expired, Suspect, 0..5), (Recreated, Notice, 5..50), (Recreated, verdict, 50..70)]);
+    }
+}
+
+#[test]
+fn the_end_may_have_been_asked_of_the_new_topic_before_its_id_showed() {
+    for (asks, verdict) in [(false, Loss), (true, Suspect)] {
+        let mut world = tail_stopped();
+        let tail = world.connect("tail");
+        if asks {
+            world.list(&tail, LATEST, 60);
+        }
+        world.create(2);
+        world.read(&tail, 20, 0..60);
+        assert_eq!(world.findings.values().find(|found| found.recoverable).unwrap().verdict, verdict);
+    }
+}
+
+#[test]
+fn a_refused_guess_at_the_last_few_is_no_offset_of_the_old_topic() {
+    let mut world = tail_stopped();
+    world.create(2);
+    let tail = world.connect("tail");
+    world.list(&tail, LATEST, 30);
+    world.refuse(&tail, 20);
+    world.show_start(25);
+    world.expect(&[(Expired, Suspect, 20..25)]);
+}
+
+#[test]
+fn a_group_that_may_have_read_the_new_topic_by_name_is_only_suspected_of_skipping_it() {
+    for (by_id, verdict) in [(true, Loss), (false, Suspect)] {
+        let mut world = World::new();
+        let member = world.join("lib", "billing");
+        show_id(&mut world, 1, by_id);
+        world.read(&member, 0, 0..10);
+        show_id(&mut world, 2, by_id);
+        world.hand(&member, "billing", None);
+        world.reset_to_latest(&member, 0..20);
+        world.expect(&[(ResetSkip, verdict, 0..20), (Recreated, Notice, 0..10)]);
+    }
+}
+
+#[test]
+fn a_first_answer_by_name_that_the_new_id_overtakes_may_have_been_of_the_new_topic() {
+    for (spans, verdict) in [(vec![], Loss), (vec![records(0..10)], Suspect)] {
+        let mut world = World::new();
+        let member = world.join("lib", "billing");
+        show_id(&mut world, 1, false);
+        let asked = world.now;
+        show_id(&mut world, 2, false);
+        world.fetch_since(asked, &member, 0, served(0..10, spans));
+        world.hand(&member, "billing", None);
+        world.reset_to_latest(&member, 0..20);
+        world.expect(&[(ResetSkip, verdict, 0..20)]);
+    }
+}
+
+#[test]
+fn a_position_from_before_its_group_was_known_comes_over_with_the_group() {
+    let mut world = World::new();
+    world.create(1);
+    let (nameless, member) = (world.connect("lib"), world.join("lib", "billing"));
+    read_and_stop(&mut world, nameless, 50);
+    read_and_stop(&mut world, member, 50);
+    world.create(2);
+    let member = world.join("lib", "billing");
+    read_and_stop(&mut world, member, 30);
+    world.wait(60);
+    let nameless = world.connect("lib");
+    world.read(&nameless, 30, 0..40);
+    world.expect(&[(Recreated, Notice, 0..50)]);
+}
+
+#[test]
+fn a_nameless_fetch_goes_on_from_whichever_of_its_old_positions_had_reached_the_offset() {
+    let mut world = World::new();
+    world.create(1);
+    let (nameless, member) = (world.connect("lib"), world.join("lib", "billing"));
+    read_and_stop(&mut world, nameless, 5);
+    read_and_stop(&mut world, member, 50);
+    world.create(2);
+    let nameless = world.connect("lib");
+    world.read(&nameless, 50, 0..80);
+    world.expect(&[(Recreated, Loss, 0..50)]);
+}
+
+#[test]
+fn a_commit_of_a_nameless_old_position_passes_it_to_the_next_member() {
+    for (commit, findings) in [(50, 1), (40, 0)] {
+        let mut world = recreated_after_fifty(50);
+        let (first, second) = (world.join("app", "billing"), world.join("second", "billing"));
+        world.commit(&first, "billing", Committer::Member, Some(commit));
+        world.hand(&second, "billing", Some(commit));
+        world.read(&second, commit, 0..80);
+        world.expect(&[(Recreated, Loss, 0..50)][..findings]);
+    }
+}
+
+#[test]
+fn the_member_that_validates_the_old_commit_need_not_be_the_one_that_read_up_to_it() {
+    let mut world = World::new();
+    world.create(1);
+    let (first, second) = (world.join("first", "billing"), world.join("second", "billing"));
+    world.read(&first, 40, 0..50);
+    world.hand(&second, "billing", Some(50));
+    world.create(2);
+    epoch_end(&mut world, &second, 0, 5);
+    world.read(&second, 5, 0..5);
+    world.expect(&[(Recreated, Loss, 0..5)]);
+}
+
+#[test]
+fn a_first_answer_under_the_old_id_that_comes_late_gives_a_position_to_carry() {
+    let mut world = World::new();
+    world.create(1);
+    let app = world.connect("app");
+    world.metadata(Some(2), 1, 1);
+    world.read(&app, 0, 0..50);
+    world.create(2);
+    world.read(&app, 50, 0..80);
+    world.expect(&[(Recreated, Loss, 0..50)]);
+}
+
+#[test]
+fn a_late_answer_with_no_records_moves_the_old_position_too() {
+    let mut world = World::new();
+    world.create(1);
+    let app = world.connect("app");
+    world.fetch(&app, 0, served(0..70, vec![records(0..10)]));
+    world.metadata(Some(2), 1, 1);
+    world.read(&app, 70, 0..70);
+    world.create(2);
+    world.read(&app, 70, 0..80);
+    world.expect(&[(Recreated, Loss, 0..70)]);
+}
+
+#[test]
+fn a_reset_with_no_error_is_found_under_a_fetch_by_name() {
+    let mut world = World::new();
+    show_id(&mut world, 1, false);
+    let app = world.connect("app");
+    world.read(&app, 0, 0..50);
+    show_id(&mut world, 2, false);
+    world.reset_to_latest(&app, 0..20);
+    world.expect(&[(ResetSkip, Suspect, 0..20), (Recreated, Notice, 0..50)]);
+}
+
+#[test]
+fn a_reset_with_no_error_is_found_at_another_broker_but_a_second_connection_is_a_twins() {
+    for (broker, findings) in [(2, 2), (1, 0)] {
+        let mut world = World::new();
+        world.create(1);
+        let member = world.join("lib", "billing");
+        world.read(&member, 40, 0..50);
+        world.create(2);
+        let app = world.connect_to(broker, "lib");
+        world.reset_to_latest(&app, 0..20);
+        world.expect(&[(ResetSkip, Suspect, 0..20), (Recreated, Notice, 0..50)][..findings]);
+    }
+}
+
+#[test]
+fn a_fetch_under_the_old_id_shows_that_what_was_listed_before_it_is_of_the_old_topic() {
+    let mut world = World::new();
+    world.create(1);
+    let app = world.connect("app");
+    world.read(&app, 0, 0..50);
+    world.fetch(&app, 50, FetchOutcome::UnknownTopic);
+    world.reset_to_latest(&app, 0..50);
+    world.create(2);
+    world.read(&app, 50, 0..80);
+    world.expect(&[(Recreated, Loss, 0..50)]);
+}

@@ -1,0 +1,228 @@
+//! Between a refusal and the Fetch that settles it: whose episode it is, where its claim begins, and how far it grows.
+
+use super::*;
+
+#[test]
+fn a_loss_follows_the_log_start_only_while_the_refused_connection_is_open() {
+    for (closes, to) in [(false, 60), (true, 40)] {
+        let mut world = World::new();
+        let app = world.connect("app");
+        world.refuse(&app, 10);
+        world.show_start(40);
+        if closes {
+            world.close(&app);
+        }
+        world.show_start(60);
+        world.expect(&[(Expired, Loss, 10..to)]);
+    }
+}
+
+#[test]
+fn a_loss_stops_growing_for_good_once_its_consumer_has_asked_where_to_go() {
+    let mut world = World::new();
+    let app = world.connect("app");
+    world.refuse(&app, 10);
+    world.list(&app, OffsetQuery::Earliest, 40);
+    world.wait(120);
+    world.show_start(60);
+    world.expect(&[(Expired, Loss, 10..40)]);
+}
+
+#[test]
+fn a_reset_that_is_refused_too_claims_nothing_that_had_been_read() {
+    let mut world = World::new();
+    let app = world.connect("app");
+    world.read(&app, 0, 0..50);
+    world.refuse(&app, 50);
+    world.list(&app, OffsetQuery::Earliest, 20);
+    world.refuse(&app, 20);
+    world.reset_to_earliest(&app, 60..100);
+    world.expect(&[(Expired, Loss, 50..60)]);
+}
+
+#[test]
+fn a_refused_member_that_is_handed_another_commit_loses_from_that_commit() {
+    for commit in [15, 30] {
+        let mut world = World::new();
+        let member = world.join("sarama", "billing");
+        world.refuse(&member, 20);
+        world.hand(&member, "billing", Some(commit));
+        world.read(&member, 40, 40..100);
+        world.expect(&[(Expired, Loss, commit..40)]);
+    }
+}
+
+#[test]
+fn a_member_that_is_refused_in_mid_run_loses_from_there_and_not_from_a_commit_that_it_asked_for() {
+    let mut world = World::new();
+    let member = world.join("lib", "billing");
+    world.read(&member, 0, 0..50);
+    world.hand(&member, "billing", Some(10));
+    world.show_start(60);
+    world.refuse(&member, 50);
+    world.expect(&[(Expired, Loss, 50..60)]);
+}
+
+#[test]
+fn zero_is_a_guess_if_only_a_twin_has_stood_there() {
+    for (is_twin, verdict) in [(false, Loss), (true, Suspect)] {
+        let mut world = World::new();
+        let first = world.connect("lib");
+        world.read(&first, 0, 0..0);
+        let app = if is_twin { world.connect("lib") } else { first };
+        world.refuse(&app, 0);
+        world.show_start(40);
+        world.expect(&[(Expired, verdict, 0..40)]);
+    }
+}
+
+#[test]
+fn zero_is_a_guess_if_the_connection_that_was_told_of_that_commit_has_gone() {
+    for (closes, verdict) in [(false, Loss), (true, Suspect)] {
+        let mut world = World::new();
+        let (asker, app) = (world.connect("lib"), world.connect("lib"));
+        world.hand(&asker, "billing", Some(0));
+        if closes {
+            world.close(&asker);
+        }
+        world.refuse(&app, 0);
+        world.show_start(40);
+        world.expect(&[(Expired, verdict, 0..40)]);
+    }
+}
+
+#[test]
+fn zero_is_no_guess_if_it_is_the_groups_commit() {
+    for (commit, verdict) in [(0, Loss), (5, Suspect)] {
+        let mut world = World::new();
+        let member = world.join("lib", "billing");
+        world.commit(&member, "billing", Committer::Member, Some(commit));
+        world.refuse(&member, 0);
+        world.show_start(40);
+        world.expect(&[(Expired, verdict, 0..40)]);
+    }
+}
+
+#[test]
+fn what_was_only_suspected_is_judged_anew_at_the_next_refusal() {
+    let mut world = World::new();
+    let member = world.join("lib", "billing");
+    world.refuse(&member, 0);
+    world.show_start(40);
+    world.hand(&member, "billing", Some(10));
+    world.refuse(&member, 10);
+    world.expect(&[(Expired, Suspect, 0..10), (Expired, Loss, 10..40)]);
+}
+
+#[test]
+fn a_start_at_zero_adds_to_an_earlier_loss_only_if_nothing_passed_unseen_between() {
+    let stories = [
+        (false, vec![(Expired, Suspect, 0..20), (Expired, Loss, 20..40), (Expired, Loss, 40..60)]),
+        (true, vec![(Expired, Suspect, 40..60), (Expired, Loss, 20..40)]),
+    ];
+    for (is_blind, wanted) in stories {
+        let mut world = World::new();
+        let app = world.connect("app");
+        world.refuse(&app, 20);
+        world.show_start(40);
+        world.close(&app);
+        if is_blind {
+            world.blind(Unobserved::QueueFull);
+        }
+        let app = world.connect("app");
+        world.refuse(&app, 0);
+        world.show_start(60);
+        world.expect(&wanted);
+    }
+}
+
+#[test]
+fn a_stranded_consumer_that_seeks_beyond_the_end_has_passed_nothing_more() {
+    let mut world = World::new();
+    let (app, other) = (world.connect("app"), world.connect("other"));
+    world.refuse(&app, 10);
+    world.read(&other, 100, 40..100);
+    world.refuse(&app, 500);
+    world.reset_to_earliest(&app, 40..100);
+    world.expect(&[(Expired, Loss, 10..40), (PastEnd, Suspect, 100..500)]);
+}
+
+#[test]
+fn a_seek_beyond_the_known_end_is_a_jump_once_the_log_start_has_passed_it() {
+    for (start, wanted) in [(30, vec![]), (40, vec![(Expired, Loss, 30..40), (Jump, Suspect, 20..30)])] {
+        let mut world = World::new();
+        let app = world.connect("app");
+        world.read(&app, 0, 0..20);
+        world.refuse(&app, 30);
+        world.show_start(start);
+        world.expect(&wanted);
+    }
+}
+
+#[test]
+fn a_seek_beyond_the_end_is_no_jump_across_blindness() {
+    for is_blind in [false, true] {
+        let mut world = World::new();
+        let app = world.connect("app");
+        world.read(&app, 0, 0..20);
+        world.refuse(&app, 30);
+        if is_blind {
+            world.blind(Unobserved::QueueFull);
+        }
+        world.refuse(&app, 30);
+        world.read(&app, 30, 0..40);
+        world.expect(&[(Jump, Suspect, 20..30)][..usize::from(!is_blind)]);
+    }
+}
+
+#[test]
+fn an_offset_beyond_the_end_that_the_log_later_drops_is_a_suspect() {
+    let mut world = World::new();
+    let app = world.connect("app");
+    world.refuse(&app, 50);
+    world.list(&app, LATEST, 20);
+    world.reset_to_earliest(&app, 60..100);
+    world.expect(&[(Expired, Suspect, 50..60), (PastEnd, Suspect, 20..50)]);
+}
+
+#[test]
+fn a_late_reset_at_another_broker_is_the_refused_consumers_only_if_it_is_still_there() {
+    for has_gone in [false, true] {
+        let mut world = World::new();
+        let (member, app) = (world.join("lib", "billing"), world.connect("lib"));
+        world.hand(&member, "billing", Some(50));
+        world.refuse(&app, 50);
+        world.close(&member);
+        if has_gone {
+            world.close(&app);
+        }
+        world.wait(30);
+        let elsewhere = world.connect_to(2, "lib");
+        world.reset_to_latest(&elsewhere, 0..100);
+        world.expect(&[(ResetSkip, Loss, 50..100)][..usize::from(!has_gone)]);
+    }
+}
+
+#[test]
+fn a_group_that_shows_only_with_the_reset_gets_the_loss() {
+    let mut world = World::new();
+    let app = world.connect("lib");
+    world.refuse(&app, 10);
+    world.close(&app);
+    let member = world.join("lib", "billing");
+    world.reset_to_latest(&member, 40..100);
+    world.expect(&[(Expired, Loss, 10..40), (ResetSkip, Loss, 40..100)]);
+    assert_eq!(world.groups_of_findings(), ["billing", "billing"]);
+}
+
+#[test]
+fn a_twin_that_goes_on_after_an_error_of_its_own_settles_nothing() {
+    let mut world = World::new();
+    let (app, twin) = (world.connect("lib"), world.connect("lib"));
+    world.read(&twin, 60, 40..70);
+    world.refuse(&app, 10);
+    world.close(&app);
+    world.fetch(&twin, 70, FetchOutcome::Failed);
+    world.read(&twin, 70, 40..80);
+    world.expect(&[(Expired, Loss, 10..40)]);
+}

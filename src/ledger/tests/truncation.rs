@@ -1,0 +1,113 @@
+//! What a cut takes from whom, and where a claim on the new log begins.
+
+use super::log_changes::epoch_end;
+use super::*;
+
+/// "app" was served up to 50, and the log was cut at 30.
+fn cut_at_thirty() -> (World, Arc<Peer>) {
+    let mut world = World::new();
+    let app = world.connect("app");
+    world.read(&app, 0, 0..50);
+    epoch_end(&mut world, &app, 0, 30);
+    (world, app)
+}
+
+#[test]
+fn an_offset_stored_in_the_old_log_claims_nothing_that_was_read_in_the_new() {
+    for read_to in [30, 40] {
+        let (mut world, app) = cut_at_thirty();
+        if read_to > 30 {
+            world.fetch(&app, 30, served(0..40, vec![in_epoch(1, records(30..read_to))]));
+        }
+        world.close(&app);
+        let app = world.connect("app");
+        world.refuse(&app, 50);
+        world.reset_to_latest(&app, 0..45);
+        world.expect(&[(ResetSkip, Loss, read_to..45), (Truncated, Loss, 30..50)]);
+    }
+}
+
+#[test]
+fn an_offset_beyond_a_cut_may_be_of_the_new_log_after_blindness() {
+    for (is_blind, from) in [(false, 30), (true, 45)] {
+        let (mut world, _) = cut_at_thirty();
+        if is_blind {
+            world.blind(Unobserved::QueueFull);
+        }
+        let other = world.connect("other");
+        world.refuse(&other, 45);
+        world.show_start(60);
+        world.expect(&[(Expired, Loss, from..60), (Truncated, Loss, 30..50)]);
+    }
+}
+
+#[test]
+fn a_cut_takes_from_an_epoch_that_was_served_before_the_last_two() {
+    for (end, findings) in [(20, 1), (30, 0)] {
+        let mut world = World::new();
+        let app = world.connect("app");
+        let spans = vec![records(0..30), in_epoch(1, records(30..40)), in_epoch(2, records(40..50))];
+        world.fetch(&app, 0, served(0..50, spans));
+        epoch_end(&mut world, &app, 0, end);
+        world.expect(&[(Truncated, Loss, 20..30)][..findings]);
+    }
+}
+
+#[test]
+fn a_deeper_cut_reaches_a_consumer_that_the_first_has_set_back() {
+    let mut world = World::new();
+    let (app, other) = (world.connect("app"), world.connect("other"));
+    world.fetch(&app, 30, served(0..50, vec![in_epoch(1, records(30..50))]));
+    world.fetch(&other, 0, served(0..50, vec![records(0..25)]));
+    world.fetch(&app, 50, FetchOutcome::Diverged { epoch: 0, end: 30 });
+    epoch_end(&mut world, &app, 0, 20);
+    let own = world.findings.values().filter(|found| &*found.client_id == "app");
+    assert_eq!(
+        own.map(|found| (found.from, found.to.unwrap())).collect::<BTreeMap<_, _>>(),
+        [(20, 30), (30, 50)].into()
+    );
+}
+
+#[test]
+fn a_group_that_takes_over_a_nameless_run_keeps_what_it_was_served_before() {
+    let mut world = World::new();
+    let (member, first, second) = (world.join("lib", "billing"), world.connect("lib"), world.connect("lib"));
+    world.hand(&member, "billing", Some(20));
+    world.read(&first, 20, 0..50);
+    world.close(&first);
+    world.fetch(&second, 0, served(0..50, vec![records(0..10)]));
+    world.exchange(&second, Body::FoundCoordinator(vec!["billing".into()]));
+    world.wait(5);
+    world.fetch(&second, 10, served(0..50, vec![records(10..15)]));
+    epoch_end(&mut world, &second, 0, 30);
+    world.expect(&[(Truncated, Loss, 30..50)]);
+}
+
+#[test]
+fn an_election_is_remembered_across_a_stop() {
+    for (epoch, verdict) in [(0, Suspect), (1, Loss)] {
+        let mut world = World::new();
+        world.create(1);
+        let app = world.connect("app");
+        world.read(&app, 0, 0..50);
+        world.save();
+        world.elect(1, epoch);
+        world.restart(Unobserved::Restart);
+        let app = world.connect("app");
+        epoch_end(&mut world, &app, 0, 20);
+        world.expect(&[(Truncated, verdict, 20..50)]);
+    }
+}
+
+#[test]
+fn an_error_that_names_a_new_epoch_shows_an_election() {
+    for (error, verdict) in [(FetchOutcome::Failed, Suspect), (FetchOutcome::Moved { leader: 2, epoch: 1 }, Loss)] {
+        let mut world = World::new();
+        world.elect(1, 0);
+        let (app, elsewhere) = (world.connect("app"), world.connect_to(2, "app"));
+        world.read(&app, 0, 0..50);
+        world.fetch(&app, 50, error);
+        epoch_end(&mut world, &elsewhere, 0, 20);
+        world.expect(&[(Truncated, verdict, 20..50)]);
+    }
+}
