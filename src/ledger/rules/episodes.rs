@@ -91,7 +91,7 @@ impl Scene<'_> {
                 && match (&episode.who.group, &step.who.group) {
                     (Some(_), Some(_)) => true,
                     (Some(_), None) => !is_still_there && (is_prompt || episode.offset == step.offset),
-                    (None, Some(_)) => !is_still_there && (episode.offset == step.offset || was_given),
+                    (None, Some(_)) => !is_still_there && (episode.offset == step.offset || is_resetting),
                     (None, None) => !is_still_there,
                 }
         };

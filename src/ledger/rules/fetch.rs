@@ -189,7 +189,8 @@ impl Scene<'_> {
         is_at_leader: bool,
     ) -> Step<'a> {
         let previous = self.partition.runs.get(&fetcher.reader).cloned();
-        let continues = previous.as_ref().is_some_and(|run| !run.broken && run.window.contains(&offset));
+        let goes_on = |run: &Run| !run.broken && run.window.contains(&offset) && !self.has_reset_onto(run, offset);
+        let continues = previous.as_ref().is_some_and(goes_on);
         let group = previous.as_ref().and_then(|run| run.group.clone());
         let who = Who::new(fetcher.peer(), group, fetcher.fetch.isolation);
         let mut step = Step { fetcher, who, offset, is_stated, is_refused, is_at_leader, previous, continues };
@@ -197,6 +198,17 @@ impl Scene<'_> {
             self.attribute(&mut step);
         }
         step
+    }
+
+    /// The leader has been away and is back. Its client was refused elsewhere meanwhile, and was then given this offset.
+    fn has_reset_onto(&self, run: &Run, offset: Offset) -> bool {
+        self.partition.episodes.iter().any(|episode| {
+            episode.who.client == run.peer.client
+                && episode.opened > run.at
+                && episode.broker != run.peer.broker
+                && episode.given_at(offset).is_some()
+                && self.topic.leader_changed_since(self.number, run.at)
+        })
     }
 
     /// sarama keeps its connection through a rebalance, and its reset can land in what it had prefetched.

@@ -213,12 +213,15 @@ impl Scene<'_> {
     fn is_brought_from(&self, old: &Carried, step: &Step<'_>, offset: Offset) -> bool {
         // It may have come over before its group showed, which leaves the old position unclaimed. Without a group, the
         // position may be a twin's, and only its very end counts.
-        let has_read_up_to_it = self.partition.positions.get(&step.who.consumer()).is_some_and(|position| {
-            position.has_reached(offset) && (step.who.group.is_some() || position.next == offset)
-        });
+        let has_read_up_to_it = |consumer: Consumer| {
+            self.partition.positions.get(&consumer).is_some_and(|position| {
+                position.has_reached(offset) && (position.who.group.is_some() || position.next == offset)
+            })
+        };
         old.origin != Origin::NewTopic
             && old.position.has_reached(offset)
-            && !has_read_up_to_it
+            && !has_read_up_to_it(step.who.consumer())
+            && !has_read_up_to_it(Consumer::Client(step.who.client.clone()))
             && !(offset == step.offset && self.was_given(step))
     }
 

@@ -310,7 +310,10 @@ impl Scene<'_> {
         let is_member = self.context.groups.includes(group, &peer.client, self.context.now);
         // A library that uses its Fetch connection for more than Fetches resets there too.
         let own = episode.reader.and_then(|reader| self.context.connections.of_reader(reader));
-        let only_fetches = own.is_none_or(|own| own.ties.is_empty());
+        let is_on_own = |listed: &Listed| {
+            self.context.connections.get(listed.connection()).is_some_and(|on| Some(on.reader) == episode.reader)
+        };
+        let only_fetches = own.is_none_or(|own| own.ties.is_empty()) && !self.partition.listed.iter().any(is_on_own);
         is_member
             && only_fetches
             && connection.is_none_or(|connection| connection.ties.iter().all(|(tied, _)| tied == group))
