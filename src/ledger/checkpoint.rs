@@ -129,7 +129,7 @@ impl Ledger {
             saved.positions.values_mut().for_each(|position| position.foreign = true);
         }
         if is_known {
-            scene.partition.merge(*saved, &scene.context.settings.limits);
+            scene.partition.merge(*saved, &scene.context.settings.limits, scene.context.now);
         } else {
             *scene.partition = *saved;
         }

@@ -232,7 +232,10 @@ impl Ledger {
         for (topic, name, number, purpose) in asked {
             let Some(mut scene) = topic.and_then(|topic| self.known_scene(topic, number)) else { continue };
             let is_rescued = match purpose {
-                Purpose::ResetAfterDiversion => true,
+                Purpose::ResetAfterDiversion => {
+                    scene.note_reset_after_diversion(&peer.client);
+                    true
+                }
                 Purpose::Reset(episode) => !is_lag_query && scene.topic.is_rescued && scene.rescues_reset(episode),
                 Purpose::QuietReset(reset) => !is_lag_query && scene.rescues_quiet_reset(peer, &reset),
                 Purpose::Start | Purpose::Unknown => {

@@ -32,6 +32,10 @@ impl Book {
         self.findings.len()
     }
 
+    pub fn kind_of(&self, id: &str) -> Option<Kind> {
+        self.findings.get(id).map(|finding| finding.kind)
+    }
+
     /// Returns the id of the finding that the draft became or folded into.
     pub fn enter(&mut self, draft: Draft, max: usize) -> String {
         let keys = keys::of(&draft.finding, draft.may_lack_topic_id);

@@ -189,6 +189,7 @@ impl Scene<'_> {
         {
             old.position.who.group = Some(group.clone());
             carried.insert(old.position.who.consumer(), old);
+            self.touch();
         }
     }
 

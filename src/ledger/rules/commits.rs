@@ -85,7 +85,10 @@ impl Scene<'_> {
             }
             (None, _) => {}
             (Some(offset), Some(old)) if offset == old.offset => {
-                (old.seen_at, old.standing) = (at, CommitStanding::Current)
+                old.seen_at = at;
+                if std::mem::replace(&mut old.standing, CommitStanding::Current) != CommitStanding::Current {
+                    self.touch();
+                }
             }
             (Some(offset), Some(old)) if offset < old.offset && exchange.asked.since(old.changed_at) < MARKER_DELAY => {
             }

@@ -5,7 +5,7 @@ use super::recreation::Return;
 use crate::event::{Exchange, Fetch, FetchOutcome, Offset, PartitionLeader, Peer, Served, Span, Time, Unobserved};
 use crate::ledger::OffsetCounts;
 use crate::ledger::state::connections::ReaderId;
-use crate::ledger::state::partition::{Handed, Run, Trigger, Who};
+use crate::ledger::state::partition::{Consumer, Handed, Run, Trigger, Who};
 use crate::ledger::state::sessions::Stated;
 
 #[derive(Clone, Copy)]
@@ -70,7 +70,11 @@ impl Scene<'_> {
                     .values_mut()
                     .for_each(|run| run.broken |= run.peer.client == *client && run.peer.broker == Some(replica));
             }
-            FetchOutcome::Diverged { epoch, end } => self.on_diverged(exchange, stated, epoch, end),
+            FetchOutcome::Diverged { epoch, end } if self.is_leader(fetcher) => {
+                self.on_diverged(exchange, stated, epoch, end)
+            }
+            // A follower's latest epoch ends where it has copied to.
+            FetchOutcome::Diverged { end, .. } => self.send_back(&exchange.peer.client, end),
             FetchOutcome::UnknownTopic => self.doubt_identity(exchange.answered),
             FetchOutcome::Moved { leader, epoch } => {
                 let leader = PartitionLeader { partition: self.number, leader: Some(leader), epoch: Some(epoch) };
@@ -89,8 +93,9 @@ impl Scene<'_> {
         if self.may_be_of_old_topic(fetcher, served) {
             return OffsetCounts::default();
         }
-        let spans = self.credible_spans(fetcher, is_at_leader, &served.spans);
-        if is_at_leader && !self.may_have_been_deposed(fetcher) {
+        let is_surely_at_leader = is_at_leader && !self.may_have_been_deposed(fetcher);
+        let spans = self.credible_spans(fetcher, is_surely_at_leader, &served.spans);
+        if is_surely_at_leader {
             self.see_watermarks(fetcher.exchange, served.log_start, served.high_watermark);
         } else if let Some(high_watermark) = served.high_watermark {
             self.partition.log.see_end_at_least(high_watermark);
@@ -231,10 +236,12 @@ impl Scene<'_> {
         if self.partition.revisits.is_empty() {
             return;
         }
-        let (read, consumer) = (first.from.min(step.offset)..last.to, step.who.consumer());
+        let read = first.from.min(step.offset)..last.to;
+        // Its group may have shown only since it was refused.
+        let consumers = [step.who.consumer(), Consumer::Client(step.who.client.clone())];
         let due = self.take_revisits(|when| match when {
             Trigger::BatchAt(offset) => read.contains(offset),
-            Trigger::Delivered(whom, offset) => *whom == consumer && (step.offset..last.to).contains(offset),
+            Trigger::Delivered(whom, offset) => consumers.contains(whom) && (step.offset..last.to).contains(offset),
             Trigger::LogReplaced(_) | Trigger::Compaction => false,
         });
         for revisit in due {

@@ -211,35 +211,38 @@ impl Scene<'_> {
         }
         // Of a group's members, the last to be handed the partition has it.
         for handed in due.into_iter().rev() {
-            let group = self.context.groups.by_name.get(&handed.group);
-            // A member that was not seen to subscribe, as after a restart, may be asking about a topic that it has left.
-            let connection = self.context.connections.get(handed.peer.connection);
-            let is_member = connection.is_some_and(|connection| connection.tie(&handed.group) == Some(Tie::Member));
-            let wants_it = connection.is_some()
-                && group.is_some_and(|group| {
-                    let is_subscribed = group.subscribed_since(&self.topic.name).is_some();
-                    group.is_present(now) && (is_subscribed || !(is_member || group.shuns(&self.topic.name)))
-                });
-            let is_watched = self.context.sight.lapse_since(handed.at, &handed.peer.client) == Lapse::None;
-            let last = self.partition.handed.iter().rfind(|other| other.group == handed.group);
-            let is_last = last.is_some_and(|last| last.connection() == handed.connection());
-            // Another of its members may have been handed the same.
-            let is_open =
-                self.partition.episodes.iter().any(|episode| episode.who.group.as_ref() == Some(&handed.group));
-            let is_elsewhere = (self.partition.commits.get(&handed.group))
-                .is_some_and(|commit| commit.bypassing || Some(commit.offset) > handed.offset);
-            let has_read_on = self
-                .position_of(&handed.group)
-                .is_some_and(|position| position.at > handed.at || position.next >= start && self.may_idle(position));
-            if let Some(commit) =
-                handed.offset.filter(|_| is_last && wants_it && is_watched && !is_open && !is_elsewhere && !has_read_on)
-            {
+            if let Some(commit) = handed.offset.filter(|_| self.is_waiting_at(&handed, start)) {
                 let episode = self.commit_expired(&handed, commit);
                 self.partition.handed.retain(|other| other.group != handed.group || !other.is_waived);
                 self.add_episode(episode);
             }
         }
         self.review_episodes();
+    }
+
+    /// The member still has the partition, and nobody of its group has got on.
+    fn is_waiting_at(&self, handed: &Handed, start: Offset) -> bool {
+        let now = self.context.now;
+        let group = self.context.groups.by_name.get(&handed.group);
+        // A member that was not seen to subscribe, as after a restart, may be asking about a topic that it has left.
+        let connection = self.context.connections.get(handed.peer.connection);
+        let is_member = connection.is_some_and(|connection| connection.tie(&handed.group) == Some(Tie::Member));
+        let wants_it = connection.is_some()
+            && group.is_some_and(|group| {
+                let is_subscribed = group.subscribed_since(&self.topic.name).is_some();
+                group.is_present(now) && (is_subscribed || !(is_member || group.shuns(&self.topic.name)))
+            });
+        let is_watched = self.context.sight.lapse_since(handed.at, &handed.peer.client) == Lapse::None;
+        let last = self.partition.handed.iter().rfind(|other| other.group == handed.group);
+        let is_last = last.is_some_and(|last| last.connection() == handed.connection());
+        // Another of its members may have been handed the same.
+        let is_open = self.partition.episodes.iter().any(|episode| episode.who.group.as_ref() == Some(&handed.group));
+        let is_elsewhere = (self.partition.commits.get(&handed.group))
+            .is_some_and(|commit| commit.bypassing || Some(commit.offset) > handed.offset);
+        let has_read_on = self
+            .position_of(&handed.group)
+            .is_some_and(|position| position.at > handed.at || position.next >= start && self.may_idle(position));
+        is_last && wants_it && is_watched && !is_open && !is_elsewhere && !has_read_on
     }
 
     /// A quiet partition of a fetch session is in no request and no response, although it is being read.
@@ -318,6 +321,7 @@ impl Scene<'_> {
                 || is_landing
                 || will_fetch
         });
+        self.touch();
     }
 
     fn is_overtaken(&self, handed: &Handed, group: &Name, commit: Offset) -> bool {

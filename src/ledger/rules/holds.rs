@@ -7,7 +7,7 @@ use crate::event::{Offset, OffsetQuery, Time};
 use crate::ledger::guard::GuardAction;
 use crate::ledger::report::{digest, fact};
 use crate::ledger::state::episode::{Cause, Episode};
-use crate::ledger::state::hold::{HoldState, HoldStatus};
+use crate::ledger::state::hold::{HoldState, HoldStatus, make_room};
 use crate::ledger::state::partition::{Handed, Who};
 use crate::ledger::state::sessions::Stated;
 use crate::ledger::state::sight::Lapse;
@@ -33,7 +33,7 @@ impl Scene<'_> {
                 return false;
             }
             // The error is the guard's own, even if the hold has ended meanwhile. Let through, it would cause a reset.
-            if hold.status == HoldStatus::Released && has_diverted(hold, fetcher, step.offset) {
+            if hold.status != HoldStatus::Standing && has_diverted(hold, fetcher, step.offset) {
                 return !self.context.settings.guard.dry_run;
             }
             if let Some(held) = self.enforce(at, &step) {
@@ -131,7 +131,7 @@ impl Scene<'_> {
         let mut holds = self.partition.holds.iter().filter(is_its).filter(|_| !self.context.settings.guard.dry_run);
         holds.try_fold(episode.opened, |since, hold| match hold.status {
             HoldStatus::Standing if self.topic.is_held => None,
-            HoldStatus::Released => (episode.repeated > hold.changed_at).then_some(since.max(hold.changed_at)),
+            HoldStatus::Released => (episode.repeated > hold.changed_at).then_some(since.max(episode.repeated)),
             _ => Some(since),
         })
     }
@@ -251,15 +251,9 @@ impl Scene<'_> {
         ]);
         let holds = &mut self.partition.holds;
         holds.retain(|hold| hold.id != id);
-        if holds.len() >= self.context.settings.limits.consumers_per_partition {
-            // A forgotten release holds its consumer again, so releases go last.
-            let oldest = |statuses: &[HoldStatus]| holds.iter().position(|hold| statuses.contains(&hold.status));
-            let ended = oldest(&[HoldStatus::Outgrown, HoldStatus::Rehearsed]).or(oldest(&[HoldStatus::Released]));
-            let Some(ended) = ended else {
-                self.context.guard.count(GuardAction::Undecided);
-                return false;
-            };
-            holds.remove(ended);
+        if !make_room(holds, self.context.settings.limits.consumers_per_partition) {
+            self.context.guard.count(GuardAction::Undecided);
+            return false;
         }
         let (now, dry_run) = (self.context.now, self.context.settings.guard.dry_run);
         let status = if dry_run { HoldStatus::Rehearsed } else { HoldStatus::Standing };

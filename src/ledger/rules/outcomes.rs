@@ -35,6 +35,7 @@ impl Scene<'_> {
             self.report_refusal(episode, None, doubt);
             if !episode.is_weighed() && self.partition.log.start.is_some_and(|start| start.asked >= episode.repeated) {
                 episode.weighed_at = Some(self.context.now);
+                self.touch();
             }
         }
         self.partition.episodes = episodes;

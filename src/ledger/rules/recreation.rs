@@ -67,7 +67,7 @@ impl Scene<'_> {
         partition.runs.values_mut().for_each(|run| run.broken = true);
         partition.handed.iter_mut().for_each(|handed| handed.vanished = None);
         partition.holes = Vec::new();
-        self.explain_positions_past_end("the topic was recreated");
+        self.withdraw_explained(&[Kind::PastEnd, Kind::Truncated], "the topic was recreated");
         (self.partition.revisits, self.partition.holds) = Default::default();
         self.context.guard.forget_holds(&self.topic.name, self.number);
         self.touch();
@@ -89,6 +89,7 @@ impl Scene<'_> {
             old.origin = Origin::Unsure;
         }
         self.partition.may_lack_a_position = true;
+        self.touch_urgently();
         true
     }
 
@@ -96,6 +97,11 @@ impl Scene<'_> {
     pub fn on_served_late(&mut self, fetcher: Fetcher<'_>, id: TopicId, offset: Offset, served: &Served) {
         let is_its = |old: &&mut Carried| old.topic_id == id && old.position.reader == Some(fetcher.reader);
         if !self.partition.carried.values_mut().any(|old| is_its(&old)) {
+            let has_come_over =
+                |position: &Position| position.who.client == fetcher.peer().client && position.reached.is_some();
+            if self.partition.positions.values().any(has_come_over) {
+                return;
+            }
             self.carry_first_answer(fetcher, id, offset);
         }
         let Some(Carried { position, .. }) = self.partition.carried.values_mut().find(is_its) else { return };
@@ -138,6 +144,8 @@ impl Scene<'_> {
             had_commit,
             rescued_at: None,
             lost_epoch: None,
+            sent_to_start_at: None,
+            is_undecided: false,
         };
         carried.insert(consumer, old);
     }
@@ -145,7 +153,10 @@ impl Scene<'_> {
     /// The log did something that a recreation would explain.
     pub(super) fn doubt_identity(&mut self, at: Time) {
         let doubted_at = &mut self.partition.log.doubted_at;
-        *doubted_at = doubted_at.filter(|&earlier| earlier > self.topic.confirmed_at).or(Some(at));
+        if doubted_at.is_none_or(|earlier| earlier <= self.topic.confirmed_at) {
+            *doubted_at = Some(at);
+            self.touch();
+        }
     }
 
     fn origin_of(&self, position: &Position, log: &Log) -> Origin {

@@ -77,18 +77,39 @@ impl Scene<'_> {
         });
         // Unseen, it may have been rescued already, and have read up to here.
         let is_sure = self.doubt_about(old, step).is_none() && !self.may_want_the_last_few(old, step) && !has_come_over;
-        (!insists && self.may_decide(&step.who, is_sure)).then_some(consumer)
+        if insists {
+            return None;
+        }
+        if is_sure && self.sees(&step.who.client) {
+            return Some(consumer);
+        }
+        // An idle fetch session raises the same question twice a second.
+        if !std::mem::replace(&mut self.partition.carried.get_mut(&consumer)?.is_undecided, true) {
+            self.context.guard.count(GuardAction::Undecided);
+        }
+        None
     }
 
     fn rescues_from_old_offset(&mut self, step: &Step<'_>) -> bool {
         let Some(consumer) = self.carrier_of_old_offset(step) else { return false };
         let (now, dry_run) = (self.context.now, self.context.settings.guard.dry_run);
-        if let Some(old) = self.partition.carried.get_mut(&consumer).filter(|old| old.diverted.is_none()) {
-            old.diverted = Some(now);
-            self.record_rescue(&step.who, step.offset);
+        let Some(old) = self.partition.carried.get_mut(&consumer) else { return false };
+        old.sent_to_start_at = None;
+        // It may have been stopped before it could reset, and be back.
+        if old.diverted.is_none_or(|at| now.since(at) > JUST_NOW) {
+            if old.diverted.replace(now).is_none() {
+                self.record_rescue(&step.who, step.offset);
+            }
             self.touch_urgently();
         }
         !dry_run
+    }
+
+    /// Questions reach even a blind ledger, so it knows this much of what became of a diversion.
+    pub fn note_reset_after_diversion(&mut self, client: &Client) {
+        for old in self.partition.carried.values_mut().filter(|old| old.position.who.client == *client) {
+            old.sent_to_start_at.get_or_insert(self.context.now);
+        }
     }
 
     pub fn purpose_of(&self, peer: &Peer) -> Purpose {
@@ -197,7 +218,9 @@ impl Scene<'_> {
                         Lapse::Restart | Lapse::Crash if self.listed_to(client, at).next().is_none() => {
                             age < HANDED_TTL
                         }
-                        _ => age < RESET_ELSEWHERE_WITHIN,
+                        _ => old
+                            .sent_to_start_at
+                            .map_or(age < HANDED_TTL, |sent| self.context.now.since(sent) < RESET_ELSEWHERE_WITHIN),
                     }
                 })
         };
@@ -261,15 +284,19 @@ impl Scene<'_> {
 
     /// A new decision needs a ledger that sees. One that it cannot make is counted.
     pub(super) fn may_decide(&mut self, who: &Who, is_sure: bool) -> bool {
-        let may = is_sure && self.lapse_within(BLIND_FOR, &who.client) != Lapse::Blind;
+        let may = is_sure && self.sees(&who.client);
         if !may {
             self.context.guard.count(GuardAction::Undecided);
         }
         may
     }
 
+    fn sees(&self, client: &Client) -> bool {
+        self.lapse_within(BLIND_FOR, client) != Lapse::Blind
+    }
+
     pub(super) fn lapse_within(&self, window: Duration, client: &Client) -> Lapse {
-        self.context.sight.lapse_since(Time(self.context.now.0.saturating_sub(window.as_micros() as u64)), client)
+        self.context.sight.lapse_since(self.context.now - window, client)
     }
 
     pub(super) fn record_rescue(&mut self, who: &Who, offset: Offset) {

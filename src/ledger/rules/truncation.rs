@@ -41,7 +41,7 @@ impl Scene<'_> {
     }
 
     /// A client that stands beyond `end` goes on from there.
-    fn send_back(&mut self, client: &Client, end: Offset) {
+    pub(super) fn send_back(&mut self, client: &Client, end: Offset) {
         let partition = &mut *self.partition;
         let mut groups = Vec::new();
         for handed in partition.handed.iter_mut().chain(&mut partition.queried) {
@@ -58,6 +58,9 @@ impl Scene<'_> {
                 old.position.reach(&(end..=end));
                 old.sent_back_to = Some(end);
             }
+        }
+        if !self.partition.carried.is_empty() {
+            self.touch();
         }
     }
 
@@ -131,7 +134,7 @@ impl Scene<'_> {
             );
             reports.push(Report::new(Kind::Truncated, &position.who, at..to, strength, vec![served, proof.to_owned()]));
         }
-        self.explain_positions_past_end("the log was truncated");
+        self.withdraw_explained(&[Kind::PastEnd], "the log was truncated");
         // Counted before the log forgets what those offsets held.
         for report in reports {
             if let Some(draft) = self.draft(report, &self.partition.log, self.topic.id) {
@@ -158,12 +161,16 @@ impl Scene<'_> {
         self.touch_urgently();
     }
 
-    pub(super) fn explain_positions_past_end(&mut self, why: &str) {
-        let now = self.context.now;
-        for revisit in self.take_revisits(|when| matches!(when, Trigger::LogReplaced(_))) {
-            if matches!(revisit.when, Trigger::LogReplaced(found) if now.since(found) < EXPLAINED_WITHIN) {
-                self.context.book.withdraw(&revisit.finding, why, now);
+    /// Withdraws the suspects of these kinds that were waiting for the log to turn out replaced.
+    pub(super) fn withdraw_explained(&mut self, kinds: &[Kind], why: &str) {
+        let (now, book) = (self.context.now, &mut self.context.book);
+        self.partition.revisits.retain(|revisit| {
+            let Trigger::LogReplaced(found) = revisit.when else { return true };
+            let is_explained = book.kind_of(&revisit.finding).is_none_or(|kind| kinds.contains(&kind));
+            if is_explained && now.since(found) < EXPLAINED_WITHIN {
+                book.withdraw(&revisit.finding, why, now);
             }
-        }
+            !is_explained
+        });
     }
 }

@@ -62,7 +62,7 @@ pub enum Cause {
     RefusedAfterReplacement,
     /// Its commit was below the log start when it was handed out.
     CommitExpired,
-    /// It has no commit, and had been seen at this offset.
+    /// Its offset is only remembered, as when its commit has vanished. It may have read on since.
     CommitVanished,
     /// The partition was created under its subscription.
     PartitionAdded,

@@ -29,16 +29,25 @@ pub struct Epochs(Vec<SeenEpoch>);
 
 impl Epochs {
     pub fn learn(&mut self, span: &Span, now: Time) {
-        let Some(epoch) = span.epoch else { return };
-        match self.0.iter_mut().find(|seen| seen.epoch == epoch) {
+        if let Some(epoch) = span.epoch {
+            self.add(SeenEpoch { epoch, from: span.from, to: span.to, grown_at: now });
+        }
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        other.0.iter().for_each(|&seen| self.add(seen));
+    }
+
+    fn add(&mut self, new: SeenEpoch) {
+        match self.0.iter_mut().find(|seen| seen.epoch == new.epoch) {
             Some(seen) => {
-                seen.from = seen.from.min(span.from);
-                if span.to > seen.to {
-                    (seen.to, seen.grown_at) = (span.to, now);
+                seen.from = seen.from.min(new.from);
+                if new.to > seen.to {
+                    (seen.to, seen.grown_at) = (new.to, new.grown_at);
                 }
             }
             None => {
-                push_bounded(&mut self.0, SeenEpoch { epoch, from: span.from, to: span.to, grown_at: now }, EPOCHS_MAX);
+                push_bounded(&mut self.0, new, EPOCHS_MAX);
                 self.0.sort_unstable_by_key(|seen| seen.epoch);
             }
         }

@@ -141,6 +141,13 @@ impl History {
         }
     }
 
+    /// Takes in a history of the same log. Where both have seen an offset, this one is the later.
+    pub fn underlay(&mut self, earlier: Self) {
+        let later = std::mem::replace(self, earlier);
+        self.learn(later.stretches);
+        self.forgotten_below = self.forgotten_below.max(later.forgotten_below);
+    }
+
     pub fn forget_from(&mut self, offset: Offset) {
         let kept = self.stretches.partition_point(|stretch| stretch.to() <= offset);
         let cut = self.stretches.get(kept).and_then(|stretch| stretch.part(0..offset));

@@ -34,3 +34,14 @@ pub enum HoldStatus {
     /// The consumer went on by a seek or a new commit. It is held again if it comes back.
     Outgrown,
 }
+
+/// Makes room for one more under `max`. False if all stand.
+pub fn make_room(holds: &mut Vec<HoldState>, max: usize) -> bool {
+    if holds.len() < max {
+        return true;
+    }
+    // A forgotten release holds its consumer again, so releases go last.
+    let oldest = |statuses: &[HoldStatus]| holds.iter().position(|hold| statuses.contains(&hold.status));
+    let ended = oldest(&[HoldStatus::Outgrown, HoldStatus::Rehearsed]).or(oldest(&[HoldStatus::Released]));
+    ended.map(|at| holds.remove(at)).is_some()
+}

@@ -72,7 +72,7 @@ pub struct Log {
     /// When a Fetch that names no topic id last got batches.
     #[serde(default)]
     pub read_by_name_at: Time,
-    /// The leader epoch that Metadata last gave, once it has been read under an earlier one.
+    /// The highest leader epoch that Metadata has given.
     #[serde(default)]
     pub elected: Option<Epoch>,
 }
@@ -187,14 +187,26 @@ impl Log {
         if other.end.map(|end| end.answered) > self.end.map(|end| end.answered) {
             std::mem::swap(self, &mut other);
         }
-        let mut history = other.history;
-        history.learn(self.history.stretches().iter().copied());
-        self.history = history;
+        self.history.underlay(other.history);
         if other.start.map(|start| start.answered) > self.start.map(|start| start.answered) {
             self.start = other.start;
         }
         self.shown_transactions |= other.shown_transactions;
         self.shown_abort |= other.shown_abort;
+        self.shown_redirect |= other.shown_redirect;
+        self.elected = self.elected.max(other.elected);
+        self.read_by_name_at = self.read_by_name_at.max(other.read_by_name_at);
+        self.doubted_at = self.doubted_at.max(other.doubted_at);
+        self.epochs.merge(&other.epochs);
+        for frontier in other.frontiers {
+            if self.is_unseen(frontier.at) && self.frontiers.iter().all(|own| own.at != frontier.at) {
+                push_bounded(&mut self.frontiers, frontier, FRONTIERS_MAX);
+            }
+        }
+    }
+
+    fn is_unseen(&self, offset: Offset) -> bool {
+        self.history.count(offset..offset + 1, Default::default()).unseen > 0
     }
 
     fn move_frontier(&mut self, read: Range<Offset>, spans: &[Span]) {
@@ -219,8 +231,7 @@ impl Log {
             }
         }
         // A consumer that reads behind another must not crowd out the frontier that matters: the one before a gap.
-        let is_before_gap = || self.history.count(read.end..read.end + 1, Default::default()).unseen > 0;
-        if !producers.is_empty() && is_before_gap() {
+        if !producers.is_empty() && self.is_unseen(read.end) {
             push_bounded(&mut self.frontiers, Frontier { at: read.end, producers }, FRONTIERS_MAX);
         }
     }

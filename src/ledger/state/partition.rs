@@ -7,9 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::connections::ReaderId;
 use super::episode::Episode;
-use super::hold::{HoldState, HoldStatus};
+use super::hold::{self, HoldState, HoldStatus};
 use super::log::Log;
-use super::push_bounded;
 use super::small_map::SmallMap;
 use crate::event::{Client, ConnectionId, Epoch, Isolation, Name, Offset, OffsetQuery, Peer, Time, Timestamp, TopicId};
 use crate::ledger::Limits;
@@ -47,7 +46,7 @@ pub struct Partition {
 
 impl Partition {
     /// Adds what another replica knows of the same partition. Of two words on one consumer, the newer holds.
-    pub fn merge(&mut self, other: Self, limits: &Limits) {
+    pub fn merge(&mut self, other: Self, limits: &Limits, now: Time) {
         let max = limits.consumers_per_partition;
         self.log.merge(other.log);
         self.positions.merge(other.positions, max, |position| position.at);
@@ -64,11 +63,17 @@ impl Partition {
             match self.holds.iter_mut().find(|own| own.id == theirs.id) {
                 // A release is for good, whatever another replica saw of the consumer afterwards.
                 Some(own) if own.status == HoldStatus::Released => {}
-                Some(own) if theirs.status == HoldStatus::Released || theirs.changed_at > own.changed_at => {
-                    *own = theirs
+                // It stood here until now, whatever the other's clock says.
+                Some(own) if theirs.status == HoldStatus::Released => {
+                    (own.status, own.changed_at) = (theirs.status, now)
                 }
+                Some(own) if theirs.changed_at > own.changed_at => *own = theirs,
                 Some(_) => {}
-                None => push_bounded(&mut self.holds, theirs, max),
+                None => {
+                    if hold::make_room(&mut self.holds, max) {
+                        self.holds.push(theirs);
+                    }
+                }
             }
         }
         if self.holes.is_empty() {
@@ -256,6 +261,12 @@ pub struct Carried {
     /// Where and when it was told that the new topic never had its leader epoch.
     #[serde(skip)]
     pub lost_epoch: Option<(ConnectionId, Time)>,
+    /// When the guard first edited a reset of its client since it last turned this offset away.
+    #[serde(skip)]
+    pub sent_to_start_at: Option<Time>,
+    /// The guard has counted that it cannot decide about it.
+    #[serde(skip)]
+    pub is_undecided: bool,
 }
 
 /// Which topic a carried position really belongs to. A Fetch by name may have crossed over before the new id showed.
