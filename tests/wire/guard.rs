@@ -211,13 +211,13 @@ fn a_session_is_refused_by_an_epoch_that_cannot_be_the_expected_one() {
 
 #[test]
 fn a_fetch_that_states_nothing_guarded_waits_only_where_its_session_may_keep_a_stale_offset() {
-    let questions_about_idle_fetches = |version, answer, before: &dyn Fn(&mut Rig)| {
+    fn questions_about_idle_fetches(version: i16, answer: fn(&Question) -> Answer, before: &dyn Fn(&mut Rig)) -> usize {
         let mut rig = guarding(answer).next().unwrap();
         before(&mut rig);
         rig.questions.clear();
         rig.pass(Side::Client, &[idle_fetch(version, 1), idle_fetch(version, 2), idle_fetch(version, 3)].concat());
         rig.questions.len()
-    };
+    }
     let pass: fn(&Question) -> Answer = |_| Answer::Pass;
     let divert: fn(&Question) -> Answer = |_| Answer::BeyondEnd(vec![(ID, 1)]);
     let state = |rig: &mut Rig, version| drop(rig.send(Side::Client, &fetch_at(version, 20)));
