@@ -11,7 +11,7 @@ use std::{env, fs, thread};
 
 use arc_swap::ArcSwap;
 use cpu_time::ProcessTime;
-use gapwatch::admin::{self, Admin, Controls, Switches};
+use gapwatch::admin::{self, Admin, Controls, SwitchChange, Switches};
 use gapwatch::guard::Guard;
 use gapwatch::store::{self, Store};
 use gapwatch::tracker::{self, Tracker};
@@ -153,7 +153,9 @@ impl Controls for AlwaysReady {
         Switches { tracking: true, hand_back: false }
     }
 
-    fn set_switches(&self, _: Switches) {}
+    fn change_switches(&self, _: SwitchChange) -> Switches {
+        self.switches()
+    }
 }
 
 fn serve(runtime: &Runtime, tracker: &Tracker) -> String {

@@ -20,7 +20,7 @@ use tracing::{error, info, warn};
 pub use certificates::Certificates;
 
 use self::logging::Logging;
-use crate::admin::{self, Admin, Controls, Switches};
+use crate::admin::{self, Admin, Controls, SwitchChange, Switches};
 use crate::config::{Config, Sources};
 use crate::guard::Guard;
 use crate::proxy::{self, BindError, Ports, Proxy};
@@ -213,10 +213,15 @@ impl Controls for App {
         self.state().switches
     }
 
-    fn set_switches(&self, switches: Switches) {
+    fn change_switches(&self, change: SwitchChange) -> Switches {
         let mut state = self.state();
-        state.switches = switches;
+        let Switches { tracking, hand_back } = state.switches;
+        state.switches = Switches {
+            tracking: change.tracking.unwrap_or(tracking),
+            hand_back: change.hand_back.unwrap_or(hand_back),
+        };
         self.apply_switches(&state);
+        state.switches
     }
 }
 

@@ -19,7 +19,7 @@ use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::Response;
 use axum::routing::get;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
@@ -49,13 +49,22 @@ pub trait Controls: Send + Sync {
     /// The error says why not.
     fn readiness(&self) -> Result<(), String>;
     fn switches(&self) -> Switches;
-    fn set_switches(&self, switches: Switches);
+    /// In one step, so that two changes at once both take effect. Returns the switches as it left them.
+    fn change_switches(&self, change: SwitchChange) -> Switches;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct Switches {
     pub tracking: bool,
     pub hand_back: bool,
+}
+
+/// A switch that it leaves out stays as it is.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SwitchChange {
+    pub tracking: Option<bool>,
+    pub hand_back: Option<bool>,
 }
 
 #[derive(Clone, PartialEq, Eq)]

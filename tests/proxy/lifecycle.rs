@@ -126,6 +126,22 @@ fn hand_back_gives_real_addresses_and_closes_between_requests() {
 }
 
 #[test]
+fn a_change_of_one_switch_never_undoes_a_change_of_the_other() {
+    let gapwatch = Gapwatch::start(&Broker::start().address(), "");
+    let flip = |switch: &str| {
+        for is_on in [true, false].repeat(200) {
+            gapwatch.http("POST /api/v1/switches", &format!(r#"{{"{switch}": {is_on}}}"#));
+            let switches = gapwatch.http("GET /api/v1/switches", "");
+            assert!(switches.contains(&format!(r#""{switch}":{is_on}"#)), "{switches}");
+        }
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(|| flip("tracking"));
+        flip("hand_back");
+    });
+}
+
+#[test]
 fn check_tells_by_its_exit_code_and_starts_nothing() {
     let mut gapwatch = Gapwatch::prepare("127.0.0.1:1", "admin-token = 'hunter2'");
     let check = |gapwatch: &Gapwatch, flags: &[&str]| {

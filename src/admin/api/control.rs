@@ -6,10 +6,10 @@ use std::time::Duration;
 use axum::Json;
 use axum::extract::State;
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::input::Body;
-use crate::admin::{Context, Switches};
+use crate::admin::{Context, SwitchChange, Switches};
 use crate::event::Name;
 
 /// The status must come also when the ledger is stuck.
@@ -30,13 +30,6 @@ pub(super) struct Status {
     bootstrap: String,
     upstream_tls: bool,
     reads_need_token: bool,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Change {
-    tracking: Option<bool>,
-    hand_back: Option<bool>,
 }
 
 pub(super) async fn status(State(context): State<Arc<Context>>) -> Json<Status> {
@@ -64,12 +57,9 @@ pub(super) async fn switches(State(context): State<Arc<Context>>) -> Json<Switch
     Json(context.admin.controls.switches())
 }
 
-pub(super) async fn set_switches(State(context): State<Arc<Context>>, Body(change): Body<Change>) -> Json<Switches> {
-    let controls = &context.admin.controls;
-    let old = controls.switches();
-    controls.set_switches(Switches {
-        tracking: change.tracking.unwrap_or(old.tracking),
-        hand_back: change.hand_back.unwrap_or(old.hand_back),
-    });
-    Json(controls.switches())
+pub(super) async fn change_switches(
+    State(context): State<Arc<Context>>,
+    Body(change): Body<SwitchChange>,
+) -> Json<Switches> {
+    Json(context.admin.controls.change_switches(change))
 }

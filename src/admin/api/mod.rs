@@ -37,7 +37,7 @@ pub(super) fn routes(context: Arc<Context>) -> Router<Arc<Context>> {
         .route("/holds", get(holds::list))
         .route("/holds/{id}/release", post(holds::release))
         .route("/status", get(control::status))
-        .route("/switches", get(control::switches).post(control::set_switches))
+        .route("/switches", get(control::switches).post(control::change_switches))
         .route("/openapi.json", get(([(header::CONTENT_TYPE, "application/json")], include_str!("openapi.json"))))
 }
 
