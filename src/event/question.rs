@@ -35,7 +35,8 @@ impl FetchRequest {
     }
 
     pub fn offset_of(&self, topic: &TopicRef, partition: u32) -> Option<Offset> {
-        self.offsets().find(|stated| (stated.1, stated.0) == (partition, topic)).map(|(.., offset)| offset)
+        let mut stated = self.asked.iter().filter(|asked| asked.topic == *topic).flat_map(|asked| &asked.partitions);
+        stated.find(|(number, _)| *number == partition).map(|(_, offset)| *offset)
     }
 }
 

@@ -1,12 +1,11 @@
 //! What the guard owes even when the ledger is slow: standing holds, and the second half of a rescue that has begun.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use arc_swap::ArcSwap;
 use foldhash::{HashMap, HashSet};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
+use super::standing::Standing;
 use crate::event::{Answer, Client, Name, Offset, OffsetQuery, Question, Subject, Time, TopicRef};
 use crate::ledger::Hold;
 
@@ -18,7 +17,7 @@ pub(super) const DIVERSIONS_MAX: usize = 4096;
 
 #[derive(Default)]
 pub(super) struct Fallback {
-    holds: ArcSwap<Vec<Hold>>,
+    pub(super) holds: RwLock<Standing>,
     diversions: Mutex<Diversions>,
 }
 
@@ -31,37 +30,27 @@ struct Diversions {
 }
 
 impl Fallback {
-    pub(super) fn holds(&self) -> Arc<Vec<Hold>> {
-        self.holds.load_full()
-    }
-
     pub(super) fn set_holds(&self, holds: Vec<Hold>) {
-        self.holds.store(Arc::new(holds));
+        let standing = Standing::new(holds);
+        *self.holds.write() = standing;
     }
 
     pub(super) fn answer(&self, question: &Question, name_of: impl Fn(&TopicRef) -> Option<Name>, now: Time) -> Answer {
-        let (holds, client) = (self.holds.load(), &question.peer.client);
-        let own = |topic: &TopicRef, partition: u32| {
-            // After a restart, the ledger may not have had the time to name the id.
-            let (name, id) = (name_of(topic), if let TopicRef::Id(id) = topic { Some(*id) } else { None });
-            holds.iter().filter(move |hold| {
-                (&hold.client_host, &hold.client_id, hold.partition) == (&client.host, &client.id, partition)
-                    && (Some(&hold.topic) == name.as_ref() || (id.is_some() && hold.topic_id == id))
-            })
-        };
+        let client = &question.peer.client;
         let (answer, is_empty) = match &question.about {
             Subject::OutOfRange { request, topic, partition } => {
                 // In a fetch session the offset may go unstated, and is then the one that was refused before.
                 let offset = request.offset_of(topic, *partition);
-                let mut own = own(topic, *partition);
+                let holds = self.holds.read();
+                let mut own = holds.of(client, topic, name_of(topic), *partition);
                 let hold = own.find(|hold| offset.is_none() || offset == Some(hold.offset) || offset == hold.landed);
                 return hold.map_or(Answer::Pass, |hold| Answer::ErrorCode(hold.error_code));
             }
             // A session would go on using the moved offset after a release.
             Subject::Fetch(request) if !request.is_sessionless() => return Answer::Pass,
             Subject::Fetch(request) => {
-                let landed = request.offsets().filter(|(topic, partition, offset)| {
-                    own(topic, *partition).any(|hold| hold.landed == Some(*offset))
+                let landed = request.offsets().filter(|&(topic, partition, offset)| {
+                    self.is_held_at(client, topic, name_of(topic), partition, offset)
                 });
                 let landed: Vec<_> = landed.map(|(topic, partition, _)| (topic.clone(), partition)).collect();
                 let is_empty = landed.is_empty();
@@ -101,21 +90,30 @@ impl Fallback {
             diversions.swept_at = now;
             diversions.open.retain(|_, (_, at)| now.since(*at) < RESET_WITHIN);
         }
-        let holds = self.holds.load();
-        let landings = holds.iter().filter(|_| !moved.is_empty());
-        let held: HashSet<_> = landings.map(|hold| (&hold.topic, hold.partition, hold.landed)).collect();
         let moved: HashSet<_> = moved.iter().map(|(topic, partition)| (topic, *partition)).collect();
+        let client = &question.peer.client;
         for (named, partition, offset) in request.offsets() {
             let Some(topic) = name_of(named) else { continue };
-            let (is_moved, is_held) =
-                (moved.contains(&(named, partition)), held.contains(&(&topic, partition, Some(offset))));
-            let key = (question.peer.client.clone(), topic, partition);
+            let is_moved = moved.contains(&(named, partition));
+            let is_diverted = is_moved && !self.is_held_at(client, named, Some(topic.clone()), partition, offset);
+            let key = (client.clone(), topic, partition);
             if is_moved || diversions.open.get(&key).is_some_and(|(old, _)| *old != offset) {
                 diversions.open.remove(&key);
             }
-            if is_moved && !is_held && diversions.open.len() < DIVERSIONS_MAX {
+            if is_diverted && diversions.open.len() < DIVERSIONS_MAX {
                 diversions.open.insert(key, (offset, now));
             }
         }
+    }
+
+    fn is_held_at(
+        &self,
+        client: &Client,
+        topic: &TopicRef,
+        name: Option<Name>,
+        partition: u32,
+        landed: Offset,
+    ) -> bool {
+        self.holds.read().of(client, topic, name, partition).any(|hold| hold.landed == Some(landed))
     }
 }

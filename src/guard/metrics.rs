@@ -7,7 +7,8 @@ use prometheus::core::{Collector, Desc};
 use prometheus::proto::MetricFamily;
 
 use super::Guard;
-use crate::ledger::{GuardAction, GuardTally};
+use crate::event::Name;
+use crate::ledger::{GuardAction, GuardTally, Hold};
 use crate::metrics::Family;
 
 const HOLDS: Family = Family::gauge(
@@ -56,9 +57,13 @@ impl Collector for Guard {
     }
 
     fn collect(&self) -> Vec<MetricFamily> {
-        let (metrics, holds) = (&self.0.metrics, self.0.fallback.holds());
-        let labels = holds.iter().take(HOLD_SERIES_MAX).map(|hold| {
-            [hold.client_id.to_string(), hold.group.to_string(), hold.topic.to_string(), hold.partition.to_string()]
+        let metrics = &self.0.metrics;
+        let series =
+            |hold: &Hold| (hold.time, [&hold.client_id, &hold.group, &hold.topic].map(Name::clone), hold.partition);
+        let mut holds: Vec<_> = self.0.fallback.holds.read().all().map(series).collect();
+        holds.sort_unstable();
+        let labels = holds.iter().take(HOLD_SERIES_MAX).map(|(_, [client_id, group, topic], partition)| {
+            [client_id.to_string(), group.to_string(), topic.to_string(), partition.to_string()]
         });
         let actions =
             GuardAction::ALL.map(|action| ([action.label()], metrics.actions[action as usize].load(Relaxed) as f64));

@@ -2,6 +2,7 @@
 
 mod fallback;
 mod metrics;
+mod standing;
 #[cfg(test)]
 mod tests;
 

@@ -38,10 +38,8 @@ fn request(offset: Option<Offset>) -> Arc<FetchRequest> {
     })
 }
 
-#[test]
-fn a_standing_hold_needs_no_ledger_and_catches_nobody_else() {
-    let fallback = Fallback::default();
-    fallback.set_holds(vec![Hold {
+fn landed_hold() -> Hold {
+    Hold {
         id: "1".into(),
         time: NOW.to_timestamp(),
         client_id: "app".into(),
@@ -54,7 +52,13 @@ fn a_standing_hold_needs_no_ledger_and_catches_nobody_else() {
         released: None,
         landed: Some(40),
         topic_id: Some(TopicId([1; 16])),
-    }]);
+    }
+}
+
+#[test]
+fn a_standing_hold_needs_no_ledger_and_catches_nobody_else() {
+    let fallback = Fallback::default();
+    fallback.set_holds(vec![landed_hold()]);
     let refused = |offset| Subject::OutOfRange { request: request(offset), topic: orders(), partition: 0 };
     for (client_id, about, wanted) in [
         ("app", refused(Some(10)), Answer::ErrorCode(29)),
@@ -84,6 +88,18 @@ fn a_diverted_consumer_is_rescued_until_it_has_moved() {
     assert_eq!(fallback.answer(&reset, name_of, NOW), Answer::Earliest(vec![("orders".into(), 0)]));
     fallback.note(&fetch(0), &Answer::Pass, name_of, NOW);
     assert_eq!(fallback.answer(&reset, name_of, NOW), Answer::Pass);
+}
+
+#[test]
+fn a_fetch_that_is_moved_for_its_own_hold_is_owed_no_rescue() {
+    let fallback = Fallback::default();
+    fallback.set_holds(vec![landed_hold()]);
+    for (client_id, is_rescued) in [("app", false), ("other", true)] {
+        let fetch = question(client_id, Subject::Fetch(request(Some(40))));
+        fallback.note(&fetch, &Answer::BeyondEnd(vec![(orders(), 0)]), name_of, NOW);
+        let reset = Subject::ListOffsets(vec![("orders".into(), 0, OffsetQuery::Latest(Isolation::default()))]);
+        assert_eq!(fallback.answer(&question(client_id, reset), name_of, NOW) != Answer::Pass, is_rescued);
+    }
 }
 
 #[test]
