@@ -77,6 +77,24 @@ impl Database {
         self.write(|_| Ok(()))
     }
 
+    /// Takes the steps that the start left. Other writes wait meanwhile, and reads do not.
+    pub(super) fn finish_migrating(&self) {
+        let mut writer = self.writer.lock();
+        let Some(connection) = writer.connection.as_mut().filter(|open| file::is_migrated(open) == Ok(false)) else {
+            return;
+        };
+        let file = self.path.display();
+        tracing::info!(%file, "building the store's new indexes; traffic goes on, and findings wait in memory");
+        match file::migrate(connection) {
+            Ok(()) => tracing::info!(%file, "the store's new indexes are built"),
+            Err(error) => {
+                let error = StoreError::from(error);
+                self.count(&error);
+                tracing::warn!(%file, "{error}; its new indexes wait for the next start, and some searches are slower");
+            }
+        }
+    }
+
     pub(super) fn needs_mending(&self) -> bool {
         self.corrupt.load(Relaxed) || !*self.open.read()
     }
@@ -223,12 +241,16 @@ impl Database {
         writer.connection = None;
     }
 
+    fn count(&self, error: &StoreError) {
+        self.errors[error.cause()].fetch_add(1, Relaxed);
+        self.corrupt.fetch_or(matches!(error, StoreError::Corrupt(_)), Relaxed);
+    }
+
     fn note(&self, error: StoreError) -> StoreError {
         if matches!(error, StoreError::Closed | StoreError::Newer(_)) {
             return error;
         }
-        self.errors[error.cause()].fetch_add(1, Relaxed);
-        self.corrupt.fetch_or(matches!(error, StoreError::Corrupt(_)), Relaxed);
+        self.count(&error);
         let mut logged_at = self.logged_at.lock();
         if logged_at.is_none_or(|at| at.elapsed() >= LOG_INTERVAL) {
             *logged_at = Some(Instant::now());

@@ -19,6 +19,8 @@ pub(super) const STOP_MARK: &str = "gapwatch.stopped";
 /// Step n takes the schema from version n to n + 1. A released step never changes, and each has a fixture.
 const MIGRATIONS: [&str; 2] = [include_str!("migrations/sqlite-1.sql"), include_str!("migrations/sqlite-2.sql")];
 pub(super) const VERSION: u32 = MIGRATIONS.len() as u32;
+/// The steps after this only build indexes. That takes long in a large file, so the start does not wait for them.
+const USABLE_VERSION: u32 = 1;
 
 /// How long to wait for an outside reader, such as the `sqlite3` shell.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(2);
@@ -61,17 +63,25 @@ pub(super) fn open_for_writing(path: &Path) -> Result<Connection, StoreError> {
          PRAGMA temp_store = MEMORY;
          PRAGMA journal_size_limit = 16777216;",
     )?;
-    for (step, reached) in MIGRATIONS.iter().zip(1..).skip(version as usize) {
+    if version < USABLE_VERSION {
+        migrate(&mut connection)?;
+    }
+    Ok(connection)
+}
+
+pub(super) fn is_migrated(connection: &Connection) -> rusqlite::Result<bool> {
+    Ok(version(connection)? >= VERSION)
+}
+
+pub(super) fn migrate(connection: &mut Connection) -> rusqlite::Result<()> {
+    let outcome = MIGRATIONS.iter().zip(1..).skip(version(connection)? as usize).try_for_each(|(step, reached)| {
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         transaction.execute_batch(step)?;
         transaction.pragma_update(None, "user_version", reached)?;
-        transaction.commit()?;
-    }
-    if version < VERSION {
-        // Puts the version into the header, where an older build looks first.
-        connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?;
-    }
-    Ok(connection)
+        transaction.commit()
+    });
+    // Puts the version into the header, where an older build looks first, and gives back the room that the log took.
+    outcome.and(connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)"))
 }
 
 pub(super) fn open_for_reading(path: &Path) -> Result<Connection, StoreError> {
@@ -106,8 +116,12 @@ pub(super) fn size(path: &Path) -> u64 {
     ["", "-wal"].iter().filter_map(|suffix| fs::metadata(with_suffix(path, suffix)).ok()).map(|file| file.len()).sum()
 }
 
+fn version(connection: &Connection) -> rusqlite::Result<u32> {
+    connection.pragma_query_value(None, "user_version", |row| row.get(0))
+}
+
 fn known_version(connection: &Connection) -> Result<u32, StoreError> {
-    match connection.pragma_query_value(None, "user_version", |row| row.get(0))? {
+    match version(connection)? {
         version if version > VERSION => Err(StoreError::Newer(version)),
         version => Ok(version),
     }

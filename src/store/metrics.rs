@@ -40,21 +40,39 @@ const SHARED_SYNC: Family = Family::gauge(
     "When findings and routes were last in step with PostgreSQL.",
     &[],
 );
+const SHARED_UNREADABLE: Family = Family::counter(
+    "gapwatch_shared_store_unreadable_findings_total",
+    "Findings in PostgreSQL that this replica left out, because it could not read them.",
+    &[],
+);
 
 pub(super) struct Metrics {
     descs: Vec<Desc>,
     pub(super) checkpoint_micros: AtomicU64,
     pub(super) dropped_findings: AtomicU64,
+    pub(super) unreadable_findings: AtomicU64,
 }
 
 impl Metrics {
     pub(super) fn new() -> Self {
-        let families =
-            [LAST_LOSS, OPEN_LOSS, WRITABLE, PENDING, SIZE, CHECKPOINT, ERRORS, DROPPED, SHARED_UP, SHARED_SYNC];
+        let families = [
+            LAST_LOSS,
+            OPEN_LOSS,
+            WRITABLE,
+            PENDING,
+            SIZE,
+            CHECKPOINT,
+            ERRORS,
+            DROPPED,
+            SHARED_UP,
+            SHARED_SYNC,
+            SHARED_UNREADABLE,
+        ];
         Self {
             descs: families.iter().map(Family::desc).collect(),
             checkpoint_micros: AtomicU64::new(0),
             dropped_findings: AtomicU64::new(0),
+            unreadable_findings: AtomicU64::new(0),
         }
     }
 }
@@ -79,7 +97,11 @@ impl Collector for Store {
             DROPPED.single(core.metrics.dropped_findings.load(Relaxed) as f64),
         ];
         if let Some(link) = &core.shared {
-            families.extend([SHARED_UP.single(link.is_up().into()), SHARED_SYNC.single(link.synced_at() as f64)]);
+            families.extend([
+                SHARED_UP.single(link.is_up().into()),
+                SHARED_SYNC.single(link.synced_at() as f64),
+                SHARED_UNREADABLE.single(core.metrics.unreadable_findings.load(Relaxed) as f64),
+            ]);
         }
         families
     }

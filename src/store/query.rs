@@ -6,7 +6,7 @@ use std::str::FromStr;
 use jiff::Timestamp;
 use rusqlite::Connection;
 
-use super::{StoredFinding, findings};
+use super::{StoredFinding, file, findings};
 use crate::ledger::{Kind, Verdict};
 
 pub const PAGE_MAX: usize = 1000;
@@ -69,7 +69,7 @@ pub(super) fn page(connection: &Connection, filter: &Filter) -> rusqlite::Result
     let limit = filter.limit.unwrap_or(PAGE_DEFAULT).clamp(1, PAGE_MAX);
     let mut page = Page { findings: Vec::new(), next: None };
     let (mut count, mut last) = (0, None);
-    for Search { sql, from, before } in searches(filter) {
+    for Search { sql, from, before } in searches(filter, file::is_migrated(connection)?) {
         let mut statement = connection.prepare_cached(&sql)?;
         statement.raw_bind_parameter(":from", from)?;
         statement.raw_bind_parameter(":time", before.time)?;
@@ -100,15 +100,21 @@ pub(super) struct Search {
 }
 
 /// All that were found from `active_since` on are active. Of the older ones, only those that recurred can be.
-pub(super) fn searches(filter: &Filter) -> Vec<Search> {
+pub(super) fn searches(filter: &Filter, has_indexes: bool) -> Vec<Search> {
     let at = |time: i64| PageCursor { time, id: String::new() };
     let until = at(filter.until.map_or(i64::MAX, Timestamp::as_microsecond));
     // One upper bound, so that the search starts at the nearer of the two.
     let before = filter.after.clone().into_iter().fold(until, PageCursor::min);
     let [since, active] = [filter.since, filter.active_since].map(|at| at.map_or(i64::MIN, Timestamp::as_microsecond));
+    if !has_indexes {
+        let is_active = filter.active_since.map(|_| "last_time >= :active");
+        return vec![Search { sql: one_run("findings", is_active, filter), from: since, before }];
+    }
     let mut searches = vec![Search { sql: merged_runs(filter), from: since.max(active), before: before.clone() }];
     if since < active {
-        searches.push(Search { sql: recurring(filter), from: since, before: before.min(at(active)) });
+        let has_recurred = Some("last_time >= :active AND last_time > time");
+        let sql = one_run("findings INDEXED BY findings_recurring", has_recurred, filter);
+        searches.push(Search { sql, from: since, before: before.min(at(active)) });
     }
     searches
 }
@@ -117,7 +123,7 @@ pub(super) fn searches(filter: &Filter) -> Vec<Search> {
 fn merged_runs(filter: &Filter) -> String {
     let columns: Vec<_> = names(filter).map(|(column, _)| column).collect();
     let index = if columns.is_empty() { "time".to_owned() } else { columns.join("_") };
-    let select = select(&format!("findings_by_{index}"), filter);
+    let select = select(&format!("findings INDEXED BY findings_by_{index}"), filter);
     let mut runs = Vec::new();
     for kind in wanted(filter.kind, &Kind::ALL).map(Kind::label) {
         for verdict in wanted(filter.verdict, &Verdict::ALL).map(Verdict::label) {
@@ -131,10 +137,10 @@ fn merged_runs(filter: &Filter) -> String {
     format!("{} {NEWEST_FIRST}", runs.join(" UNION ALL "))
 }
 
-fn recurring(filter: &Filter) -> String {
+fn one_run(source: &str, condition: Option<&str>, filter: &Filter) -> String {
     let conditions = [
-        Some(select("findings_recurring", filter)),
-        Some("last_time >= :active AND last_time > time".to_owned()),
+        Some(select(source, filter)),
+        condition.map(str::to_owned),
         filter.kind.map(|kind| format!("kind = '{}'", kind.label())),
         filter.verdict.map(|verdict| format!("verdict = '{}'", verdict.label())),
         (!filter.withdrawn).then(|| "NOT withdrawn".to_owned()),
@@ -142,11 +148,9 @@ fn recurring(filter: &Filter) -> String {
     format!("{} {NEWEST_FIRST}", conditions.into_iter().flatten().collect::<Vec<_>>().join(" AND "))
 }
 
-fn select(index: &str, filter: &Filter) -> String {
+fn select(source: &str, filter: &Filter) -> String {
     let names: String = names(filter).map(|(column, _)| format!(" AND {column} = :{column}")).collect();
-    format!(
-        "SELECT body, time, id FROM findings INDEXED BY {index} WHERE time >= :from AND (time, id) < (:time, :id){names}"
-    )
+    format!("SELECT body, time, id FROM {source} WHERE time >= :from AND (time, id) < (:time, :id){names}")
 }
 
 /// The names that are asked for, each with its column, in the order of the indexes.

@@ -16,6 +16,7 @@ const EXPIRY_INTERVAL: Duration = Duration::from_secs(60);
 const FINDINGS_AT_ONCE: usize = 2000;
 
 pub(super) fn run(core: &Core) {
+    core.database.finish_migrating();
     let mut not_before = Instant::now();
     let mut next_expiry = Instant::now();
     loop {

@@ -205,6 +205,26 @@ def test_a_database_that_lost_its_findings_gets_them_back(cluster, url, pair, ac
     assert agreed(topic, *pair) == [found]
 
 
+def test_a_finding_that_a_replica_cannot_read_is_counted_and_can_be_fetched_again(cluster, url, pair):
+    one, other = pair
+    other.stop()
+    topic = trimmed(cluster)
+    for client_id in ("newer", "plain"):
+        lose(one.bootstrap, topic, client_id)
+    until(lambda: query(url, "SELECT count(*) FROM gapwatch_findings") == ["2"])
+    one.stop()
+    rename = "UPDATE gapwatch_findings SET body = replace(body, '\"{}\"', '\"{}\"') WHERE body LIKE '%newer%'"
+    query(url, rename.format("expired", "unheard_of"))
+    other.start()
+    other.expect_metric("gapwatch_shared_store_unreadable_findings_total", 1)
+    assert [found["client_id"] for found in other.findings(topic)] == ["plain"]
+    until(lambda: "a shared finding is unreadable" in other.log())
+
+    query(url, rename.format("unheard_of", "expired"))  # To the replica, that is the same as its upgrade.
+    query(url, "UPDATE gapwatch_state SET identity = DEFAULT")
+    until(lambda: len(other.findings(topic)) == 2)
+
+
 def test_a_newer_schema_is_left_alone_and_traffic_flows(cluster, url, pair):
     one, _ = pair
     query(url, "UPDATE gapwatch_state SET schema_version = 99")

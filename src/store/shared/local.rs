@@ -48,7 +48,7 @@ pub(super) fn apply(connection: &Connection, changes: &mut Changes, revision: i6
 }
 
 pub(super) fn unshared(connection: &Connection) -> Result<Changes> {
-    let mut changes = Changes { findings: Vec::new(), routes: unshared_routes(connection)? };
+    let mut changes = Changes { routes: unshared_routes(connection)?, ..Changes::default() };
     // The newest first: after a long outage or at the first connection, they are the ones that page.
     let sql = "SELECT body FROM findings INDEXED BY findings_unshared WHERE unshared ORDER BY number DESC LIMIT ?";
     findings::each(connection, sql, [signed(BATCH)], |stored| changes.findings.push(stored))?;

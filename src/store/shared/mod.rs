@@ -47,6 +47,8 @@ pub(super) struct Link {
 struct Changes {
     findings: Vec<StoredFinding>,
     routes: Vec<Route>,
+    /// The ids of findings that came down and could not be read.
+    unreadable: Vec<(String, serde_json::Error)>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -195,6 +197,15 @@ impl Follower<'_> {
     async fn pull(&self, remote: &Remote, place: &Place, head: &Head) -> Result<i64, SyncError> {
         let (mut changes, reached) = remote.pull(place.revision, head.revision).await?;
         let merged = self.core.write_findings(|connection| local::apply(connection, &mut changes, reached))?;
+        self.core.metrics.unreadable_findings.fetch_add(changes.unreadable.len() as u64, Relaxed);
+        if let [(id, error), rest @ ..] = &changes.unreadable[..] {
+            tracing::warn!(
+                ?id,
+                others = rest.len(),
+                error = ?error.to_string(),
+                "a shared finding is unreadable, and is left out here: upgrade this gapwatch if another is newer"
+            );
+        }
         for route in &changes.routes {
             self.core.announce_route(route);
         }

@@ -67,12 +67,15 @@ impl Remote {
 
     /// A batch of the changes after `after` and up to `head`, with the revision that it reaches.
     pub(super) async fn pull(&self, after: i64, head: i64) -> Result<(Changes, i64), SyncError> {
-        let sql = "SELECT revision, body FROM gapwatch_findings
+        let sql = "SELECT revision, body, id FROM gapwatch_findings
                    WHERE revision > $1 AND revision <= $2 ORDER BY revision LIMIT $3";
         let rows = self.client.query(sql, &[&after, &head, &signed(BATCH)]).await?;
         let mut changes = Changes::default();
         for row in &rows {
-            changes.findings.extend(findings::decode(row.try_get::<_, &str>(1)?.as_bytes()));
+            match serde_json::from_str(row.try_get(1)?) {
+                Ok(stored) => changes.findings.push(stored),
+                Err(error) => changes.unreadable.push((row.try_get(2)?, error)),
+            }
         }
         let sql = "SELECT node, broker_host, broker_port, listen_port FROM gapwatch_routes WHERE revision > $1";
         changes.routes = self.client.query(sql, &[&after]).await?.iter().filter_map(route).collect();

@@ -16,7 +16,18 @@ async fn a_finding_comes_back_field_for_field_by_id_and_by_alias() {
 
 #[tokio::test]
 async fn pages_of_any_filter_agree_with_a_plain_search() {
-    let scratch = Scratch::new();
+    check_pages(&Scratch::new()).await;
+}
+
+#[tokio::test]
+async fn they_agree_too_before_the_new_indexes_are_built() {
+    let scratch = Scratch::unmigrated();
+    scratch.store.core.database.write(|connection| connection.execute("DELETE FROM findings", [])).unwrap();
+    check_pages(&scratch).await;
+    assert!(!scratch.is_migrated());
+}
+
+async fn check_pages(scratch: &Scratch) {
     let mut chance = fastrand::Rng::with_seed(5);
     let name = |chance: &mut fastrand::Rng| ["", "a", "b'%"][chance.usize(..3)];
     let mut all: Vec<Finding> = (0..600)
@@ -83,7 +94,7 @@ fn every_choice_of_filters_is_found_in_an_index_with_no_scan_and_no_sort() {
         let (kind, verdict) = (asks(3).then_some(Kind::ALL[0]), asks(4).then_some(Verdict::ALL[0]));
         let filter = Filter { topic: name(0), client_id: name(1), group: name(2), kind, verdict, ..Filter::default() };
         let connection = file::open_for_reading(&scratch.dir.path().join(FILE_NAME)).unwrap();
-        for search in query::searches(&filter) {
+        for search in query::searches(&filter, true) {
             let mut plan = connection.prepare(&format!("EXPLAIN QUERY PLAN {}", search.sql)).unwrap();
             let steps: Vec<String> = plan.raw_query().mapped(|row| row.get(3)).map(Result::unwrap).collect();
             let columns = 3 + (0..3).filter(|bit| asks(*bit)).count();

@@ -37,6 +37,21 @@ impl Scratch {
         Self { store: open(dir.path()).unwrap(), dir }
     }
 
+    /// The first schema's fixture. An index of the same name keeps the new ones from being built.
+    fn unmigrated() -> Self {
+        let dir = TempDir::new().unwrap();
+        std::fs::copy(fixture("schema-1.db"), dir.path().join(FILE_NAME)).unwrap();
+        let clash = "CREATE INDEX findings_recurring ON findings (time)";
+        rusqlite::Connection::open(dir.path().join(FILE_NAME)).unwrap().execute_batch(clash).unwrap();
+        let scratch = Self { store: open(dir.path()).unwrap(), dir };
+        wait_until(|| scratch.errors("other") > 0);
+        scratch
+    }
+
+    fn is_migrated(&self) -> bool {
+        self.store.core.database.read(file::is_migrated).unwrap()
+    }
+
     fn keep_as(self, file: &Path) {
         self.store.close();
         let path = self.dir.path().join(FILE_NAME);

@@ -73,7 +73,29 @@ async fn the_file_of_every_schema_version_opens() {
         let scratch = Scratch::from_file(&fixture);
         check(&scratch).await;
         scratch.save(&loss("new", 0), Change::Found);
+        assert!(scratch.is_migrated());
     }
+}
+
+#[test]
+fn the_start_does_not_wait_for_new_indexes() {
+    let dir = TempDir::new().unwrap();
+    fs::copy(fixture("schema-1.db"), dir.path().join(FILE_NAME)).unwrap();
+    let database = Database::open(dir.path()).unwrap();
+    assert!(!database.read(file::is_migrated).unwrap());
+    database.finish_migrating();
+    assert_eq!(file::version_in_header(&dir.path().join(FILE_NAME)), Some(file::VERSION));
+}
+
+#[tokio::test]
+async fn indexes_that_cannot_be_built_stop_no_write_and_are_built_at_the_next_start() {
+    let mut scratch = Scratch::unmigrated();
+    scratch.save(&loss("new", 0), Change::Found);
+    assert!(scratch.store.health().writable && !scratch.is_migrated());
+    scratch.store.core.database.write(|connection| connection.execute_batch("DROP INDEX findings_recurring")).unwrap();
+    scratch.restart();
+    wait_until(|| scratch.is_migrated());
+    assert!(scratch.ids(Filter::default()).await.contains(&"new".to_owned()));
 }
 
 #[test]
