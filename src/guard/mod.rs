@@ -104,7 +104,8 @@ impl Guard {
         loop {
             tokio::time::sleep(REFRESH_INTERVAL).await;
             if self.is_on() {
-                let _ = self.ask(|_, _, _| ()).await;
+                // All of them, since a ledger that has started again from its checkpoint does not know what it lost.
+                let _ = self.ask(|ledger, shared, _| shared.fallback.set_holds(ledger.holds())).await;
             }
         }
     }
@@ -237,8 +238,8 @@ impl Shared {
 
     fn take_tally(&self, ledger: &mut Ledger) {
         let tally = ledger.take_guard_tally();
-        if tally.have_holds_changed {
-            self.fallback.set_holds(ledger.holds());
+        for key @ (topic, partition) in &tally.changed {
+            self.fallback.holds.write().replace(key, ledger.holds_of(topic, *partition));
         }
         self.metrics.add(&tally);
         tally.records.iter().for_each(log);

@@ -37,6 +37,12 @@ impl Standing {
         holds.filter(|hold| (&hold.client_host, &hold.client_id) == (&client.host, &client.id))
     }
 
+    /// `holds` are all that the partition has now.
+    pub(super) fn replace(&mut self, partition: &(Name, u32), holds: Vec<Hold>) {
+        self.by_partition.remove(partition);
+        holds.into_iter().for_each(|hold| self.add(hold));
+    }
+
     fn add(&mut self, hold: Hold) {
         self.names.extend(hold.topic_id.map(|id| (id, hold.topic.clone())));
         self.by_partition.entry((hold.topic.clone(), hold.partition)).or_default().push(hold);

@@ -116,15 +116,39 @@ fn diversions_are_bounded_and_make_room_as_they_expire() {
     assert!(is_followed("late", NOW + Duration::from_secs(600)));
 }
 
-#[tokio::test]
-async fn a_stuck_ledger_leaves_holds_standing_and_new_decisions_counted() {
-    let folder = tempfile::tempdir().unwrap();
+fn holding_orders(folder: &tempfile::TempDir) -> Guard {
     let store = Store::open(store::Settings::new(folder.path().into())).unwrap();
     let hold = globset::GlobSet::new([globset::Glob::new("orders").unwrap()]).unwrap();
     let settings = GuardSettings { hold, ..GuardSettings::default() };
     let ledger = ledger::Settings { guard: settings.clone(), ..ledger::Settings::default() };
     let tracker = Tracker::start(tracker::Settings { ledger, ..tracker::Settings::default() }, store).unwrap();
-    let guard = Guard::new(tracker.clone(), settings);
+    Guard::new(tracker, settings)
+}
+
+#[tokio::test]
+async fn the_copy_of_the_holds_follows_each_partition_at_once() {
+    let folder = tempfile::tempdir().unwrap();
+    let guard = holding_orders(&folder);
+    let refusal = |client_id, partition| {
+        let asked = vec![TopicFetch { topic: orders(), partitions: vec![(partition, 10)] }];
+        let request = Arc::new(FetchRequest { asked, ..(*request(None)).clone() });
+        question(client_id, Subject::OutOfRange { request, topic: orders(), partition })
+    };
+    let refusals = [refusal("app", 0), refusal("other", 0), refusal("app", 1)];
+    let are_held = || refusals.each_ref().map(|refusal| guard.0.fallback.answer(refusal, name_of, NOW) != Answer::Pass);
+    for refusal in refusals.clone() {
+        guard.ask(move |ledger, _, now| ledger.decide(&refusal, now)).await.unwrap();
+    }
+    assert_eq!(are_held(), [true; 3]);
+    guard.release(&guard.holds().await.unwrap()[0].id).await.unwrap();
+    assert_eq!(are_held(), [false, true, true]);
+}
+
+#[tokio::test]
+async fn a_stuck_ledger_leaves_holds_standing_and_new_decisions_counted() {
+    let folder = tempfile::tempdir().unwrap();
+    let guard = holding_orders(&folder);
+    let tracker = guard.tracker();
     let refusal = |client_id| {
         question(client_id, Subject::OutOfRange { request: request(Some(10)), topic: orders(), partition: 0 })
     };

@@ -1,5 +1,7 @@
 //! The guard's decisions. The ledger only answers questions: the connection that asked makes the edit.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::Ledger;
@@ -79,7 +81,8 @@ pub struct GuardTally {
     pub actions: [u64; GuardAction::ALL.len()],
     pub records: Vec<GuardRecord>,
     pub records_saved: u64,
-    pub have_holds_changed: bool,
+    /// The partitions whose holds have changed.
+    pub changed: BTreeSet<(Name, u32)>,
 }
 
 #[derive(Default)]
@@ -103,11 +106,11 @@ impl GuardBook {
 
     pub fn note_holds(&mut self, topic: &Name, partition: u32) {
         self.partitions.insert((topic.clone(), partition), ());
-        self.tally.have_holds_changed = true;
+        self.tally.changed.insert((topic.clone(), partition));
     }
 
     pub fn forget_holds(&mut self, topic: &Name, partition: u32) {
-        self.tally.have_holds_changed |= self.partitions.swap_remove(&(topic.clone(), partition)).is_some();
+        self.tally.changed.extend(self.partitions.swap_remove_entry(&(topic.clone(), partition)).map(|(key, ())| key));
     }
 }
 
@@ -130,17 +133,19 @@ impl Ledger {
 
     /// The holds that are enforced, oldest first.
     pub fn holds(&self) -> Vec<Hold> {
-        let mut holds = Vec::new();
-        for (name, number) in self.context.guard.partitions.keys().filter(|_| !self.context.settings.guard.dry_run) {
-            let topic = self.topics.by_name.get(name).filter(|topic| topic.facts.is_held);
-            let states =
-                topic.and_then(|topic| topic.partitions.get(number)).into_iter().flat_map(|partition| &partition.holds);
-            holds.extend(
-                states.filter(|hold| hold.status == HoldStatus::Standing).map(|hold| self.view(name, *number, hold)),
-            );
-        }
+        let partitions = self.context.guard.partitions.keys();
+        let mut holds: Vec<_> = partitions.flat_map(|(name, number)| self.holds_of(name, *number)).collect();
         holds.sort_by_key(|hold| hold.time);
         holds
+    }
+
+    /// Those of one partition.
+    pub fn holds_of(&self, name: &Name, number: u32) -> Vec<Hold> {
+        let topic =
+            self.topics.by_name.get(name).filter(|topic| topic.facts.is_held && !self.context.settings.guard.dry_run);
+        let states =
+            topic.and_then(|topic| topic.partitions.get(&number)).into_iter().flat_map(|partition| &partition.holds);
+        states.filter(|hold| hold.status == HoldStatus::Standing).map(|hold| self.view(name, number, hold)).collect()
     }
 
     /// Lets the hold's key pass from now on. `None` if there is no such hold.
