@@ -206,3 +206,30 @@ fn a_consumer_that_came_over_before_its_group_showed_is_not_sent_back() {
     assert!(!world.is_diverted(&member, 20));
     assert!(world.is_diverted(&member, 50), "nobody by its name has read that far");
 }
+
+#[test]
+fn a_diverted_consumer_whose_refusal_passed_unseen_is_rescued_although_it_resets_late() {
+    for is_back_after_a_stop in [false, true] {
+        let (mut world, app) = World::diverted();
+        if is_back_after_a_stop {
+            world.wait(3600);
+            assert!(world.is_diverted(&app, 50));
+        }
+        world.wait(1);
+        world.blind(Unobserved::QueueFull);
+        world.wait(15);
+        assert!(world.is_rescued(&app));
+        world.wait(15);
+        assert!(!world.is_rescued(&app), "a lag query");
+        assert_eq!(world.actions(GuardAction::Rescue), 1);
+    }
+}
+
+#[test]
+fn an_idle_session_that_cannot_be_decided_about_counts_once() {
+    let (mut world, app) = World::idle_in_session(false);
+    world.blind(Unobserved::QueueFull);
+    world.metadata(Some(2), 1, 1);
+    assert!(!world.must_restate(&app) && !world.must_restate(&app));
+    assert_eq!(world.actions(GuardAction::Undecided), 1);
+}

@@ -120,3 +120,16 @@ fn in_a_dry_run_a_refusal_where_a_library_landed_is_the_brokers_own() {
     world.reset_to_earliest(&app, 60..100);
     assert!(world.has_evidence(Expired, "Fetch at 40 with OFFSET_OUT_OF_RANGE"), "{:#?}", world.findings);
 }
+
+#[test]
+fn the_refusal_of_a_fetch_that_was_moved_before_its_hold_was_outgrown_makes_no_hold() {
+    let mut world = World::held_where_it_landed();
+    let (peer, asked) = (world.connect_to(2, "lib"), world.now);
+    let member = world.join("successor", "billing");
+    world.hand(&member, "billing", Some(60));
+    world.read(&member, 60, 40..100);
+    assert_eq!(world.ledger.holds(), []);
+    let about = Subject::OutOfRange { request: world.request(40), topic: world.topic(), partition: 0 };
+    assert_eq!(world.ledger.decide(&Question { peer, asked, about }, world.now), HELD);
+    assert_eq!(world.ledger.holds(), []);
+}

@@ -4,6 +4,7 @@ mod diversions;
 mod holds;
 mod landings;
 mod quiet_resets;
+mod replicas;
 mod resets;
 
 use super::*;

@@ -118,3 +118,16 @@ fn a_reset_after_a_followers_error_is_rescued_only_if_the_leader_has_dropped_the
         assert_eq!(world.is_rescued(&at_leader), is_rescued);
     }
 }
+
+#[test]
+fn a_lag_query_after_the_last_held_answer_does_not_take_the_place_of_the_reset() {
+    let mut world = guarded(true, true, false);
+    let app = world.connect("app");
+    assert_eq!(world.guard_refusal(&app, 10), HELD);
+    world.release();
+    // This one was held before the release, and delayed until after it.
+    world.refuse(&app, 10);
+    world.list(&app, LATEST, 100);
+    assert_eq!(world.guard_refusal(&app, 10), Answer::Pass);
+    assert!(world.is_rescued(&app));
+}
