@@ -132,3 +132,13 @@ fn commits_of_what_was_fetched_unseen_are_not_from_outside_for_one_poll_interval
         world.expect(&[(Jump, Notice, 10..40)][..jumps]);
     }
 }
+
+#[test]
+fn membership_outweighs_a_search_for_another_groups_coordinator() {
+    let mut world = World::new();
+    let app = world.connect("lib");
+    world.exchange(&app, Body::FoundCoordinator(vec!["audit".into()]));
+    world.exchange(&app, Body::Membership(Membership::Member { group: "billing".into(), subscription: None }));
+    world.read(&app, 0, 0..10);
+    assert_eq!(world.group_of_last_reader(), "billing");
+}

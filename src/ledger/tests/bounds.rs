@@ -78,3 +78,26 @@ fn an_episode_that_makes_room_is_counted_as_its_position_is() {
     }
     assert_eq!(world.ledger.usage().consumers_evicted, 2);
 }
+
+#[test]
+fn at_the_bound_on_pending_commits_only_a_new_producer_is_unobserved() {
+    let mut world = World::limited(|limits| limits.sessions = 1);
+    let app = world.connect("app");
+    for (producer, unobserved) in [(1, 0), (2, 1), (1, 0)] {
+        world.commit(&app, "billing", Committer::Transaction { producer, producer_epoch: 0 }, Some(10));
+        assert_eq!(world.unobserved(Unobserved::LedgerFull), unobserved);
+    }
+}
+
+#[test]
+fn a_group_goes_with_a_connection_that_committed_before_it_joined() {
+    let mut world = World::new();
+    let app = world.connect("app");
+    world.read(&app, 0, 0..10);
+    world.commit(&app, "billing", Committer::NonMember, Some(5));
+    world.commit(&app, "billing", Committer::Member, Some(10));
+    world.close(&app);
+    assert_eq!(world.ledger.usage().groups, 1);
+    world.wait(60);
+    assert_eq!(world.ledger.usage().groups, 0);
+}

@@ -68,3 +68,57 @@ fn one_groups_loss_does_not_make_a_loss_of_its_twins_suspect() {
     }
     world.expect(&[(Expired, Suspect, 10..40), (Expired, Loss, 10..40)]);
 }
+
+#[test]
+fn a_consumer_that_skips_what_it_could_not_reach_ends_that_occurrence() {
+    let mut world = World::new();
+    let app = world.connect("app");
+    world.fetch(&app, 0, served(0..50, vec![records(0..10)]));
+    world.refuse(&app, 10);
+    world.show_start(0);
+    world.reset_to_latest(&app, 0..50);
+    world.expect(&[(Unreachable, Loss, 10..50)]);
+    assert_eq!(world.finding(Unreachable).occurrences, 1);
+}
+
+#[test]
+fn unreachable_is_withdrawn_although_the_group_has_shown_since() {
+    let mut world = World::new();
+    let app = world.connect("lib");
+    world.fetch(&app, 0, served(0..50, vec![records(0..10)]));
+    world.refuse(&app, 10);
+    world.show_start(0);
+    world.list(&app, LATEST, 50);
+    world.close(&app);
+    world.expect(&[(Unreachable, Loss, 10..Offset::MAX)]);
+    let member = world.join("lib", "billing");
+    world.read(&member, 10, 0..50);
+    world.expect(&[]);
+}
+
+#[test]
+fn holes_count_once_although_the_history_has_merged_them_with_records() {
+    let mut world = World::limited(|limits| limits.history = 3);
+    for _ in 0..2 {
+        let app = world.connect("app");
+        for at in (0..200).step_by(20) {
+            world.fetch(&app, at, served(0..200, vec![records(at + 10..at + 20)]));
+        }
+    }
+    assert_eq!(world.finding(Hole).records_max, 100);
+}
+
+#[test]
+fn a_finding_keeps_its_id_and_aliases_when_another_replica_knows_more_of_it() {
+    let mut world = World::new();
+    let app = world.connect("app");
+    world.refuse(&app, 10);
+    world.show_start(40);
+    let own = world.finding(Expired).clone();
+    let (id, aliases) = ("theirs".to_owned(), vec![own.id.clone()]);
+    world.ledger.remember(Finding { id, aliases, to: Some(50), records_max: 40, ..own.clone() });
+    world.show_start(60);
+    world.expect(&[(Expired, Loss, 10..60)]);
+    let found = world.finding(Expired);
+    assert_eq!((&found.id, &found.aliases, world.lost), (&own.id, &own.aliases, 40));
+}

@@ -204,3 +204,17 @@ fn a_partition_that_has_been_read_is_not_new_because_a_starting_broker_does_not_
     world.reset_to_latest(&member, 0..20);
     world.expect(&[]);
 }
+
+#[test]
+fn a_member_that_rejoins_on_a_new_connection_is_stranded_from_its_first_answer_on() {
+    let mut world = World::new();
+    let member = world.join("lib", "billing");
+    world.hand(&member, "billing", Some(10));
+    world.show_start(40);
+    world.wait(10);
+    world.close(&member);
+    let member = world.join("lib", "billing");
+    world.hand(&member, "billing", Some(10));
+    world.wait(10);
+    world.expect(&[(Expired, Loss, 10..40)]);
+}

@@ -57,3 +57,33 @@ fn counts_bound_the_truth_in_whatever_order_a_log_is_read() {
         }
     }
 }
+
+#[test]
+fn a_cut_keeps_the_lower_part_of_a_stretch_only_if_it_is_known_what_that_holds() {
+    let stories = [
+        (records(10..30), (10, 10), 0),
+        (undecided(10..30, 1), (10, 10), 0),
+        (aborted(10..30), (10, 10), 0),
+        (thinned(10..30, 5), (0, 10), 20),
+    ];
+    for (span, counts, forgotten_below) in stories {
+        let mut history = History::default();
+        history.learn([Stretch::of(&span)]);
+        history.forget_from(20);
+        let count = history.count(10..20, Isolation::ReadUncommitted);
+        assert_eq!(((count.min, count.max), history.forgotten_below()), (counts, forgotten_below), "{span:?}");
+    }
+}
+
+#[test]
+fn a_pin_on_a_marker_keeps_the_first_data_after_it_exact() {
+    for data in [records, |range| undecided(range, 1)] {
+        let mut history = History::default();
+        history.learn(
+            (0..200).step_by(2).flat_map(|at| [data(at..at + 1), marker(at + 1)]).map(|span| Stretch::of(&span)),
+        );
+        history.fold(6, [1].into_iter());
+        let counts = [1..2, 1..3].map(|range| history.count(range, Isolation::ReadUncommitted));
+        assert_eq!(counts.map(|count| (count.min, count.max)), [(0, 0), (1, 1)]);
+    }
+}

@@ -62,3 +62,41 @@ fn a_redirect_starts_a_new_run_only_at_the_replica_that_it_names() {
         world.expect(&[(Jump, Suspect, 10..60)][..jumps]);
     }
 }
+
+#[test]
+fn a_diverging_epoch_counts_only_from_the_leader() {
+    for (broker, findings) in [(1, 1), (2, 0)] {
+        let mut world = World::new();
+        world.elect(1, 1);
+        let app = world.connect_to(broker, "app");
+        world.read(&app, 0, 0..50);
+        world.fetch(&app, 50, FetchOutcome::Diverged { epoch: 0, end: 30 });
+        world.expect(&[(Truncated, Loss, 30..50)][..findings]);
+    }
+}
+
+#[test]
+fn an_older_epoch_takes_nothing_back_if_its_broker_may_have_been_deposed_unseen() {
+    for is_blind in [false, true] {
+        let mut world = World::new();
+        world.create(1);
+        if is_blind {
+            world.blind(Unobserved::QueueFull);
+        }
+        let (app, other) = (world.connect_to(2, "app"), world.connect("other"));
+        world.fetch(&app, 30, served(0..60, vec![in_epoch(1, records(30..60))]));
+        world.read(&other, 20, 0..50);
+        world.expect(&[(Truncated, Loss, 30..60)][..usize::from(!is_blind)]);
+    }
+}
+
+#[test]
+fn a_lower_log_start_counts_only_if_it_was_asked_for_after_the_higher() {
+    for (overlaps, start) in [(true, 40), (false, 20)] {
+        let mut world = World::new();
+        let (app, before) = (world.connect("app"), world.now);
+        world.show_start(40);
+        world.fetch_since(if overlaps { before } else { world.now }, &app, 50, served(20..50, Vec::new()));
+        assert_eq!(world.survey().consumers[0].standing.log_start, Some(start));
+    }
+}

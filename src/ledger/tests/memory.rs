@@ -1,5 +1,6 @@
 //! Restarts, blindness and other replicas.
 
+use super::log_changes::epoch_end;
 use super::*;
 
 #[test]
@@ -144,4 +145,81 @@ fn a_fetch_under_an_unknown_topic_id_is_remembered_across_a_stop() {
     let app = world.connect("app");
     world.read(&app, 30, 0..40);
     world.expect(&[(Recreated, Suspect, 0..30)]);
+}
+
+#[test]
+fn a_fetch_by_name_that_may_have_crossed_over_is_remembered_across_a_stop() {
+    let mut world = World::new();
+    world.metadata(Some(1), 1, 1);
+    let app = world.connect("app");
+    world.read(&app, 0, 0..50);
+    world.metadata(Some(1), 1, 1);
+    let asked = world.now;
+    world.metadata(Some(2), 1, 1);
+    world.save();
+    world.fetch_since(asked, &app, 0, served(0..80, vec![records(0..20)]));
+    world.restart(Unobserved::Restart);
+    let app = world.connect("app");
+    world.read(&app, 20, 0..80);
+    world.expect(&[(Recreated, Suspect, 0..20)]);
+}
+
+#[test]
+fn where_the_new_topic_has_sent_a_consumer_back_to_is_remembered_across_a_stop() {
+    let mut world = World::new();
+    world.create(1);
+    let app = world.connect("app");
+    world.read(&app, 40, 0..50);
+    world.create(2);
+    world.save();
+    epoch_end(&mut world, &app, 0, 5);
+    world.restart(Unobserved::Restart);
+    let app = world.connect("app");
+    world.read(&app, 5, 0..5);
+    assert_eq!(world.finding(Recreated).to, Some(5));
+}
+
+#[test]
+fn one_clients_blindness_weakens_only_its_own_findings() {
+    for (client_id, verdict) in [("app", Suspect), ("other", Loss)] {
+        let mut world = World::new();
+        let (app, client) = (world.connect("app"), Some(world.connect(client_id).client.clone()));
+        world.refuse(&app, 10);
+        world.handle(Event::Blind(Blindness { reason: Unobserved::Unreadable, client }));
+        world.show_start(40);
+        world.expect(&[(Expired, verdict, 10..40)]);
+    }
+}
+
+/// Takes in the rows of a replica that has only seen the log end, but later.
+fn merge_later_end(world: &mut World, end: Offset) {
+    let mut theirs = World::new();
+    theirs.wait(1);
+    let monitor = theirs.connect("monitor");
+    theirs.list(&monitor, LATEST, end);
+    world.wait(2);
+    for row in theirs.ledger.checkpoint(usize::MAX) {
+        world.ledger.restore(&row.key, &row.value.unwrap(), world.now).unwrap();
+    }
+}
+
+#[test]
+fn another_replicas_newer_row_erases_no_open_transaction() {
+    let mut world = World::new();
+    let app = world.connect("app");
+    world.fetch(&app, 0, served(0..2, vec![undecided(0..1, 1), undecided(1..2, 2)]));
+    merge_later_end(&mut world, 9);
+    world.refuse(&app, 2);
+    world.reset_to_earliest(&app, 4..9);
+    world.expect(&[(Expired, Suspect, 2..4)]);
+}
+
+#[test]
+fn another_replicas_newer_row_erases_no_epoch() {
+    let mut world = World::new();
+    let app = world.connect("app");
+    world.read(&app, 0, 0..50);
+    merge_later_end(&mut world, 50);
+    epoch_end(&mut world, &app, 0, 30);
+    world.expect(&[(Truncated, Loss, 30..50)]);
 }

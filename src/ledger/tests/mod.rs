@@ -2,6 +2,7 @@
 
 mod attribution;
 mod bounds;
+mod details;
 mod folding;
 mod groups;
 mod guard;
@@ -14,6 +15,7 @@ mod lookalikes;
 mod memory;
 mod recreation;
 mod retention;
+mod sessions;
 mod stranded;
 mod truncation;
 

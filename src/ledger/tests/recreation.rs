@@ -63,12 +63,18 @@ fn a_refused_guess_at_the_last_few_is_no_offset_of_the_old_topic() {
 
 #[test]
 fn a_group_that_may_have_read_the_new_topic_by_name_is_only_suspected_of_skipping_it() {
-    for (by_id, verdict) in [(true, Loss), (false, Suspect)] {
+    for (by_id, rejoins, verdict) in
+        [(true, false, Loss), (true, true, Loss), (false, false, Suspect), (false, true, Suspect)]
+    {
         let mut world = World::new();
-        let member = world.join("lib", "billing");
+        let mut member = world.join("lib", "billing");
         show_id(&mut world, 1, by_id);
         world.read(&member, 0, 0..10);
         show_id(&mut world, 2, by_id);
+        if rejoins {
+            world.close(&member);
+            member = world.join("lib", "billing");
+        }
         world.hand(&member, "billing", None);
         world.reset_to_latest(&member, 0..20);
         world.expect(&[(ResetSkip, verdict, 0..20), (Recreated, Notice, 0..10)]);
@@ -205,4 +211,45 @@ fn a_fetch_under_the_old_id_shows_that_what_was_listed_before_it_is_of_the_old_t
     world.create(2);
     world.read(&app, 50, 0..80);
     world.expect(&[(Recreated, Loss, 0..50)]);
+}
+
+#[test]
+fn the_old_tail_runs_to_an_end_that_somebody_else_saw_under_the_old_id() {
+    let mut world = tail_stopped();
+    let monitor = world.connect("monitor");
+    world.list(&monitor, LATEST, 70);
+    world.create(1);
+    world.create(2);
+    let tail = world.connect("tail");
+    world.read(&tail, 50, 0..80);
+    world.expect(&[(Recreated, Loss, 0..50), (Recreated, Loss, 50..70)]);
+}
+
+#[test]
+fn a_late_answer_gives_no_old_position_to_a_consumer_that_has_come_over() {
+    let mut world = World::new();
+    world.create(1);
+    let (old, new) = (world.connect("app"), world.connect_to(2, "app"));
+    world.read(&old, 0, 0..10);
+    world.create(2);
+    world.read(&new, 0, 0..40);
+    world.topic_id = Some(TopicId([1; 16]));
+    world.read(&old, 10, 0..50);
+    world.create(2);
+    world.close(&new);
+    let new = world.connect_to(2, "app");
+    world.read(&new, 30, 0..40);
+    world.expect(&[(Recreated, Notice, 0..10)]);
+}
+
+#[test]
+fn a_group_that_read_the_new_topic_namelessly_has_not_brought_its_offset() {
+    let mut world = World::new();
+    world.create(1);
+    let (member, nameless) = (world.join("lib", "billing"), world.connect("lib"));
+    world.read(&member, 20, 0..50);
+    world.create(2);
+    read_and_stop(&mut world, nameless, 30);
+    world.read(&member, 30, 0..40);
+    world.expect(&[(Recreated, Notice, 0..50)]);
 }

@@ -226,3 +226,62 @@ fn a_twin_that_goes_on_after_an_error_of_its_own_settles_nothing() {
     world.read(&twin, 70, 40..80);
     world.expect(&[(Expired, Loss, 10..40)]);
 }
+
+#[test]
+fn a_loss_stops_at_an_offset_that_its_consumer_has_only_just_been_given() {
+    for (seconds, to) in [(1, 50), (120, 60)] {
+        let mut world = World::new();
+        let app = world.connect("app");
+        world.refuse(&app, 10);
+        world.list(&app, LATEST, 50);
+        world.wait(seconds);
+        world.show_start(60);
+        world.expect(&[(Expired, Loss, 10..to)]);
+    }
+}
+
+#[test]
+fn a_strangers_new_run_leaves_the_episode_to_its_own_consumer() {
+    let mut world = World::new();
+    let (app, stranger) = (world.connect("app"), world.connect("stranger"));
+    world.refuse(&app, 10);
+    world.close(&app);
+    world.read(&stranger, 40, 40..100);
+    let app = world.connect("app");
+    world.reset_to_latest(&app, 40..100);
+    world.expect(&[(Expired, Loss, 10..40), (ResetSkip, Loss, 40..100)]);
+}
+
+#[test]
+fn a_nameless_seek_settles_a_groups_episode_only_if_it_comes_promptly() {
+    for (seconds, jumps) in [(1, 1), (30, 0)] {
+        let mut world = World::new();
+        let (member, app) = (world.join("lib", "billing"), world.connect("lib"));
+        world.hand(&member, "billing", Some(50));
+        world.refuse(&app, 50);
+        world.close(&app);
+        world.wait(seconds);
+        let app = world.connect("lib");
+        world.read(&app, 70, 0..100);
+        world.expect(&[(Jump, Suspect, 50..70)][..jumps]);
+    }
+}
+
+#[test]
+fn a_reset_onto_an_old_run_settles_a_refusal_by_the_leader_in_between() {
+    for has_moved in [false, true] {
+        let mut world = World::new();
+        world.elect(1, 0);
+        let (app, elsewhere) = (world.connect("app"), world.connect_to(2, "app"));
+        world.read(&app, 0, 0..50);
+        if has_moved {
+            world.elect(2, 1);
+        }
+        world.refuse(&elsewhere, 10);
+        if has_moved {
+            world.elect(1, 2);
+        }
+        world.reset_to_latest(&app, 20..50);
+        world.expect(&[(Expired, Loss, 10..20), (ResetSkip, Loss, 20..50)][..1 + usize::from(has_moved)]);
+    }
+}

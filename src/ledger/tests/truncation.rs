@@ -111,3 +111,25 @@ fn an_error_that_names_a_new_epoch_shows_an_election() {
         world.expect(&[(Truncated, verdict, 20..50)]);
     }
 }
+
+#[test]
+fn batches_that_a_cut_has_taken_do_not_refute_the_new_log() {
+    let (mut world, app) = cut_at_thirty();
+    world.fetch(&app, 30, served(0..40, vec![in_epoch(1, records(30..40))]));
+    let other = world.connect_to(2, "other");
+    world.read(&other, 20, 0..50);
+    world.expect(&[(Truncated, Loss, 30..50)]);
+    assert_eq!(world.finding(Truncated).occurrences, 1);
+}
+
+#[test]
+fn a_second_cut_does_not_withdraw_the_suspicion_of_the_first() {
+    let mut world = World::new();
+    world.elect(1, 0);
+    let app = world.connect("app");
+    world.read(&app, 0, 0..50);
+    epoch_end(&mut world, &app, 0, 20);
+    world.elect(1, 1);
+    epoch_end(&mut world, &app, 0, 10);
+    world.expect(&[(Truncated, Suspect, 20..50), (Truncated, Loss, 10..20)]);
+}

@@ -1,0 +1,91 @@
+//! What a finding says beside its range: counts, times, and whether the records can be had back.
+
+use super::log_changes::epoch_end;
+use super::*;
+
+#[test]
+fn a_suspects_summary_gives_its_reason() {
+    let mut world = World::new();
+    let app = world.connect("app");
+    world.read(&app, 0, 0..10);
+    world.read(&app, 50, 0..50);
+    let summary = &world.finding(Jump).summary;
+    assert!(summary.ends_with("; a deliberate seek looks the same, so ask its owners."), "{summary}");
+}
+
+#[test]
+fn what_a_tool_has_skipped_is_recoverable_while_some_of_it_is_in_the_log() {
+    for (start, recoverable) in [(49, true), (50, false)] {
+        let mut world = World::new();
+        let tool = world.connect("tool");
+        world.hand(&tool, "billing", Some(10));
+        world.show_start(start);
+        world.commit(&tool, "billing", Committer::NonMember, Some(50));
+        assert_eq!(world.finding(Jump).recoverable, recoverable);
+    }
+}
+
+#[test]
+fn undecided_data_surely_counts_only_for_read_uncommitted() {
+    for (isolation, min) in [(Isolation::ReadUncommitted, 30), (Isolation::ReadCommitted, 0)] {
+        let mut world = World::new();
+        let (fast, slow) = (world.connect("fast"), world.connect("slow"));
+        world.fetch(&fast, 0, served(0..50, vec![undecided(0..50, 1)]));
+        world.isolation = isolation;
+        world.refuse(&slow, 10);
+        world.show_start(40);
+        let found = world.finding(Expired);
+        assert_eq!((found.records_min, found.records_max), (min, 30));
+    }
+}
+
+#[test]
+fn after_is_the_time_of_the_consumers_last_batch_however_far_others_have_read() {
+    let mut world = World::new();
+    let (slow, fast) = (world.connect("slow"), world.connect("fast"));
+    world.read(&slow, 0, 0..10);
+    for at in (10..1000).step_by(10) {
+        world.read(&fast, at, 0..at + 10);
+    }
+    world.refuse(&slow, 10);
+    world.show_start(40);
+    assert_eq!(world.finding(Expired).after.unwrap().as_second(), 9);
+}
+
+#[test]
+fn after_is_not_the_time_of_a_batch_that_a_cut_has_taken() {
+    let mut world = World::new();
+    let (app, other) = (world.connect("app"), world.connect("other"));
+    world.read(&app, 0, 0..20);
+    world.read(&app, 20, 0..50);
+    epoch_end(&mut world, &app, 0, 30);
+    world.refuse(&other, 60);
+    world.show_start(70);
+    assert_eq!(world.finding(Expired).after.unwrap().as_second(), 20);
+}
+
+#[test]
+fn the_old_tail_is_counted_by_what_others_read_only_if_that_was_surely_the_old_topic() {
+    for (by_id, min) in [(true, 20), (false, 0)] {
+        let mut world = World::new();
+        world.create(1);
+        let (app, other) = (world.connect("app"), world.connect("other"));
+        world.fetch(&app, 0, served(0..70, vec![records(0..50)]));
+        world.topic_id = world.topic_id.filter(|_| by_id);
+        world.read(&other, 50, 0..70);
+        world.create(2);
+        world.read(&app, 50, 0..80);
+        let tail = world.findings.values().find(|found| !found.recoverable).unwrap();
+        assert_eq!((tail.from, tail.records_min, tail.records_max), (50, min, 20));
+    }
+}
+
+#[test]
+fn a_whole_batch_that_is_fetched_again_from_its_middle_counts_again() {
+    let mut world = World::new();
+    let app = world.connect("app");
+    for offset in [0, 6] {
+        world.fetch(&app, offset, served(0..10, vec![records(0..10)]));
+    }
+    assert_eq!(world.counted().record, 14);
+}

@@ -1,0 +1,50 @@
+//! Offsets that only a fetch session holds.
+
+use super::*;
+
+/// Session 7 stands at 10, and expects epoch 2.
+fn open_session(world: &mut World) -> Arc<Peer> {
+    let app = world.connect("app");
+    world.fetch_in_session(&app, 0, Some(0), Some(served(0..10, vec![records(0..10)])));
+    world.fetch_in_session(&app, 1, Some(10), None);
+    app
+}
+
+#[test]
+fn a_session_outlasts_a_stop() {
+    let mut world = World::new();
+    open_session(&mut world);
+    world.restart(Unobserved::Restart);
+    let app = world.connect("app");
+    world.fetch_in_session(&app, 2, None, Some(FetchOutcome::OutOfRange));
+    world.show_start(40);
+    world.expect(&[(Expired, Loss, 10..40)]);
+}
+
+#[test]
+fn past_the_session_bound_each_fetch_is_unobserved() {
+    for (sessions, unobserved) in [(1, 0), (0, 2)] {
+        let mut world = World::limited(|limits| limits.sessions = sessions);
+        open_session(&mut world);
+        assert_eq!(world.unobserved(Unobserved::LedgerFull), unobserved);
+    }
+}
+
+#[test]
+fn nobody_is_held_at_an_offset_that_a_missed_request_may_have_changed() {
+    for (epoch, answer) in [(2, Answer::ErrorCode(29)), (3, Answer::Pass)] {
+        let guard = GuardSettings { hold: globs(TOPIC), ..GuardSettings::default() };
+        let mut world = World::with(Settings { guard, ..Settings::default() });
+        let peer = open_session(&mut world);
+        let request = Arc::new(FetchRequest {
+            isolation: world.isolation,
+            session: Session::Incremental { id: 7, epoch },
+            opens_session: false,
+            leader_only: false,
+            asked: Vec::new(),
+            forgotten: Vec::new(),
+        });
+        let about = Subject::OutOfRange { request, topic: world.topic(), partition: 0 };
+        assert_eq!(world.ledger.decide(&Question { peer, asked: world.now, about }, world.now), answer);
+    }
+}
