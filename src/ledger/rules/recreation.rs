@@ -37,7 +37,9 @@ impl Scene<'_> {
                 let origin = self.origin_of(&position, &log);
                 // Whatever went by name since the old id last passed may have been of the new topic.
                 let is_mixed = log.read_by_name_at > confirmed_at.max(position.at);
-                let end = log.end_as_of(confirmed_at).max(position.end);
+                let is_end_doubtful =
+                    !position.by_id && position.moved_at() <= confirmed_at && position.at > confirmed_at;
+                let end = log.end_as_of(confirmed_at).max(position.end.filter(|_| !is_end_doubtful));
                 let log = if is_mixed { Arc::default() } else { log.clone() };
                 self.carry(Position { end, ..position }, topic_id, log, origin, at);
             }
@@ -162,7 +164,7 @@ impl Scene<'_> {
     fn origin_of(&self, position: &Position, log: &Log) -> Origin {
         let confirmed_at = self.topic.confirmed_at;
         let doubted_at = log.doubted_at.filter(|&doubted| doubted > confirmed_at);
-        if position.by_id || position.served_at <= confirmed_at && position.reset_at <= confirmed_at {
+        if position.by_id || position.moved_at() <= confirmed_at {
             return Origin::OldTopic;
         }
         if doubted_at.is_some_and(|doubted| position.reset_at.max(position.began) >= doubted) {

@@ -204,6 +204,11 @@ impl Position {
         }
     }
 
+    /// When it last began, went on after an error or got records.
+    pub fn moved_at(&self) -> Time {
+        self.began.max(self.reset_at).max(self.served_at)
+    }
+
     pub fn has_reached(&self, offset: Offset) -> bool {
         self.reached.as_ref().is_some_and(|reached| reached.contains(&offset))
     }
