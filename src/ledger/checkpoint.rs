@@ -100,7 +100,7 @@ impl Ledger {
     }
 
     fn restore_topic(&mut self, saved: &TopicFacts) {
-        let Some(topic) = self.topics.admit(&saved.name, &self.context.settings, saved.seen_at) else { return };
+        let Some(topic) = self.topics.admit(&saved.name, &self.context.settings) else { return };
         if !self.reconcile_id(topic, saved.id.map(|id| (id, saved.identified_at))) {
             return;
         }
@@ -116,7 +116,7 @@ impl Ledger {
     }
 
     fn restore_partition(&mut self, name: &Name, id: Option<(TopicId, Time)>, number: u32, mut saved: Box<Partition>) {
-        let Some(topic) = self.topics.admit(name, &self.context.settings, saved.seen_at) else { return };
+        let Some(topic) = self.topics.admit(name, &self.context.settings) else { return };
         let (is_current, is_live) = (self.reconcile_id(topic, id), self.is_live);
         let is_known = self.topics.by_name[topic].partitions.get(&number).is_some();
         if !is_current && is_known {

@@ -126,9 +126,7 @@ impl Ledger {
     /// The topic that a broker has just answered for. A miss is counted.
     fn topic(&mut self, topic: &TopicRef) -> Option<usize> {
         let (found, miss) = match topic {
-            TopicRef::Name(name) => {
-                (self.topics.admit(name, &self.context.settings, self.context.now), Unobserved::LedgerFull)
-            }
+            TopicRef::Name(name) => (self.topics.admit(name, &self.context.settings), Unobserved::LedgerFull),
             TopicRef::Id(_) => (self.topics.find(topic), Unobserved::UnknownTopicId),
         };
         if found.is_none() {

@@ -91,7 +91,11 @@ impl Scene<'_> {
                 && match (&episode.who.group, &step.who.group) {
                     (Some(_), Some(_)) => true,
                     (Some(_), None) => !is_still_there && (is_prompt || episode.offset == step.offset),
-                    (None, Some(_)) => !is_still_there && (episode.offset == step.offset || is_resetting),
+                    (None, Some(group)) => {
+                        let was_at_commit =
+                            self.partition.commits.get(group).is_some_and(|commit| commit.offset == episode.offset);
+                        !is_still_there && (episode.offset == step.offset || is_resetting || was_given && was_at_commit)
+                    }
                     (None, None) => !is_still_there,
                 }
         };

@@ -108,8 +108,7 @@ impl Scene<'_> {
     pub(super) fn fall_back(&mut self, episode: &Episode, claim: Offset, wants_oldest: bool) {
         if claim < episode.claim && matches!(episode.reported, Reported::ExpiredTo(_)) {
             let doubt = wants_oldest.then_some(Doubt::WantedOldest);
-            let report = self.episode_report(episode, Kind::Expired, claim..episode.claim, doubt);
-            self.report(Report { after: None, ..report });
+            self.report(self.episode_report(episode, Kind::Expired, claim..episode.claim, doubt));
         }
     }
 

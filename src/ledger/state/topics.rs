@@ -24,10 +24,10 @@ pub struct Topics {
 
 impl Topics {
     /// `None` at the bound.
-    pub fn admit(&mut self, name: &Name, settings: &Settings, now: Time) -> Option<usize> {
+    pub fn admit(&mut self, name: &Name, settings: &Settings) -> Option<usize> {
         self.by_name.get_index_of(name).or_else(|| {
             (self.by_name.len() < settings.limits.partitions).then(|| {
-                let mut facts = TopicFacts { name: name.clone(), seen_at: now, ..TopicFacts::default() };
+                let mut facts = TopicFacts { name: name.clone(), ..TopicFacts::default() };
                 facts.configure(settings);
                 self.by_name.insert_full(name.clone(), Topic { facts, partitions: SmallMap::default() }).0
             })

@@ -100,3 +100,16 @@ fn a_lower_log_start_counts_only_if_it_was_asked_for_after_the_higher() {
         assert_eq!(world.survey().consumers[0].standing.log_start, Some(start));
     }
 }
+
+#[test]
+fn a_reset_onto_the_run_at_an_earlier_leader_is_a_reset() {
+    let mut world = World::new();
+    let (first, second) = (world.connect_to(1, "app"), world.connect_to(2, "app"));
+    world.elect(1, 0);
+    world.read(&first, 7, 0..7);
+    world.elect(2, 1);
+    world.refuse(&second, 1);
+    world.elect(1, 2);
+    world.reset_to_latest(&first, 3..7);
+    world.expect(&[(Expired, Loss, 1..3), (ResetSkip, Loss, 3..7)]);
+}

@@ -253,3 +253,44 @@ fn a_group_that_read_the_new_topic_namelessly_has_not_brought_its_offset() {
     world.read(&member, 30, 0..40);
     world.expect(&[(Recreated, Notice, 0..50)]);
 }
+
+#[test]
+fn a_run_by_name_that_began_after_the_old_id_last_passed_may_be_in_the_new_topic() {
+    for (is_confirmed, verdict) in [(true, Loss), (false, Suspect)] {
+        let mut world = World::new();
+        show_id(&mut world, 1, false);
+        let app = world.connect("app");
+        world.read(&app, 14, 0..14);
+        if is_confirmed {
+            show_id(&mut world, 1, false);
+        }
+        show_id(&mut world, 2, false);
+        world.read(&app, 14, 0..14);
+        world.expect(&[(Recreated, verdict, 0..14)]);
+    }
+}
+
+#[test]
+fn the_end_in_an_empty_answer_by_name_may_be_that_of_the_new_topic() {
+    let mut world = World::new();
+    let app = world.connect("app");
+    world.read(&app, 0, 0..10);
+    show_id(&mut world, 1, false);
+    world.fetch(&app, 10, served(0..35, Vec::new()));
+    show_id(&mut world, 2, false);
+    world.read(&app, 10, 0..35);
+    world.expect(&[(Recreated, Loss, 0..10)]);
+}
+
+#[test]
+fn a_group_does_not_carry_an_offset_that_its_client_has_read_up_to_with_no_group() {
+    let mut world = World::new();
+    world.create(1);
+    let (member, nameless) = (world.join("app", "billing"), world.connect_to(2, "app"));
+    world.read(&nameless, 0, 0..20);
+    world.read(&member, 0, 0..30);
+    world.create(2);
+    world.read(&nameless, 0, 0..13);
+    world.read(&member, 13, 0..15);
+    assert!(world.findings.values().all(|finding| finding.verdict != Loss), "{:#?}", world.findings);
+}

@@ -285,3 +285,19 @@ fn a_reset_onto_an_old_run_settles_a_refusal_by_the_leader_in_between() {
         world.expect(&[(Expired, Loss, 10..20), (ResetSkip, Loss, 20..50)][..1 + usize::from(has_moved)]);
     }
 }
+
+#[test]
+fn a_late_reset_of_a_group_settles_a_nameless_refusal_only_at_the_groups_commit() {
+    for (commit, is_its) in [(9, true), (18, false)] {
+        let mut world = World::new();
+        let earlier = world.join("app", "billing");
+        world.commit(&earlier, "billing", Committer::Member, Some(commit));
+        let nameless = world.connect("app");
+        world.refuse(&nameless, 9);
+        world.restart(Unobserved::Restart);
+        world.wait(20);
+        let member = world.join("app", "billing");
+        world.reset_to_latest(&member, 21..73);
+        assert_eq!(world.findings.values().any(|finding| finding.kind == ResetSkip), is_its);
+    }
+}

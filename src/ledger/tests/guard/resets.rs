@@ -131,3 +131,17 @@ fn a_lag_query_after_the_last_held_answer_does_not_take_the_place_of_the_reset()
     assert_eq!(world.guard_refusal(&app, 10), Answer::Pass);
     assert!(world.is_rescued(&app));
 }
+
+#[test]
+fn a_monitor_is_not_taken_for_a_library_that_resets_where_it_fetches() {
+    let mut world = guarded(false, true, false);
+    let (coordinator, app, monitor) =
+        (world.join("sarama", "billing"), world.connect("sarama"), world.connect("sarama"));
+    world.hand(&coordinator, "billing", Some(10));
+    world.refuse(&app, 10);
+    world.hand(&coordinator, "billing", Some(10));
+    assert!(world.is_rescued(&app));
+    world.list(&app, OffsetQuery::Rescued, 40);
+    assert!(!world.is_rescued(&monitor));
+    assert!(world.is_rescued(&app));
+}
