@@ -87,7 +87,7 @@ def test_rescue_restarts_a_group_whose_commit_went_with_the_old_topic(cluster, f
             if family == "kafka-go":  # It asks for the start before the end, as a lag query does.
                 proxy.await_headroom(topic, 80)
                 assert offsets(running) == []
-                proxy.expect(topic, finding("recreated", "notice", 0, 50))
+                proxy.expect(topic, finding("recreated", "notice", 0, 50), finding("reset_skip", "suspect", 0, 80))
                 return proxy.expect_metric(DECISIONS, 0, action="rescue")
             await_offset(running, 79)
             assert offsets(running) == list(range(80))

@@ -21,7 +21,8 @@ pub(super) enum Return {
     StartedAfresh,
     /// It starts afresh, and may have read the new topic before by its name.
     MaybeEarlier,
-    /// It went where ListOffsets sent it, while its connection from the old topic was still open.
+    /// It went where ListOffsets sent it, while its connection from the old topic was still open, or since its commit
+    /// went with that topic.
     Reset,
     /// Both of the last two.
     MaybeReset,
@@ -320,7 +321,8 @@ impl Scene<'_> {
         });
         let has_stayed = (old.origin != Origin::NewTopic || old.lost_epoch.is_some())
             && old.position.reader.is_some_and(|reader| self.context.connections.is_reading(reader));
-        match (kept, has_stayed && self.was_given(step)) {
+        let has_lost_commit = old.had_commit && old.origin == Origin::OldTopic && step.who.group.is_some();
+        match (kept, (has_stayed || has_lost_commit) && self.was_given(step)) {
             (true, _) => Return::KeptOffset,
             (false, true) if old.origin == Origin::OldTopic => Return::Reset,
             (false, true) => Return::MaybeReset,
@@ -329,7 +331,7 @@ impl Scene<'_> {
         }
     }
 
-    /// A new topic knows no end for an old leader epoch, and the client then resets with no error on the wire.
+    /// A new topic knows neither an old leader epoch nor an old commit, and the client then resets with no error.
     pub(super) fn report_silent_reset(&mut self, step: &Step<'_>) {
         let what = format_args!("it went on in the new topic at {}, which ListOffsets had answered", step.offset);
         let evidence = vec![fact(step.fetcher.exchange.answered, what)];

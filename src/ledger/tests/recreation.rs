@@ -294,3 +294,23 @@ fn a_group_does_not_carry_an_offset_that_its_client_has_read_up_to_with_no_group
     world.read(&member, 13, 0..15);
     assert!(world.findings.values().all(|finding| finding.verdict != Loss), "{:#?}", world.findings);
 }
+
+#[test]
+fn a_stopped_group_whose_commit_went_with_the_old_topic_may_skip_the_new_one() {
+    for has_committed in [true, false] {
+        let mut world = World::new();
+        world.create(1);
+        let member = world.join("app", "billing");
+        world.read(&member, 0, 0..50);
+        if has_committed {
+            world.commit(&member, "billing", Committer::Member, Some(50));
+        }
+        world.close(&member);
+        world.create(2);
+        let member = world.join("app", "billing");
+        world.hand(&member, "billing", None);
+        world.reset_to_latest(&member, 0..80);
+        let (skip, notice) = ((ResetSkip, Suspect, 0..80), (Recreated, Notice, 0..50));
+        if has_committed { world.expect(&[skip, notice]) } else { world.expect(&[notice]) }
+    }
+}
