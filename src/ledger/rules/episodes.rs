@@ -91,17 +91,14 @@ impl Scene<'_> {
                 && match (&episode.who.group, &step.who.group) {
                     (Some(_), Some(_)) => true,
                     (Some(_), None) => !is_still_there && (is_prompt || episode.offset == step.offset),
-                    (None, Some(group)) => {
-                        let was_at_commit =
-                            self.partition.commits.get(group).is_some_and(|commit| commit.offset == episode.offset);
-                        !is_still_there && (episode.offset == step.offset || is_resetting || was_given && was_at_commit)
-                    }
+                    (None, Some(_)) => !is_still_there && (episode.offset == step.offset || was_given),
                     (None, None) => !is_still_there,
                 }
         };
         let candidates = || episodes.iter().enumerate().filter(|(_, episode)| may_be_its(episode));
         candidates()
             .find(|(_, episode)| episode.offset == step.offset)
+            .or_else(|| candidates().find(|(_, episode)| step.who.group.is_some() && episode.who.group.is_some()))
             .or_else(|| candidates().next())
             .map(|(at, _)| at)
     }

@@ -199,7 +199,7 @@ impl Scene<'_> {
         let has_rejoined = self.partition.handed.iter().any(|handed| {
             handed.peer.client == episode.who.client
                 && handed.at > episode.opened
-                && handed.offset.is_some()
+                && handed.offset.is_some_and(|commit| Some(commit) != episode.rescued_to)
                 && episode.who.group.as_ref().is_none_or(|group| *group == handed.group)
         });
         let is_diverted = self.diversion_of(episode).is_some();

@@ -287,17 +287,18 @@ fn a_reset_onto_an_old_run_settles_a_refusal_by_the_leader_in_between() {
 }
 
 #[test]
-fn a_late_reset_of_a_group_settles_a_nameless_refusal_only_at_the_groups_commit() {
-    for (commit, is_its) in [(9, true), (18, false)] {
-        let mut world = World::new();
-        let earlier = world.join("app", "billing");
-        world.commit(&earlier, "billing", Committer::Member, Some(commit));
-        let nameless = world.connect("app");
-        world.refuse(&nameless, 9);
-        world.restart(Unobserved::Restart);
-        world.wait(20);
-        let member = world.join("app", "billing");
-        world.reset_to_latest(&member, 21..73);
-        assert_eq!(world.findings.values().any(|finding| finding.kind == ResetSkip), is_its);
-    }
+fn a_groups_reset_settles_its_own_refusal_before_an_earlier_nameless_one() {
+    let mut world = World::new();
+    let nameless = world.connect("app");
+    world.refuse(&nameless, 6);
+    world.list(&nameless, OffsetQuery::Earliest, 16);
+    world.close(&nameless);
+    let member = world.join("app", "billing");
+    world.hand(&member, "billing", Some(18));
+    world.refuse(&member, 18);
+    world.list(&member, OffsetQuery::Earliest, 45);
+    let at_follower = world.connect_to(2, "app");
+    world.exchange(&at_follower, Body::Membership(Membership::Member { group: "billing".into(), subscription: None }));
+    world.read(&at_follower, 45, 45..50);
+    world.expect(&[(Expired, Loss, 6..16), (Expired, Loss, 18..45)]);
 }

@@ -145,3 +145,16 @@ fn a_monitor_is_not_taken_for_a_library_that_resets_where_it_fetches() {
     assert!(!world.is_rescued(&monitor));
     assert!(world.is_rescued(&app));
 }
+
+#[test]
+fn a_group_that_has_committed_where_it_was_sent_is_owed_no_more() {
+    for (commit, is_owed) in [(10, true), (40, false)] {
+        let mut world = guarded(false, true, false);
+        let app = world.join("app", "billing");
+        world.refuse(&app, 10);
+        assert!(world.is_rescued(&app));
+        world.list(&app, OffsetQuery::Rescued, 40);
+        world.hand(&app, "billing", Some(commit));
+        assert_eq!(world.is_rescued(&app), is_owed);
+    }
+}
