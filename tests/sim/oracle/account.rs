@@ -153,6 +153,8 @@ pub struct Account {
     pub refused_at: Option<u64>,
     /// When an answer that served it last passed gapwatch.
     pub passed_at: Time,
+    /// Its last answer may have been of either topic, as far as the wire shows.
+    pub has_straddled: bool,
     /// Where its last reset went.
     pub landing: Option<u64>,
 }

@@ -100,7 +100,8 @@ impl Oracle {
             && account.asked.is_none_or(|_| account.window.end != offset);
         let is_first = !account.under_way || !account.anchored || account.chose || account.was_unseen;
         let may_guess = is_first && (lapsed || !account.handed || account.chose) && (offset == 0 || account.listed);
-        let firm = !account.guessing && !may_guess && offset <= log.end() && (!within || end_shown);
+        let firm =
+            !account.guessing && !account.has_straddled && !may_guess && offset <= log.end() && (!within || end_shown);
         let fresh = if firm { Demand::Loss } else { Demand::Finding };
         match (account.cause, due.filter(|&due| due < offset)) {
             // The reset that led here is still to be answered for.
@@ -195,6 +196,7 @@ impl Oracle {
             account.hide_group();
         }
         account.since = account.stated;
+        account.has_straddled = account.upheaval.is_some_and(|upheaval| upheaval.straddled);
         (account.served_timeline, account.served_id) = (timeline, id.map(|(id, _)| id));
         (account.cause, account.upheaval, account.waiting, account.stranded) = (Cause::None, None, None, None);
         (account.guessing, account.must_reset, account.refused, account.end) = (false, false, false, read.end);
