@@ -142,3 +142,17 @@ fn membership_outweighs_a_search_for_another_groups_coordinator() {
     world.read(&app, 0, 0..10);
     assert_eq!(world.group_of_last_reader(), "billing");
 }
+
+#[test]
+fn a_start_at_the_last_stable_offset_is_a_groups_only_if_its_commit_is_beyond_the_end() {
+    for (end, group) in [(99, "billing"), (100, "")] {
+        let mut world = World::new();
+        let (member, app, monitor) = (world.join("lib", "billing"), world.connect("lib"), world.connect("monitor"));
+        world.hand(&member, "billing", Some(100));
+        world.list(&monitor, LATEST, end);
+        world.isolation = Isolation::ReadCommitted;
+        world.list(&app, OffsetQuery::Latest(world.isolation), 90);
+        world.fetch(&app, 90, served(0..end, Vec::new()));
+        assert_eq!(world.group_of_last_reader(), group);
+    }
+}

@@ -89,3 +89,14 @@ fn a_whole_batch_that_is_fetched_again_from_its_middle_counts_again() {
     }
     assert_eq!(world.counted().record, 14);
 }
+
+#[test]
+fn before_moves_up_to_the_batch_at_the_end_of_the_range_once_somebody_reads_it() {
+    let mut world = World::new();
+    let (app, fast, slow) = (world.connect("app"), world.connect("fast"), world.connect("slow"));
+    world.read(&fast, 90, 40..100);
+    world.refuse(&app, 10);
+    assert_eq!(world.finding(Expired).before.unwrap().as_second(), 90);
+    world.read(&slow, 40, 40..100);
+    assert_eq!(world.finding(Expired).before.unwrap().as_second(), 40);
+}

@@ -282,3 +282,26 @@ fn a_lag_query_does_not_overtake_a_pending_transactional_commit() {
     world.exchange(&producer, Body::TransactionEnd(TransactionEnd { producer: 1, producer_epoch: 0, committed: true }));
     assert_eq!(world.survey().groups[0].commit, 20);
 }
+
+#[test]
+fn a_commit_of_what_the_group_or_a_nameless_reader_was_served_is_no_bypass() {
+    for is_nameless in [false, true] {
+        let mut world = stopped_at(10);
+        let member = world.join("lib", "billing");
+        let reader = if is_nameless { world.connect("fetcher") } else { member.clone() };
+        world.read(&reader, 10, 0..50);
+        world.commit(&member, "billing", Committer::Member, Some(50));
+        assert_eq!(world.unobserved(Unobserved::Bypass), 0);
+    }
+}
+
+#[test]
+fn a_commit_whose_fetches_a_crash_may_have_forgotten_is_no_bypass() {
+    for (lapse, bypasses) in [(Unobserved::Restart, 1), (Unobserved::Crash, 0)] {
+        let mut world = stopped_at(10);
+        world.restart(lapse);
+        let member = world.join("lib", "billing");
+        world.commit(&member, "billing", Committer::Member, Some(50));
+        assert_eq!(world.unobserved(Unobserved::Bypass), bypasses);
+    }
+}

@@ -218,3 +218,46 @@ fn a_member_that_rejoins_on_a_new_connection_is_stranded_from_its_first_answer_o
     world.wait(10);
     world.expect(&[(Expired, Loss, 10..40)]);
 }
+
+#[test]
+fn a_member_that_goes_on_inside_its_last_answer_has_started_over_only_if_it_asked_where_to() {
+    for asks in [false, true] {
+        let mut world = World::new();
+        let member = world.join("sarama", "billing");
+        world.read(&member, 0, 0..50);
+        world.hand(&member, "billing", Some(10));
+        if asks {
+            world.list(&member, OffsetQuery::Earliest, 30);
+        }
+        world.read(&member, 30, 30..50);
+        world.expect(&[(Expired, Loss, 10..30)][..usize::from(asks)]);
+    }
+}
+
+#[test]
+fn no_commit_told_again_on_the_same_connection_counts_from_the_later_answer() {
+    for asks_again in [false, true] {
+        let mut world = World::new();
+        let (member, asker, app) = (world.join("lib", "billing"), world.connect("lib"), world.connect("lib"));
+        world.commit(&member, "billing", Committer::Member, Some(10));
+        world.hand(&asker, "billing", None);
+        world.wait(200);
+        if asks_again {
+            world.hand(&asker, "billing", None);
+        }
+        world.wait(200);
+        world.reset_to_latest(&app, 0..100);
+        world.expect(&[(ResetSkip, Suspect, 10..100)][..usize::from(asks_again)]);
+    }
+}
+
+#[test]
+fn a_twin_that_was_reading_all_along_casts_no_doubt_on_an_expired_commit() {
+    let mut world = World::new();
+    let (member, twin) = (world.join("lib", "billing"), world.connect("lib"));
+    world.read(&twin, 70, 40..80);
+    world.hand(&member, "billing", Some(10));
+    world.read(&twin, 80, 40..100);
+    world.reset_to_earliest(&member, 40..100);
+    world.expect(&[(Expired, Loss, 10..40)]);
+}

@@ -113,3 +113,16 @@ fn a_reset_onto_the_run_at_an_earlier_leader_is_a_reset() {
     world.reset_to_latest(&first, 3..7);
     world.expect(&[(Expired, Loss, 1..3), (ResetSkip, Loss, 3..7)]);
 }
+
+#[test]
+fn a_fetch_that_only_a_leader_serves_shows_the_log_start_whatever_metadata_said() {
+    for leader_only in [false, true] {
+        let mut world = World::new();
+        world.metadata(None, 1, 1);
+        let (app, other) = (world.connect("app"), world.connect_to(2, "other"));
+        world.refuse(&app, 10);
+        let fetch = world.fetch_body(Session::Full { closes: None }, Some(100), Some(served(40..100, Vec::new())));
+        world.exchange(&other, Body::Fetch(Fetch { leader_only, ..fetch }));
+        world.expect(&[(Expired, Loss, 10..40)][..usize::from(leader_only)]);
+    }
+}

@@ -48,3 +48,14 @@ fn nobody_is_held_at_an_offset_that_a_missed_request_may_have_changed() {
         assert_eq!(world.ledger.decide(&Question { peer, asked: world.now, about }, world.now), answer);
     }
 }
+
+#[test]
+fn batches_further_on_are_a_jump_only_if_the_fetch_stated_its_offset() {
+    for (stated, jumps) in [(Some(60), 1), (None, 0)] {
+        let mut world = World::new();
+        let app = world.connect("app");
+        world.read(&app, 0, 0..10);
+        world.fetch_in_session(&app, 3, stated, Some(served(0..70, vec![records(60..70)])));
+        world.expect(&[(Jump, Suspect, 10..60)][..jumps]);
+    }
+}

@@ -302,3 +302,28 @@ fn a_groups_reset_settles_its_own_refusal_before_an_earlier_nameless_one() {
     world.read(&at_follower, 45, 45..50);
     world.expect(&[(Expired, Loss, 6..16), (Expired, Loss, 18..45)]);
 }
+
+#[test]
+fn zero_is_still_a_guess_when_it_is_refused_again_on_a_new_connection() {
+    let mut world = World::new();
+    for _ in 0..2 {
+        let app = world.connect("app");
+        world.refuse(&app, 0);
+        world.close(&app);
+    }
+    world.show_start(40);
+    world.expect(&[(Expired, Suspect, 0..40)]);
+}
+
+#[test]
+fn only_its_own_groups_commit_beyond_the_refusal_ends_an_episode() {
+    for (group, commit, findings) in [("billing", 50, 0), ("billing", 10, 1), ("audit", 50, 1)] {
+        let mut world = World::new();
+        let (member, other) = (world.join("lib", "billing"), world.join("other", group));
+        world.refuse(&member, 10);
+        world.close(&member);
+        world.commit(&other, group, Committer::Member, Some(commit));
+        world.show_start(40);
+        world.expect(&[(Expired, Loss, 10..40)][..findings]);
+    }
+}

@@ -133,3 +133,24 @@ fn a_second_cut_does_not_withdraw_the_suspicion_of_the_first() {
     epoch_end(&mut world, &app, 0, 10);
     world.expect(&[(Truncated, Suspect, 20..50), (Truncated, Loss, 10..20)]);
 }
+
+#[test]
+fn a_cut_does_not_explain_a_refusal_at_the_very_offset_where_it_was_made() {
+    for (offset, wanted) in [(30, vec![(PastEnd, Suspect, 20..30)]), (31, vec![])] {
+        let (mut world, _) = cut_at_thirty();
+        let (other, monitor) = (world.connect("other"), world.connect("monitor"));
+        world.list(&monitor, LATEST, 20);
+        world.refuse(&other, offset);
+        world.list(&monitor, LATEST, 20);
+        world.expect(&[vec![(Truncated, Loss, 30..50)], wanted].concat());
+    }
+}
+
+#[test]
+fn batches_of_another_epoch_than_a_cut_has_taken_do_refute_the_new_log() {
+    let (mut world, app) = cut_at_thirty();
+    let other = world.connect("other");
+    world.fetch(&other, 30, served(0..40, vec![in_epoch(2, records(30..40))]));
+    world.fetch(&app, 30, served(0..45, vec![in_epoch(1, records(30..45))]));
+    world.expect(&[(Truncated, Suspect, 30..40), (Truncated, Loss, 30..50)]);
+}

@@ -233,3 +233,17 @@ fn an_idle_session_that_cannot_be_decided_about_counts_once() {
     assert!(!world.must_restate(&app) && !world.must_restate(&app));
     assert_eq!(world.actions(GuardAction::Undecided), 1);
 }
+
+#[test]
+fn a_diversion_does_not_make_a_reset_of_a_refused_twins_lag_query() {
+    let mut world = guarded(false, true, false);
+    world.create(1);
+    let (member, twin) = (world.join("lib", "billing"), world.connect("lib"));
+    world.read(&member, 0, 0..50);
+    world.create(2);
+    assert!(world.is_diverted(&member, 50));
+    world.refuse(&twin, 70);
+    let with_another_topic = Subject::ListOffsets(vec![(TOPIC.into(), 0, LATEST), ("other".into(), 0, LATEST)]);
+    assert_eq!(world.ask(&twin, with_another_topic), Answer::Pass);
+    assert!(world.is_rescued(&twin));
+}

@@ -140,3 +140,36 @@ fn at_the_bound_a_release_is_forgotten_last() {
     assert_eq!((world.guard_refusal(&fourth, 10), world.guard_refusal(&released, 11)), (HELD, Answer::Pass));
     assert_eq!((world.ledger.holds().len(), world.actions(GuardAction::Undecided)), (2, 1));
 }
+
+#[test]
+fn a_release_holds_for_the_member_that_gets_the_partition_next() {
+    let mut world = guarded(true, false, false);
+    let (first, second) = (world.join("first", "billing"), world.join("second", "billing"));
+    assert_eq!(world.guard_refusal(&first, 10), HELD);
+    world.release();
+    assert_eq!((world.guard_refusal(&second, 10), world.ledger.holds()), (Answer::Pass, vec![]));
+}
+
+#[test]
+fn zero_is_held_only_for_the_client_that_was_handed_it_as_a_commit() {
+    let mut world = guarded(true, false, false);
+    let (member, newcomer) = (world.join("lib", "billing"), world.connect("newcomer"));
+    world.hand(&member, "billing", Some(0));
+    assert_eq!((world.guard_refusal(&newcomer, 0), world.guard_refusal(&member, 0)), (Answer::Pass, HELD));
+}
+
+#[test]
+fn a_guess_at_the_oldest_is_not_held_when_it_is_tried_again() {
+    let mut world = guarded(true, false, false);
+    let app = world.connect("app");
+    assert_eq!((world.guard_refusal(&app, 0), world.guard_refusal(&app, 0)), (Answer::Pass, Answer::Pass));
+}
+
+#[test]
+fn the_guard_can_name_a_topic_by_its_id_or_a_former_one() {
+    let mut world = guarded(true, false, false);
+    world.create(1);
+    world.create(2);
+    let names = [1, 2, 3].map(|id| world.ledger.topic_name(TopicId([id; 16])).map(|name| &**name));
+    assert_eq!(names, [Some(TOPIC), Some(TOPIC), None]);
+}

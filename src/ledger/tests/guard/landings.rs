@@ -133,3 +133,37 @@ fn the_refusal_of_a_fetch_that_was_moved_before_its_hold_was_outgrown_makes_no_h
     assert_eq!(world.ledger.decide(&Question { peer, asked, about }, world.now), HELD);
     assert_eq!(world.ledger.holds(), []);
 }
+
+#[test]
+fn a_library_is_held_at_its_own_groups_commit_and_not_at_a_twins() {
+    let mut world = guarded(true, false, false);
+    let (twin, member) = (world.join("lib", "audit"), world.join("lib", "billing"));
+    world.hand(&twin, "audit", Some(5));
+    world.hand(&member, "billing", Some(10));
+    world.list(&member, OffsetQuery::Earliest, 40);
+    world.list(&member, LATEST, 100);
+    assert!(world.is_diverted(&member, 40));
+    let hold = world.ledger.holds().remove(0);
+    assert_eq!((&*hold.group, hold.offset), ("billing", 10));
+}
+
+#[test]
+fn a_library_is_held_although_another_client_has_since_had_the_same_answers() {
+    let mut world = guarded(true, false, false);
+    let member = world.join("lib", "billing");
+    world.hand(&member, "billing", Some(10));
+    let app = world.check_both_ends("lib", 40..100);
+    world.check_both_ends("monitor", 40..100);
+    assert!(world.is_diverted(&app, 40));
+}
+
+#[test]
+fn the_loss_of_a_library_that_is_held_where_it_landed_follows_the_log_start() {
+    let mut world = World::held_where_it_landed();
+    world.wait(120);
+    world.show_start(40);
+    let app = world.connect_to(2, "lib");
+    assert_eq!(world.guard_refusal(&app, 40), HELD);
+    world.show_start(60);
+    world.expect(&[(Expired, Loss, 10..60)]);
+}

@@ -154,3 +154,22 @@ fn a_group_that_commits_its_wish_for_the_end_gets_it_in_a_recreated_topic() {
     world.hand(&member, "billing", None);
     assert!(!world.is_rescued(&member));
 }
+
+#[test]
+fn after_a_crash_a_group_is_sent_to_the_beginning_only_if_it_cannot_have_read_the_new_topic() {
+    for (by_id, showed_before, is_rescued) in [(true, false, true), (true, true, false), (false, false, false)] {
+        let mut world = guarded(false, true, false);
+        world.create(1);
+        world.topic_id = world.topic_id.filter(|_| by_id);
+        let member = world.join("lib", "billing");
+        world.read(&member, 0, 0..50);
+        world.commit(&member, "billing", Committer::Member, Some(50));
+        world.create(if showed_before { 2 } else { 1 });
+        world.restart(Unobserved::Crash);
+        world.create(2);
+        let member = world.join("lib", "billing");
+        world.hand(&member, "billing", None);
+        assert_eq!(world.is_rescued(&member), is_rescued, "by id: {by_id}, showed before: {showed_before}");
+        assert_eq!(world.actions(GuardAction::Undecided), u64::from(!is_rescued));
+    }
+}

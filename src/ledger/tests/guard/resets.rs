@@ -2,6 +2,17 @@
 
 use super::*;
 
+impl World {
+    /// A member of "billing" was refused on a connection that only fetches. Gives the one on which it will reset.
+    fn refused_beside_its_group() -> (Self, Arc<Peer>) {
+        let mut world = guarded(false, true, false);
+        let (member, app) = (world.join("lib", "billing"), world.connect("lib"));
+        world.hand(&member, "billing", Some(10));
+        world.refuse(&app, 10);
+        (world, member)
+    }
+}
+
 #[test]
 fn a_reset_to_latest_is_rescued_and_a_lag_query_is_not() {
     let mut world = guarded(false, true, false);
@@ -144,6 +155,35 @@ fn a_monitor_is_not_taken_for_a_library_that_resets_where_it_fetches() {
     world.list(&app, OffsetQuery::Rescued, 40);
     assert!(!world.is_rescued(&monitor));
     assert!(world.is_rescued(&app));
+}
+
+#[test]
+fn a_reset_on_another_connection_is_rescued_only_if_it_comes_at_once() {
+    for (seconds, is_rescued) in [(9, true), (11, false)] {
+        let (mut world, member) = World::refused_beside_its_group();
+        world.wait(seconds);
+        assert_eq!(world.is_rescued(&member), is_rescued);
+    }
+}
+
+#[test]
+fn a_question_on_another_connection_is_left_alone_while_a_twin_reads() {
+    for (reader, is_rescued) in [("stranger", true), ("lib", false)] {
+        let (mut world, member) = World::refused_beside_its_group();
+        let other = world.connect(reader);
+        world.read(&other, 70, 40..100);
+        assert_eq!(world.is_rescued(&member), is_rescued);
+    }
+}
+
+#[test]
+fn a_question_on_another_connection_is_left_alone_while_a_twin_starts_with_no_commit() {
+    for (starter, is_rescued) in [("stranger", true), ("lib", false)] {
+        let (mut world, member) = World::refused_beside_its_group();
+        let other = world.join(starter, "audit");
+        world.hand(&other, "audit", None);
+        assert_eq!(world.is_rescued(&member), is_rescued);
+    }
 }
 
 #[test]
