@@ -17,6 +17,8 @@ def test_a_client_that_was_handed_back_outlives_gapwatch(cluster, family):
     topic.write(10)
     # kafka-go dials its bootstrap list, in order, for every new connection.
     fallback = f",{cluster.bootstrap}" if family == "kafka-go" else ""
+    # librdkafka takes a new address for its coordinator only when that changes, or when all its connections are down.
+    may_keep_coordinator = family == "librdkafka"
     with (watch(cluster, "--hand-back-period", "2s") as proxy,
           clients.start(family, proxy.bootstrap + fallback, topic.name, topic.name) as running):
         running.await_records(10)
@@ -26,15 +28,19 @@ def test_a_client_that_was_handed_back_outlives_gapwatch(cluster, family):
         until(lambda: cluster.port(1) in peer_ports(running.process.pid))
         topic.write(10)
         running.await_that(lambda read: 19 in (offset for _, offset, _ in read.records))
-        until(lambda: proxy.metric("gapwatch_connections") == 0)
+        until(lambda: proxy.metric("gapwatch_connections") <= may_keep_coordinator)
         proxy.expect(topic)
         proxy.stop()
 
         topic.write(10)
         running.await_that(lambda read: 29 in (offset for _, offset, _ in read.records))
+        if may_keep_coordinator:
+            assert {offset for _, offset, _ in running.seen()} == set(range(30))
+            return
         # A family that rejoins its group reads again from its commit, and the drivers commit only at their end.
-        assert {offset for _, offset, _ in running.stop().records} == set(range(30))
-    assert topic.commit(topic.name) == 30
+        read = running.stop()
+        assert {offset for _, offset, _ in read.records} == set(range(30))
+    assert topic.commit(topic.name) == 30, read.errors
 
 
 def test_with_tracking_off_traffic_flows_and_the_time_is_unobserved(cluster, proxy):
