@@ -23,6 +23,9 @@ def main(driver: Driver) -> None:
                     driver.record(record.partition, record.offset, record.value, record.leader_epoch)
         except KafkaError as error:
             driver.error(error)
+        # If a poll times out in a rejoin that new metadata caused, kafka-python 3.0 never takes up the assignment.
+        if consumer._coordinator.rejoining:
+            consumer._coordinator.request_rejoin()
         if consumer.assignment():
             driver.assigned()
 
