@@ -117,7 +117,12 @@ impl<'a> TopicWriter<'a> {
                 {
                     (copy, patience) = (unsent, Duration::from_millis(5));
                 }
-                Err((error, _)) => return Err(Error::Kafka(format!("cannot write to {}: {error}", self.topic))),
+                Err((error, _)) => {
+                    // After a fatal error, such as a refused producer id, `send` says only that there was one.
+                    let fatal = self.producer.client().fatal_error();
+                    let reason = fatal.map_or_else(|| error.to_string(), |(_, reason)| reason);
+                    return Err(Error::Kafka(format!("cannot write to {}: {reason}", self.topic)));
+                }
             }
         }
     }
