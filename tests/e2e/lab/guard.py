@@ -15,7 +15,7 @@ from confluent_kafka import ElectionType, TopicPartition
 from lab import clients, raw
 from lab.clients import Running
 from lab.cluster import Cluster
-from lab.proxy import Proxy
+from lab.proxy import Proxy, finding
 from lab.topic import Topic
 from lab.wait import until
 
@@ -45,6 +45,19 @@ def start(family: str, proxy: Proxy, topic: Topic, **options: Any) -> Running:
 
 def await_offset(running: Running, offset: int, partition: int = 0) -> None:
     running.await_that(lambda read: any(record[:2] == (partition, offset) for record in read.records))
+
+
+def has_reset_again(running: Running, topic: Topic, proxy: Proxy) -> bool:
+    """Java with KIP-848 can reset once more after its rescue in a recreated topic. That skip must then be reported."""
+    def is_reported() -> bool:
+        return any(found["kind"] == "reset_skip" for found in proxy.findings(topic))
+
+    until(lambda: 79 in offsets(running) or is_reported())
+    if 79 in offsets(running):
+        return False
+    proxy.expect_metric("gapwatch_guard_decisions_total", 1, action="rescue")
+    proxy.expect(topic, finding("recreated", "notice", 0, 50), finding("reset_skip", "loss", 0, 80))
+    return True
 
 
 def offsets(running: Running, partition: int = 0) -> list[int]:
