@@ -10,6 +10,8 @@ pub enum Membership {
         /// The topics subscribed to, where the request lists them.
         subscription: Option<Vec<Name>>,
     },
+    /// A successful ConsumerGroupHeartbeat that lists no topics but the member's partitions, as it does when they change.
+    Reassigned { group: Name },
     /// LeaveGroup, or a ConsumerGroupHeartbeat with a negative member epoch.
     Left { group: Name },
 }

@@ -30,6 +30,12 @@ impl Ledger {
                     group.subscribe(topics, now);
                 }
             }
+            Membership::Reassigned { group } => {
+                self.tie(&exchange.peer, group, Tie::Member);
+                if let Some(group) = self.context.groups.by_name.get_mut(group) {
+                    group.rebalanced_at = now;
+                }
+            }
             Membership::Left { group: name } => {
                 let connection = self.context.connections.of(&exchange.peer);
                 let was_tied = connection.tie(name) >= Some(Tie::Commits);

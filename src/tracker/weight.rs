@@ -20,7 +20,7 @@ pub(super) fn of(event: &Event) -> usize {
         Body::Membership(Membership::Member { group, subscription }) => {
             name(group) + subscription.as_ref().map_or(0, |topics| list(topics, name))
         }
-        Body::Membership(Membership::Left { group }) => name(group),
+        Body::Membership(Membership::Reassigned { group } | Membership::Left { group }) => name(group),
         Body::Committed(groups) => list(groups, |Committed { group, offsets }| name(group) + of_offsets(offsets)),
         Body::Commit(commit) => name(&commit.group) + of_offsets(&commit.offsets),
         Body::TransactionEnd(_) => 0,

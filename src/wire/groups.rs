@@ -85,6 +85,9 @@ pub fn consumer_heartbeat(frame: &Whole<'_>) -> Result<Summary, Unobserved> {
         return Ok(left(group));
     }
     let topics = request.subscribed_topic_names;
+    if topics.is_none() && request.topic_partitions.is_some() {
+        return Ok(Summary::IfAccepted(Box::new(Body::Membership(Membership::Reassigned { group }))));
+    }
     Ok(member(group, topics.map(|topics| topics.iter().map(|topic| names::topic(topic.as_bytes())).collect())))
 }
 

@@ -20,6 +20,8 @@ pub struct Group {
     clients: SmallMap<Client, Presence>,
     /// Since when each topic has been subscribed to without a break.
     subscriptions: SmallMap<Name, Time>,
+    /// When a member last joined, left or said that its partitions had changed.
+    pub rebalanced_at: Time,
 }
 
 #[derive(Default)]
@@ -51,6 +53,7 @@ impl Group {
     }
 
     pub fn leave(&mut self, client: &Client, now: Time) {
+        self.rebalanced_at = now;
         if let Some(presence) = self.clients.get_mut(client) {
             (presence.has_left, presence.until) = (true, now);
         }
@@ -72,6 +75,7 @@ impl Group {
     }
 
     pub fn subscribe(&mut self, topics: &[Name], now: Time) {
+        self.rebalanced_at = now;
         // Members may differ in what they subscribe to. Only a lone one speaks for the whole group.
         if self.clients.values().map(|presence| presence.connections).sum::<u32>() == 1 {
             let mut wanted: Vec<&Name> = topics.iter().collect();

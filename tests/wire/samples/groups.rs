@@ -88,6 +88,10 @@ pub fn consumer_heartbeat(dice: &mut Dice) -> Sample {
         build!(dice, ConsumerGroupHeartbeatResponse, throttle_time_ms = 0x0101_0101, error_code = dice.error());
     let subscription = topics.map(|topics| topics.into_iter().map(|topic| topic.name).collect());
     let body = match request.member_epoch {
+        0.. if request.subscribed_topic_names.is_none() && request.topic_partitions.is_some() => {
+            let group = request.group_id.as_str().into();
+            (response.error_code == 0).then_some(Body::Membership(Membership::Reassigned { group }))
+        }
         0.. => member(response.error_code, &request.group_id, subscription),
         _ => left(response.error_code, &request.group_id),
     };
