@@ -238,7 +238,7 @@ impl Ledger {
             let Some(mut scene) = topic.and_then(|topic| self.known_scene(topic, number)) else { continue };
             let is_rescued = match purpose {
                 Purpose::ResetAfterDiversion => {
-                    scene.note_reset_after_diversion(&peer.client);
+                    scene.note_reset_after_diversion(peer);
                     true
                 }
                 Purpose::Reset(episode) => !is_lag_query && scene.topic.is_rescued && scene.rescues_reset(episode),

@@ -5,19 +5,8 @@ import time
 
 import pytest
 
-from lab import clients, raw
-from lab.guard import (
-    await_hold,
-    await_offset,
-    has_reset_again,
-    holds,
-    left_behind,
-    offsets,
-    overtake,
-    recreate_under,
-    release,
-    start,
-)
+from lab import ask, clients, raw
+from lab.guard import await_hold, await_offset, holds, left_behind, offsets, overtake, recreate_under, release, start
 from lab.proxy import finding, watch
 from lab.topic import Reader, Topic
 from lab.wait import until
@@ -76,8 +65,6 @@ def test_rescue_restarts_a_running_member_in_a_recreated_topic(cluster, family):
             running.await_that(lambda read: any("UNKNOWN_TOPIC_ID" in error for error in read.errors))
             assert offsets(running) == list(range(50))
             return proxy.expect(topic)
-        if family == "java-848" and has_reset_again(running, topic, proxy):
-            return None
         first = 50 if family == "kafka-go" else 0  # It comes back to its offset whatever it is told.
         await_offset(running, 79)
         assert offsets(running) == [*range(50), *range(first, 80)]
@@ -106,6 +93,57 @@ def test_rescue_restarts_a_group_whose_commit_went_with_the_old_topic(cluster, f
             assert offsets(running) == list(range(80))
             saved = 0 if family == "sarama" else 80
             proxy.expect(topic, finding("recreated", "notice", 0, 50, records_saved=saved))
+
+
+@pytest.mark.parametrize("family", [family for family in clients.FAMILIES if family != "kafka-go"])
+def test_rescue_is_repeated_for_a_group_that_restarts_before_it_has_a_commit_in_the_new_topic(cluster, family):
+    topic = Topic(cluster)
+    topic.write(50)
+    topic.set_commit(topic.name, 0)
+    with watch(cluster, "--rescue", topic.name) as proxy, raw.Connection(proxy.port) as other:
+        assert len(start(family, proxy, topic, count=50).finish().records) == 50
+        other.metadata(topic.name)
+        topic.recreate()
+        until(lambda: topic.commit(topic.name) is None)
+        other.metadata(topic.name)
+        with start(family, proxy, topic, reset="latest") as running:
+            until(lambda: proxy.findings(topic))  # It has fetched in the new topic, and has got nothing to commit.
+            assert running.stop().records == []
+        topic.write(80)
+        with start(family, proxy, topic, reset="latest") as running:
+            until(lambda: 79 in offsets(running) or len(proxy.findings(topic)) > 1)
+            assert offsets(running) == list(range(80))
+        proxy.expect(topic, finding("recreated", "notice", 0, 50))
+        proxy.expect_metric(DECISIONS, 2, action="rescue")
+
+
+@pytest.mark.parametrize("has_fetched", [False, True])
+def test_rescue_is_repeated_when_the_recreation_also_takes_the_partition_away(cluster, has_fetched):
+    """What Java sends under KIP-848 when its reset at a new leader overtakes the revocation, which is a race."""
+    topic = Topic(cluster)
+    topic.write(50)
+    topic.set_commit(topic.name, 0)
+    with watch(cluster, "--rescue", topic.name) as proxy, raw.Connection(proxy.port, "app") as coordinator:
+        port, topic_id = coordinator.metadata(topic.name)
+        member = ask.Member(coordinator, topic)
+        with raw.Connection(port, "app") as old_leader:
+            assert ask.fetch(old_leader, topic_id, ask.committed(coordinator, topic))
+        topic.recreate()
+        topic.write(80)
+        until(lambda: topic.commit(topic.name) is None)
+        _, topic_id = coordinator.metadata(topic.name)
+        with raw.Connection(port, "app") as leader:
+            assert ask.epoch_end(leader, topic, 1) == -1
+            assert ask.list_offset(leader, topic, ask.LATEST) == 0
+            if has_fetched:
+                assert ask.fetch(leader, topic_id, 0)
+            member.give_up_partitions()
+            assert ask.committed(coordinator, topic) == -1
+            assert ask.list_offset(leader, topic, ask.LATEST) == 0
+            assert ask.fetch(leader, topic_id, 0)
+            # With no rebalance before them, the same two questions measure its lag.
+            assert (ask.committed(coordinator, topic), ask.list_offset(leader, topic, ask.LATEST)) == (-1, 80)
+        proxy.expect(topic, finding("recreated", "notice", 0, 50))
 
 
 def test_rescue_leaves_a_new_group_alone_in_a_recreated_topic(cluster):

@@ -3,12 +3,11 @@
 import pytest
 from confluent_kafka import OFFSET_END
 
-from lab import clients
+from lab import ask, clients, raw
 from lab.guard import (
     await_hold,
     await_offset,
     frozen,
-    has_reset_again,
     holds,
     left_behind,
     move_leader,
@@ -23,6 +22,7 @@ from lab.topic import Reader, Topic
 from lab.wait import until
 
 pytestmark = pytest.mark.guard
+OFFSET_OUT_OF_RANGE, NOT_LEADER_OR_FOLLOWER, UNKNOWN_LEADER_EPOCH = 1, 6, 75
 # aiokafka reads on from the old leader, which now follows, and sends its resets there in vain.
 FOLLOW_THE_LEADER = [family for family in clients.FAMILIES if family != "aiokafka"]
 
@@ -32,13 +32,20 @@ def cluster(shared_cluster):
     return shared_cluster(brokers=2, trace=True)
 
 
+def errors(cluster, topic, api, node):
+    """The codes with which a broker has answered the client that has the topic's name."""
+    def is_wanted(exchange):
+        header = exchange["requestHeader"]
+        return (header["clientId"], header["requestApiKeyName"], exchange["node"]) == (topic.name, api, node)
+
+    answers = [exchange["response"] for exchange in cluster.wire() if is_wanted(exchange)]
+    topics = [one for answer in answers for one in answer.get("responses") or answer.get("topics", [])]
+    return [partition["errorCode"] for one in topics for partition in one["partitions"]]
+
+
 def await_refusals(cluster, topic, node):
     """The second is asked once the client has acted on the first."""
-    def is_refused(fetch):
-        partitions = [partition for read in fetch["response"]["responses"] for partition in read["partitions"]]
-        return fetch["node"] == node and any(partition["errorCode"] == 1 for partition in partitions)
-
-    until(lambda: sum(map(is_refused, cluster.fetches(topic.name))) >= 2)
+    until(lambda: errors(cluster, topic, "FETCH", node).count(OFFSET_OUT_OF_RANGE) >= 2)
 
 
 @pytest.mark.parametrize("family", [family for family in FOLLOW_THE_LEADER if family != "kafkajs"])
@@ -105,8 +112,37 @@ def test_rescue_in_a_recreated_topic_with_another_leader_and_an_earlier_epoch(cl
     with watch(cluster, "--rescue", topic.name) as proxy, start(family, proxy, topic, reset="latest") as running:
         running.await_records(50)
         recreate_under(running, topic, proxy)
-        if family == "java-848" and has_reset_again(running, topic, proxy):
-            return
         await_offset(running, 79)
         assert offsets(running) == [*range(50), *range(80)]
         proxy.expect(topic, finding("recreated", "notice", 0, 50))
+
+
+@pytest.mark.parametrize("is_guarded", [False, True])
+def test_aiokafka_sends_its_reset_to_the_old_leader_with_or_without_gapwatch(cluster, is_guarded):
+    topic = left_behind(cluster, replicas=(2, 1))
+    with watch(cluster, "--rescue", topic.name) as proxy:
+        bootstrap = (proxy if is_guarded else cluster).bootstrap
+        with clients.start("aiokafka", bootstrap, topic.name, topic.name, client_id=topic.name) as running:
+            await_offset(running, 99)
+            with frozen(running):
+                move_leader(cluster, topic)
+                topic.write(90)
+                topic.delete_below(130)
+                with raw.Connection(cluster.port(2)) as follower:
+                    until(lambda: ask.fetch_by_name(follower, topic, 100) == OFFSET_OUT_OF_RANGE)
+            until(lambda: errors(cluster, topic, "LIST_OFFSETS", 2).count(NOT_LEADER_OR_FOLLOWER) >= 20)
+            assert (errors(cluster, topic, "LIST_OFFSETS", 1), offsets(running)) == ([], list(range(40, 100)))
+
+
+@pytest.mark.parametrize("is_guarded", [False, True])
+def test_librdkafka_keeps_the_epoch_of_the_old_topic_with_or_without_gapwatch(cluster, is_guarded):
+    topic = Topic(cluster, replicas=[[1, 2]])
+    move_leader(cluster, topic)
+    topic.write(50)
+    with watch(cluster, "--rescue", topic.name) as proxy:
+        bootstrap = (proxy if is_guarded else cluster).bootstrap
+        with clients.start("librdkafka", bootstrap, topic.name, topic.name, client_id=topic.name) as running:
+            running.await_records(50)
+            recreate_under(running, topic, proxy)
+            until(lambda: errors(cluster, topic, "FETCH", 2).count(UNKNOWN_LEADER_EPOCH) >= 5)
+            assert (errors(cluster, topic, "FETCH", 1), offsets(running)) == ([], list(range(50)))

@@ -139,6 +139,7 @@ impl Scene<'_> {
         self.review_episodes();
         self.give_up_episodes(&step);
         self.revisit_for_batches(&step, spans);
+        self.follow_rescued(&step);
         if !step.continues {
             self.use_listed(&step.who.client, offset);
             self.outgrow_holds(&step);

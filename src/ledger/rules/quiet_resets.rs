@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use super::fetch::Step;
 use super::rescue::RESET_ELSEWHERE_WITHIN;
-use super::{HANDED_TTL, Scene};
-use crate::event::{Exchange, Isolation, Name, OffsetQuery, Peer, Time};
-use crate::ledger::state::partition::{Carried, CommitStanding, Consumer, Handed, Listed, Origin, Who};
+use super::{HANDED_TTL, JUST_NOW, Scene};
+use crate::event::{ConnectionId, Exchange, Isolation, Name, OffsetQuery, Peer, Time};
+use crate::ledger::state::partition::{Carried, CommitStanding, Consumer, Handed, Listed, Origin, Rescued, Who};
 use crate::ledger::state::sight::Lapse;
 
 /// Kafka's default `offsets.retention.minutes`. A group that was away for longer would have no commit anyway.
@@ -21,6 +21,8 @@ pub enum QuietReset {
     LostEpoch(Consumer),
     /// The group was told that it has no commit in the recreated topic.
     LostCommit(Consumer),
+    /// The answer at this index of those handed out told a group that has been rescued that it still has no commit.
+    StillNoCommit(usize),
     /// The member found for itself that the commit, at this index of those handed out, is below the log start.
     ExpiredCommit(usize),
 }
@@ -32,6 +34,7 @@ impl Scene<'_> {
         }
         (self.after_lost_epoch(peer).map(QuietReset::LostEpoch))
             .or_else(|| self.after_lost_commit(peer).map(QuietReset::LostCommit))
+            .or_else(|| self.after_rebalance(peer).map(QuietReset::StillNoCommit))
             .or_else(|| self.after_expired_commit(peer).map(QuietReset::ExpiredCommit))
     }
 
@@ -43,6 +46,13 @@ impl Scene<'_> {
                 // Had it read the new topic, it would have an epoch of that.
                 let is_sure = matches!(reset, QuietReset::LostEpoch(_)) || !self.may_have_returned_unseen(old, peer);
                 (old.position.who.group.clone(), old.position.next, is_sure)
+            }
+            QuietReset::StillNoCommit(at) => {
+                let group = &self.partition.handed[*at].group;
+                let Some(rescued) = self.partition.rescued.get(group) else { return false };
+                // Unseen, it may have chosen the end.
+                let is_sure = self.context.sight.lapse_since(rescued.at, &peer.client) == Lapse::None;
+                (Some(group.clone()), self.position_of(group).map_or(0, |position| position.next), is_sure)
             }
             QuietReset::ExpiredCommit(at) => {
                 let handed = &self.partition.handed[*at];
@@ -56,7 +66,15 @@ impl Scene<'_> {
         }
         let rescued_at = match reset {
             QuietReset::LostEpoch(consumer) | QuietReset::LostCommit(consumer) => {
+                self.remember_rescue(consumer, Some(peer.connection));
                 self.partition.carried.get_mut(consumer).map(|old| &mut old.rescued_at)
+            }
+            QuietReset::StillNoCommit(at) => {
+                let handed = &mut self.partition.handed[*at];
+                if let Some(rescued) = self.partition.rescued.get_mut(&handed.group) {
+                    rescued.on = Some(peer.connection);
+                }
+                Some(&mut handed.rescued_at)
             }
             QuietReset::ExpiredCommit(at) => Some(&mut self.partition.handed[*at].rescued_at),
         };
@@ -67,6 +85,35 @@ impl Scene<'_> {
             self.touch();
         }
         !self.context.settings.guard.dry_run
+    }
+
+    pub(super) fn remember_rescue(&mut self, consumer: &Consumer, on: Option<ConnectionId>) {
+        let (Consumer::Group(group), Some(old)) = (consumer, self.partition.carried.get(consumer)) else { return };
+        let (rescued, at) = (&mut self.partition.rescued, self.context.now);
+        let on = on.or(rescued.remove(group).and_then(|earlier| earlier.on));
+        rescued.make_room(self.context.settings.limits.consumers_per_partition, |rescued| rescued.at);
+        rescued.insert(group.clone(), Rescued { at, on, had_commit: old.had_commit, fetched_at: Time::default() });
+    }
+
+    /// A group that has committed, or has passed records by itself, is owed no second rescue.
+    pub(super) fn follow_rescued(&mut self, step: &Step<'_>) {
+        let partition = &mut *self.partition;
+        if partition.rescued.is_empty() {
+            return;
+        }
+        let position = partition.positions.get(&step.who.consumer()).filter(|position| position.reached.is_some());
+        let stood = position.map(|position| position.next).max(partition.log.start()).unwrap_or(0);
+        partition.rescued.retain(|group, rescued| {
+            let is_its = match &step.who.group {
+                Some(own) => own == group,
+                None => rescued.on == Some(step.fetcher.peer().connection),
+            };
+            if is_its {
+                rescued.fetched_at = rescued.fetched_at.max(step.fetcher.exchange.asked);
+            }
+            let has_skipped = is_its && !step.continues && step.offset > stood;
+            !has_skipped && partition.commits.get(group).is_none()
+        });
     }
 
     /// Counts what a consumer that comes to the new topic at `step` would have skipped without the guard.
@@ -104,16 +151,24 @@ impl Scene<'_> {
         }
     }
 
+    /// Or it had one in an earlier topic, and the guard stands in for that.
     pub(super) fn has_commit(&self, who: &Who) -> bool {
-        let commit = who.group.as_ref().and_then(|group| self.partition.commits.get(group));
-        commit.is_some_and(|commit| commit.standing == CommitStanding::Current)
+        who.group.as_ref().is_some_and(|group| match self.partition.commits.get(group) {
+            Some(commit) => commit.standing == CommitStanding::Current,
+            None => self.partition.rescued.get(group).is_some_and(|rescued| rescued.had_commit),
+        })
     }
 
     /// KafkaJS commits a negative offset to seek to the end, and is then told that it has no commit.
     pub(super) fn note_negative_commit(&mut self, group: &Name) {
         if let Some(old) = self.partition.carried.get_mut(&Consumer::Group(group.clone())) {
+            // That is also how it resets after an error, and this one was of the guard's making.
+            if old.diverted.is_some_and(|at| self.context.now.since(at) <= JUST_NOW) {
+                return;
+            }
             old.had_commit = false;
         }
+        self.partition.rescued.remove(group);
     }
 
     fn after_lost_epoch(&self, peer: &Peer) -> Option<Consumer> {
@@ -140,6 +195,19 @@ impl Scene<'_> {
         let has_come_over = partition.commits.get(&handed.group).is_some()
             || partition.positions.values().any(|position| position.reached.is_some() && position.who.may_be(&who));
         (handed.offset.is_none() && would_resume && !has_come_over).then_some(consumer)
+    }
+
+    /// With its old commit, the group would have gone back to that, and not on to the end.
+    fn after_rebalance(&self, peer: &Peer) -> Option<usize> {
+        let at = self.handed_just_before(peer)?;
+        let handed = &self.partition.handed[at];
+        let rescued = self.partition.rescued.get(&handed.group)?;
+        let would_resume = rescued.had_commit && self.context.now.since(rescued.at) < COMMITS_KEPT;
+        // A member that reads on asks for its commit and then for the end too, to measure its lag.
+        let rebalanced_at = self.context.groups.by_name.get(&handed.group)?.rebalanced_at;
+        let is_starting = rebalanced_at > rescued.fetched_at && handed.at.since(rebalanced_at) < JUST_NOW;
+        let has_committed = handed.offset.is_some() || self.partition.commits.get(&handed.group).is_some();
+        (would_resume && is_starting && !has_committed).then_some(at)
     }
 
     /// sarama has asked for the end and the start, has found its commit outside, and asks once more to reset.
@@ -184,7 +252,10 @@ impl Scene<'_> {
         let run = self.partition.runs.get(&connection.reader);
         let has_fetched_for_it =
             connection.group.iter().chain(run.and_then(|run| run.group.as_ref())).any(|group| *group == handed.group);
-        (handed.peer.connection == peer.connection || has_fetched_for_it)
+        // Under KIP-848 a recreation also revokes the partition, which can be between a reset and its first Fetch.
+        let has_reset_for_it =
+            self.partition.rescued.get(&handed.group).is_some_and(|rescued| rescued.on == Some(peer.connection));
+        (handed.peer.connection == peer.connection || has_fetched_for_it || has_reset_for_it)
             && !self.speaks_of_another_group(peer, &handed.group)
     }
 

@@ -54,7 +54,7 @@ impl Scene<'_> {
         }
         // Kafka drops a deleted topic's commits. A refusal since the old id was last seen came from the new topic.
         let partition = &mut *self.partition;
-        partition.commits = Default::default();
+        (partition.commits, partition.rescued) = Default::default();
         partition.episodes.retain(|episode| episode.cause.is_refusal() && episode.opened > confirmed_at);
         partition.episodes.retain(|episode| matches!(episode.reported, Reported::Nothing | Reported::PastEnd));
         for episode in &mut partition.episodes {

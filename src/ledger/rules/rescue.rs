@@ -106,9 +106,22 @@ impl Scene<'_> {
     }
 
     /// Questions reach even a blind ledger, so it knows this much of what became of a diversion.
-    pub fn note_reset_after_diversion(&mut self, client: &Client) {
-        for old in self.partition.carried.values_mut().filter(|old| old.position.who.client == *client) {
-            old.sent_to_start_at.get_or_insert(self.context.now);
+    pub fn note_reset_after_diversion(&mut self, peer: &Peer) {
+        let run = self.partition.runs.get(&self.context.connections.reader_of(peer.connection));
+        let mut diverted = Vec::new();
+        for (consumer, old) in self.partition.carried.iter_mut() {
+            if old.position.who.client == peer.client {
+                old.sent_to_start_at.get_or_insert(self.context.now);
+                // A question on any other connection is edited too, but may be a lag monitor's.
+                let is_its = |run: &Run| {
+                    old.position.has_reached(*run.window.start())
+                        && (run.group.is_none() || run.group == old.position.who.group)
+                };
+                diverted.extend(old.diverted.map(|_| (consumer.clone(), run.is_some_and(is_its))));
+            }
+        }
+        for (consumer, is_own) in diverted {
+            self.remember_rescue(&consumer, is_own.then_some(peer.connection));
         }
     }
 

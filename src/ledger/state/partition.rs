@@ -40,6 +40,9 @@ pub struct Partition {
     /// OffsetFetch answers to anybody else: lag monitors, and consumers that assign their own partitions.
     #[serde(skip)]
     pub queried: Vec<Handed>,
+    /// The groups that the guard has sent to the start of this topic, until they commit in it.
+    #[serde(skip)]
+    pub rescued: SmallMap<Name, Rescued>,
     #[serde(skip)]
     pub unsaved: bool,
 }
@@ -272,6 +275,18 @@ pub struct Carried {
     /// The guard has counted that it cannot decide about it.
     #[serde(skip)]
     pub is_undecided: bool,
+}
+
+/// A rescue into a recreated topic, which a rebalance would undo for as long as the group has no commit there.
+#[derive(Clone, Debug)]
+pub struct Rescued {
+    pub at: Time,
+    /// The connection whose reset was edited, if that is sure to be the member's own.
+    pub on: Option<ConnectionId>,
+    /// Its group had a commit, which went with the old topic.
+    pub had_commit: bool,
+    /// When the group last asked for records.
+    pub fetched_at: Time,
 }
 
 /// Which topic a carried position really belongs to. A Fetch by name may have crossed over before the new id showed.

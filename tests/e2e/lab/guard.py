@@ -15,7 +15,7 @@ from confluent_kafka import ElectionType, TopicPartition
 from lab import clients, raw
 from lab.clients import Running
 from lab.cluster import Cluster
-from lab.proxy import Proxy, finding
+from lab.proxy import Proxy
 from lab.topic import Topic
 from lab.wait import until
 
@@ -45,19 +45,6 @@ def start(family: str, proxy: Proxy, topic: Topic, **options: Any) -> Running:
 
 def await_offset(running: Running, offset: int, partition: int = 0) -> None:
     running.await_that(lambda read: any(record[:2] == (partition, offset) for record in read.records))
-
-
-def has_reset_again(running: Running, topic: Topic, proxy: Proxy) -> bool:
-    """Java with KIP-848 can reset once more after its rescue in a recreated topic. That skip must then be reported."""
-    def is_reported() -> bool:
-        return any(found["kind"] == "reset_skip" for found in proxy.findings(topic))
-
-    until(lambda: 79 in offsets(running) or is_reported())
-    if 79 in offsets(running):
-        return False
-    proxy.expect_metric("gapwatch_guard_decisions_total", 1, action="rescue")
-    proxy.expect(topic, finding("recreated", "notice", 0, 50), finding("reset_skip", "loss", 0, 80))
-    return True
 
 
 def offsets(running: Running, partition: int = 0) -> list[int]:
@@ -93,14 +80,19 @@ def recreate_under(running: Running, topic: Topic, proxy: Proxy) -> None:
             other.metadata(topic.name)
 
 
+def reassign(cluster: Cluster, topic: Topic, first: int, second: int) -> None:
+    """Partition 0 is to have these replicas. Its leader stays."""
+    partition = bytes(4) + raw.count(2) + struct.pack(">ii", first, second)
+    topics = raw.array([raw.compact(topic.name.encode()) + raw.array([partition])])
+    with raw.Connection(cluster.port(1)) as admin:
+        admin.call(_ALTER_PARTITION_REASSIGNMENTS, 0, struct.pack(">i", 30_000) + topics + b"\0")
+
+
 def move_leader(cluster: Cluster, topic: Topic) -> None:
     """Partition 0 goes to its other replica. Both brokers stay up, and so do their connections."""
     state = until(lambda: len((state := topic.state()).isrs) == 2 and state)
     (follower,) = set(state.replicas) - {state.leader}
-    partition = bytes(4) + raw.count(2) + struct.pack(">ii", follower, state.leader)
-    topics = raw.array([raw.compact(topic.name.encode()) + raw.array([partition])])
-    with raw.Connection(cluster.port(1)) as admin:
-        admin.call(_ALTER_PARTITION_REASSIGNMENTS, 0, struct.pack(">i", 30_000) + topics + b"\0")
+    reassign(cluster, topic, follower, state.leader)
     until(lambda: topic.admin.elect_leaders(ElectionType.PREFERRED, [TopicPartition(topic.name, 0)]).result()
           and topic.state().leader == follower)
     topic.end()

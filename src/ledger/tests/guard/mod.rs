@@ -6,6 +6,7 @@ mod landings;
 mod quiet_resets;
 mod replicas;
 mod resets;
+mod second_resets;
 
 use super::*;
 

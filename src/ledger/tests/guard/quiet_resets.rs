@@ -4,7 +4,7 @@ use super::*;
 
 impl World {
     /// A member of "billing" had read 50 records when its topic was recreated. Gives its group and Fetch connections.
-    fn recreated_under_a_member(dry_run: bool, commits: bool) -> (Self, Arc<Peer>, Arc<Peer>) {
+    pub(super) fn recreated_under_a_member(dry_run: bool, commits: bool) -> (Self, Arc<Peer>, Arc<Peer>) {
         let mut world = guarded(false, true, dry_run);
         world.create(1);
         let (member, app) = (world.join("lib", "billing"), world.connect("lib"));
