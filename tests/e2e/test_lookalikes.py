@@ -1,18 +1,22 @@
-"""A recreated topic gives the same answers as other losses do. A bare connection sets the order of the requests."""
+"""A recreated topic or a follower gives the same answers as a loss. A bare connection sets the order of requests."""
 
-import struct
+import time
 
 import pytest
+from confluent_kafka.admin import ResourceType
 
 from lab import raw
-from lab.proxy import finding
+from lab.ask import EARLIEST, LATEST, diverging_end, epoch_end, fetch, fetch_by_name, list_offset
+from lab.guard import reassign
+from lab.proxy import finding, watch
 from lab.topic import Topic
+from lab.wait import until
 
 pytestmark = pytest.mark.log
 
-LIST_OFFSETS, OFFSET_FOR_LEADER_EPOCH = 2, 23
-EARLIEST, LATEST = -2, -1
 OFFSET_OUT_OF_RANGE = 1
+# For this long after a topic id has passed, gapwatch takes a new run of Fetches by name to be in that topic.
+ID_VOUCHES_SECONDS = 60
 
 
 def connect(proxy, topic):
@@ -20,32 +24,6 @@ def connect(proxy, topic):
     with raw.Connection(int(proxy.bootstrap.rpartition(":")[2]), "mirror") as bootstrap:
         port, topic_id = bootstrap.metadata(topic.name)
     return raw.Connection(port, "mirror"), topic_id
-
-
-def only_partition(topic, fields):
-    return raw.array([raw.compact(topic.name.encode()) + raw.array([fields])])
-
-
-def fetch(connection, topic_id, offset):
-    return raw.records(connection.call(raw.FETCH, 16, raw.fetch_body(topic_id, {0: offset})))
-
-
-def fetch_by_name(connection, topic, offset):
-    """One batch under Fetch v12. Gives the partition's error code."""
-    wanted = only_partition(topic, struct.pack(">iiqiqi", 0, -1, offset, -1, -1, 1))
-    body = struct.pack(">iiiibii", -1, 0, 1, 1, 0, 0, -1) + wanted + b"\x01\x01\0"
-    answer = bytes(connection.call(raw.FETCH, 12, body))
-    return struct.unpack_from(">h", answer, answer.index(topic.name.encode()) + len(topic.name) + 5)[0]
-
-
-def list_offset(connection, topic, timestamp):
-    body = struct.pack(">ib", -1, 0) + only_partition(topic, struct.pack(">iiq", 0, -1, timestamp)) + b"\0"
-    return struct.unpack(">q", connection.call(LIST_OFFSETS, 6, body)[-15:-7])[0]
-
-
-def epoch_end(connection, topic, epoch):
-    body = struct.pack(">i", -1) + only_partition(topic, struct.pack(">iii", 0, epoch, epoch)) + b"\0"
-    return struct.unpack(">q", connection.call(OFFSET_FOR_LEADER_EPOCH, 4, body)[-11:-3])[0]
 
 
 def test_an_epoch_that_ends_early_in_a_new_topic_is_no_truncation(cluster, proxy):
@@ -90,3 +68,61 @@ def test_the_last_few_records_of_a_new_topic_are_no_offset_that_was_kept(cluster
     with connection:
         assert fetch(connection, topic_id, list_offset(connection, topic, LATEST) - 10)
     proxy.expect(topic, finding("recreated", "suspect", 0, 20))
+
+
+def test_a_run_by_name_that_began_after_the_old_id_last_passed_may_be_of_the_new_topic(cluster, proxy):
+    topic = Topic(cluster)
+    connection, _ = connect(proxy, topic)
+    topic.recreate()
+    topic.write(50)
+    with connection:
+        assert fetch_by_name(connection, topic, 0) == 0
+        connection.metadata(topic.name)
+        assert fetch_by_name(connection, topic, 10) == 0
+    proxy.expect(topic, finding("recreated", "suspect", 0, 10))
+
+
+def test_such_a_run_may_be_of_the_new_topic_although_it_has_ended(cluster, proxy):
+    topic = Topic(cluster)
+    connection, _ = connect(proxy, topic)
+    topic.recreate()
+    topic.write(50)
+    time.sleep(ID_VOUCHES_SECONDS + 1)
+    with connection:
+        assert fetch_by_name(connection, topic, 0) == 0
+    proxy.expect_metric("gapwatch_connections", 0)
+    connection, _ = connect(proxy, topic)
+    with connection:
+        assert fetch_by_name(connection, topic, 10) == 0
+    proxy.expect(topic, finding("recreated", "suspect", 0, 10))
+
+
+def test_a_run_by_name_that_the_old_id_has_followed_is_of_the_old_topic(cluster, proxy):
+    topic = Topic(cluster)
+    topic.write(10)
+    connection, _ = connect(proxy, topic)
+    with connection:
+        assert fetch_by_name(connection, topic, 0) == 0
+        connection.metadata(topic.name)
+        topic.recreate()
+        topic.write(50)
+        connection.metadata(topic.name)
+        assert fetch_by_name(connection, topic, 10) == 0
+    proxy.expect(topic, finding("recreated", "loss", 0, 10))
+
+
+def test_an_epoch_that_ends_early_at_a_lagging_follower_is_no_truncation(shared_cluster):
+    cluster = shared_cluster(brokers=2, trace=True)
+    # A throttled replica that is out of sync still copies one batch of this size every ten seconds or so.
+    topic = Topic(cluster, {"follower.replication.throttled.replicas": "*"})
+    topic.write(50, batch=1, size=600_000)
+    topic.named("2").configure({"follower.replication.throttled.rate": "1"}, ResourceType.BROKER)
+    with watch(cluster) as proxy:
+        with raw.Connection(proxy.port, "mirror") as bootstrap:
+            _, topic_id = bootstrap.metadata(topic.name)
+        with raw.Connection(proxy.port + 2, "mirror") as leader, raw.Connection(proxy.port + 3, "mirror") as follower:
+            assert fetch(leader, topic_id, 49)
+            reassign(cluster, topic, 1, 2)
+            assert 0 < until(lambda: diverging_end(follower, topic_id, 50, 0)) < 49
+            assert diverging_end(leader, topic_id, 50, 0) is None
+        proxy.expect(topic)
