@@ -64,9 +64,8 @@ impl FetchSession {
     pub fn apply(&mut self, fetch: &Fetch) {
         for asked in &fetch.asked {
             let offsets = self.offsets.get_or_insert_with(asked.topic.clone(), SmallMap::default);
-            for &(partition, offset) in &asked.partitions {
-                offsets.insert(partition, Stated { offset, is_certain: true, is_unanswered: true });
-            }
+            let stated = |&(partition, offset)| (partition, Stated { offset, is_certain: true, is_unanswered: true });
+            offsets.insert_all(asked.partitions.iter().map(stated));
         }
         for forgotten in &fetch.forgotten {
             let Some(offsets) = self.offsets.get_mut(&forgotten.topic) else { continue };

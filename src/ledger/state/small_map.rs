@@ -51,6 +51,16 @@ impl<K: Ord, V> SmallMap<K, V> {
         }
     }
 
+    /// Inserts in the order of the keys, since a descending one would move every entry each time. Of equals, the last holds.
+    pub fn insert_all(&mut self, entries: impl Iterator<Item = (K, V)> + Clone) {
+        if entries.clone().is_sorted_by(|one, next| one.0 <= next.0) {
+            return entries.for_each(|(key, value)| self.insert(key, value));
+        }
+        let mut sorted: Vec<(K, V)> = entries.collect();
+        sorted.sort_by(|one, next| one.0.cmp(&next.0));
+        sorted.into_iter().for_each(|(key, value)| self.insert(key, value));
+    }
+
     pub fn remove<Q: Ord + ?Sized>(&mut self, key: &Q) -> Option<V>
     where
         K: Borrow<Q>,

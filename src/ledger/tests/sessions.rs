@@ -59,3 +59,14 @@ fn batches_further_on_are_a_jump_only_if_the_fetch_stated_its_offset() {
         world.expect(&[(Jump, Suspect, 10..60)][..jumps]);
     }
 }
+
+#[test]
+fn a_request_may_list_its_partitions_in_any_order_and_the_last_word_on_each_holds() {
+    let mut world = World::new();
+    let app = world.connect("app");
+    let mut fetch = world.fetch_body(Session::Full { closes: None }, Some(0), Some(FetchOutcome::OutOfRange));
+    fetch.asked[0].partitions = vec![(2, 1), (0, 5), (1, 2), (0, 10)];
+    world.exchange(&app, Body::Fetch(fetch));
+    world.show_start(40);
+    world.expect(&[(Expired, Loss, 10..40)]);
+}
