@@ -19,6 +19,9 @@ impl Ledger {
             let Some(topic) = self.identified_topic(&listed.name, listed.id, exchange.answered) else { continue };
             let width = listed.partitions.iter().map(|partition| partition.partition.saturating_add(1)).max();
             let Topic { facts, partitions } = &mut self.topics.by_name[topic];
+            if width.is_none() {
+                facts.missing_at = exchange.asked;
+            }
             // A broker that is still starting calls unknown even a topic that has been read.
             if width.is_some() || partitions.values().all(|partition| partition.log.end().is_none()) {
                 facts.see_width(width.unwrap_or(0), exchange.asked, exchange.answered);

@@ -1,7 +1,5 @@
 """A recreated topic or a follower gives the same answers as a loss. A bare connection sets the order of requests."""
 
-import time
-
 import pytest
 from confluent_kafka.admin import ResourceType
 
@@ -15,8 +13,6 @@ from lab.wait import until
 pytestmark = pytest.mark.log
 
 OFFSET_OUT_OF_RANGE = 1
-# For this long after a topic id has passed, gapwatch takes a new run of Fetches by name to be in that topic.
-ID_VOUCHES_SECONDS = 60
 
 
 def connect(proxy, topic):
@@ -87,7 +83,6 @@ def test_such_a_run_may_be_of_the_new_topic_although_it_has_ended(cluster, proxy
     connection, _ = connect(proxy, topic)
     topic.recreate()
     topic.write(50)
-    time.sleep(ID_VOUCHES_SECONDS + 1)
     with connection:
         assert fetch_by_name(connection, topic, 0) == 0
     proxy.expect_metric("gapwatch_connections", 0)
@@ -95,6 +90,47 @@ def test_such_a_run_may_be_of_the_new_topic_although_it_has_ended(cluster, proxy
     with connection:
         assert fetch_by_name(connection, topic, 10) == 0
     proxy.expect(topic, finding("recreated", "suspect", 0, 10))
+
+
+def test_records_from_before_the_old_id_passed_are_of_the_old_topic(cluster, proxy):
+    topic = Topic(cluster)
+    topic.write(10)
+    connection, _ = connect(proxy, topic)
+    with connection:
+        assert fetch_by_name(connection, topic, 0) == 0
+    proxy.expect_metric("gapwatch_connections", 0)
+    topic.recreate()
+    topic.write(50)
+    connection, _ = connect(proxy, topic)
+    with connection:
+        assert fetch_by_name(connection, topic, 10) == 0
+    proxy.expect(topic, finding("recreated", "loss", 0, 10))
+
+
+def test_the_last_few_may_begin_just_where_the_same_tail_stood_in_the_old_topic(cluster, proxy):
+    topic = Topic(cluster)
+    for end in (50, 60):
+        topic.write(end)
+        connection, topic_id = connect(proxy, topic)
+        with connection:
+            assert fetch(connection, topic_id, list_offset(connection, topic, LATEST) - 10)
+        if end == 50:
+            topic.recreate()
+    proxy.expect(topic, finding("recreated", "suspect", 0, 50))
+
+
+def test_a_twin_that_starts_at_the_end_is_not_the_reset_of_a_reader_that_has_gone(cluster, proxy):
+    topic = Topic(cluster)
+    topic.write(100)
+    topic.delete_below(40)
+    gone, _ = connect(proxy, topic)
+    with gone:
+        assert fetch_by_name(gone, topic, 0) == OFFSET_OUT_OF_RANGE
+    proxy.expect_metric("gapwatch_connections", 0)
+    twin, _ = connect(proxy, topic)
+    with twin:
+        assert fetch_by_name(twin, topic, list_offset(twin, topic, LATEST)) == 0
+    proxy.expect(topic, finding("expired", "suspect", 0, 40), finding("reset_skip", "suspect", 40, 100))
 
 
 def test_a_run_by_name_that_the_old_id_has_followed_is_of_the_old_topic(cluster, proxy):

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use gapwatch::ledger::{Kind, Verdict};
 
 use crate::gateway::Edit;
-use crate::oracle::{Judgement, Mixup};
+use crate::oracle::{Fault, Judgement, MixedUp, Mixup};
 use crate::plan::STEPS_MAX;
 use crate::world;
 
@@ -29,7 +29,7 @@ pub struct Census {
     skips_owed: usize,
     skips_excused: usize,
     unseen_and_empty: usize,
-    mixed_up: BTreeMap<Mixup, u64>,
+    mixed_up: BTreeMap<(Fault, Mixup), u64>,
 }
 
 impl Census {
@@ -63,6 +63,11 @@ impl Census {
         rules.filter(|rule| !self.arose.contains_key(rule)).collect()
     }
 
+    /// The excused losses whose offsets were not all missed.
+    pub fn misled_losses(&self) -> u64 {
+        self.mixed_up.iter().filter(|((fault, _), _)| *fault == Fault::Offsets).map(|(_, losses)| losses).sum()
+    }
+
     pub fn has_every_edit(&self) -> bool {
         [Edit::BeyondEnd, Edit::Earliest, Edit::Held].iter().all(|edit| self.edits.contains_key(edit))
     }
@@ -79,7 +84,9 @@ impl Census {
         self.skips_owed += judgement.skips_owed;
         self.skips_excused += judgement.skips_excused;
         self.unseen_and_empty += judgement.unseen_and_empty;
-        judgement.mixed_up.into_iter().for_each(|(mixup, _)| *self.mixed_up.entry(mixup).or_default() += 1);
+        for MixedUp { fault, mixup, .. } in judgement.mixed_up {
+            *self.mixed_up.entry((fault, mixup)).or_default() += 1;
+        }
     }
 }
 
@@ -95,12 +102,9 @@ impl fmt::Display for Census {
         writeln!(formatter, "{} skips that a finding had to cover", self.skips_owed)?;
         writeln!(formatter, "{} skips while gapwatch was blind, or that the wire cannot show", self.skips_excused)?;
         writeln!(formatter, "{} losses with no record, in a range that nobody had seen", self.unseen_and_empty)?;
-        writeln!(
-            formatter,
-            "{} wrong losses that the wire cannot tell from true ones: {:?}",
-            self.mixed_up.values().sum::<u64>(),
-            self.mixed_up
-        )?;
+        for ((fault, mixup), losses) in &self.mixed_up {
+            writeln!(formatter, "{losses} losses wrong in their {fault:?}, where the wire misleads: {mixup:?}")?;
+        }
         writeln!(formatter, "{} edits by the guard: {:?}", self.edits.values().sum::<u64>(), self.edits)?;
         let mut by_property = BTreeMap::new();
         self.failures
@@ -123,6 +127,6 @@ pub fn replay(seed: u64) -> String {
     let violations = judgement.iter().flat_map(|judgement| &judgement.violations);
     trace.extend(violations.map(|violation| format!("{:?}: {}", violation.property, violation.detail)));
     let mixed_up = judgement.iter().flat_map(|judgement| &judgement.mixed_up);
-    trace.extend(mixed_up.map(|(mixup, detail)| format!("{mixup:?}: excused, but {detail}")));
+    trace.extend(mixed_up.map(|MixedUp { mixup, detail, .. }| format!("{mixup:?}: excused, but {detail}")));
     trace.join("\n")
 }

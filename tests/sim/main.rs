@@ -25,6 +25,8 @@ use crate::oracle::Property;
 use crate::stage::Sabotage;
 
 const SEEDS: u64 = 4000;
+/// The wire misleads the ledger into a false loss a little less often than this.
+const SEEDS_A_MISLED_LOSS: u64 = 5000;
 
 fn setting(name: &str) -> Option<u64> {
     let value = std::env::var(name).ok()?;
@@ -46,6 +48,8 @@ fn seeds_uphold_every_property() {
     if seeds.end - seeds.start >= SEEDS {
         assert_eq!(census.idle_rules(), [], "these never arose");
         assert!(census.has_every_edit(), "the guard was idle");
+        let allowed = (seeds.end - seeds.start) / SEEDS_A_MISLED_LOSS + 3;
+        assert!(census.misled_losses() <= allowed, "an excuse may be covering a fault of the ledger");
     }
 }
 

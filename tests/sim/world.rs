@@ -109,7 +109,8 @@ impl World<'_> {
     }
 
     fn produce(&mut self, place: Place) {
-        let Stage { cluster, rng, .. } = &mut self.stage;
+        let Stage { cluster, rng, now, .. } = &mut self.stage;
+        cluster[place].clock = *now;
         let (topic, producer) = (&cluster.topics[place.topic], rng.u64(..PRODUCERS));
         match rng.u8(..8) {
             _ if topic.deleted => {}
@@ -169,6 +170,7 @@ impl World<'_> {
         let stage = &mut self.stage;
         let (follower, rng) = (stage.cluster.follower_of(place), &mut stage.rng);
         let log = &mut stage.cluster[place];
+        log.clock = stage.now;
         match trouble {
             Trouble::Retention => {
                 // DeleteRecords can cut into a batch. The follower learns of it later.
@@ -306,7 +308,7 @@ impl World<'_> {
             stage.oracle.wire.restarts.push(stage.now + Duration::from_millis(1));
             stage.listen();
         } else {
-            stage.oracle.wire.forget(stage.gateway.checkpointed..stage.now);
+            stage.oracle.forget(stage.gateway.checkpointed..stage.now);
         }
         stage.now = stage.now + Duration::from_secs(1);
         let reason = if cleanly { Unobserved::Restart } else { Unobserved::Crash };

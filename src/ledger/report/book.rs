@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::{Doubt, keys, summary};
-use crate::event::Time;
+use crate::event::{Name, Time};
 use crate::ledger::state::Map;
 use crate::ledger::{Change, EVIDENCE_MAX, Finding, Kind, Update, Verdict};
 
@@ -16,6 +16,8 @@ pub struct Draft {
     pub is_new_occurrence: bool,
     /// The topic has never been recreated, so a finding without its id is about this very topic.
     pub may_lack_topic_id: bool,
+    /// It has no group, and is of none of these, which its client's twins are reading for.
+    pub groups_of_twins: Vec<Name>,
 }
 
 #[derive(Default)]
@@ -39,7 +41,7 @@ impl Book {
     /// Returns the id of the finding that the draft became or folded into.
     pub fn enter(&mut self, draft: Draft, max: usize) -> String {
         let keys = keys::of(&draft.finding, draft.may_lack_topic_id);
-        let Some(at) = self.find(&keys, &draft.finding) else {
+        let Some(at) = self.find(&keys, &draft) else {
             let mut finding = Finding { id: keys[0].clone(), ..draft.finding };
             finding.summary = summary::of(&finding, draft.doubt);
             let update = Update { newly_lost: lost(&finding), finding: finding.clone(), change: Change::Found };
@@ -98,7 +100,7 @@ impl Book {
     /// A ground to think a range empty does not make a second finding of a loss that was reported before it showed.
     pub fn uphold(&self, draft: &mut Draft) {
         let verdict = std::mem::replace(&mut draft.finding.verdict, Verdict::Loss);
-        if self.find(&keys::of(&draft.finding, draft.may_lack_topic_id), &draft.finding).is_none() {
+        if self.find(&keys::of(&draft.finding, draft.may_lack_topic_id), draft).is_none() {
             draft.finding.verdict = verdict;
         }
     }
@@ -122,10 +124,11 @@ impl Book {
     }
 
     /// The place of the finding that `draft`, which has these keys, folds into.
-    fn find(&self, keys: &[String], draft: &Finding) -> Option<usize> {
+    fn find(&self, keys: &[String], draft: &Draft) -> Option<usize> {
         keys.iter().enumerate().find_map(|(rank, key)| {
-            let at = self.findings.get_index_of(self.ids.get(key)?)?;
-            (rank == 0 || Self::was_unsure_of(&self.findings[at], draft)).then_some(at)
+            let (at, id, known) = self.findings.get_full(self.ids.get(key)?)?;
+            let is_twins = draft.groups_of_twins.contains(&known.group) && id != key && !known.aliases.contains(key);
+            (rank == 0 && !is_twins || Self::was_unsure_of(known, &draft.finding)).then_some(at)
         })
     }
 

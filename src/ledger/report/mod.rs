@@ -75,6 +75,7 @@ pub(super) enum Doubt {
     WasBlind,
     MaybeAnotherClient,
     MaybeRecreated,
+    MaybeReadAnew,
     UnsureOfTopic,
 }
 

@@ -78,7 +78,10 @@ fn reason(doubt: Doubt) -> &'static str {
         Doubt::Seek => "a deliberate seek looks the same, so ask its owners",
         Doubt::Remembered => "its position is only remembered, so it may have read them without the proxy",
         Doubt::WasBlind => "gapwatch missed some traffic in between, so it may have read them after all",
-        Doubt::MaybeAnotherClient => "it went on much later on another connection, so this may be another consumer",
+        Doubt::MaybeAnotherClient => {
+            "it went on with another connection, which may be that of another consumer with this host and client id"
+        }
+        Doubt::MaybeReadAnew => "its client or its group may have read the new topic up to there",
         Doubt::MaybeRecreated => "look for a truncation, a recreated topic or an offset from another cluster",
         Doubt::UnsureOfTopic => "it fetches by name, so the wire does not show when the topic changed under it",
     }

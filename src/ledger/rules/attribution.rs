@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use super::fetch::Step;
 use super::{HANDED_TTL, JUST_NOW, Scene};
-use crate::event::{Client, Name, Offset, OffsetQuery};
+use crate::event::{Client, Name, Offset, OffsetQuery, Time};
 use crate::ledger::state::connections::{Connection, ReaderId, Tie};
-use crate::ledger::state::partition::{Carried, Consumer, Handed, Run, Who};
+use crate::ledger::state::episode::Episode;
+use crate::ledger::state::partition::{Carried, Consumer, Evidence, Handed, Listed, Run, Who};
 
 /// A run with no group is looked at again this often: after a restart, a Fetch can come before the next heartbeat.
 const RETRY_AFTER: Duration = Duration::from_secs(3);
@@ -27,12 +28,19 @@ impl Scene<'_> {
             .and_then(|connection| self.group_of_connection(connection))
             .or_else(|| self.group_in_client_id(&peer.client))
             .or_else(|| connection?.group.clone());
-        let proven = proven.or_else(|| self.group_handed_this_offset(step).filter(|_| !step.continues));
-        if let Some(connection) = self.context.connections.get_mut(peer.connection).filter(|_| proven.is_some()) {
-            connection.group.clone_from(&proven);
+        let by_commit = || self.group_handed_this_offset(step).filter(|_| !step.continues);
+        // Anybody may begin at 0.
+        let weight = if step.offset > 0 { Evidence::Commit } else { Evidence::Circumstance };
+        let found = proven.map(|group| (group, Evidence::Proof)).or_else(|| by_commit().map(|group| (group, weight)));
+        if let Some((group, _)) = found.as_ref().filter(|(_, evidence)| *evidence != Evidence::Circumstance)
+            && let Some(connection) = self.context.connections.get_mut(peer.connection)
+        {
+            connection.group = Some(group.clone());
         }
-        step.who.group = proven.or_else(|| self.group_by_circumstance(step));
-        if step.who.group.is_some() {
+        let Some((group, evidence)) = found.or_else(|| self.group_by_circumstance(step)) else { return };
+        step.is_contested = evidence == Evidence::Circumstance && self.has_rival(step, Some(&group), Time::default());
+        (step.who.group, step.evidence) = (Some(group), evidence);
+        if !step.is_contested {
             self.adopt_position(&step.who, step.fetcher.reader);
         }
     }
@@ -75,13 +83,19 @@ impl Scene<'_> {
     }
 
     /// Evidence that holds for this partition, but is too weak to speak for the connection's others.
-    fn group_by_circumstance(&self, step: &Step<'_>) -> Option<Name> {
+    fn group_by_circumstance(&self, step: &Step<'_>) -> Option<(Name, Evidence)> {
+        let guess = |group: Option<Name>| Some((group?, Evidence::Circumstance));
         let partition = &*self.partition;
         let is_at = |handed: &&Handed| is_followed_by(handed, step) && handed.leads_to(step.offset);
         // A reader that was refused has a reason of its own to go elsewhere. sarama and KafkaJS then ask their group.
         if let Some(episode) = partition.episodes.iter().find(|episode| episode.reader == Some(step.fetcher.reader)) {
-            let has_led_here = |handed: &&Handed| handed.at > episode.opened && self.led_to_reset(handed, step);
-            return only(partition.handed.iter().filter(has_led_here).map(|handed| &handed.group));
+            let has_led_here = |handed: &&Handed| {
+                let group = self.context.groups.by_name.get(&handed.group);
+                let joined_at = group.and_then(|group| group.subscribed_since(&self.topic.name));
+                let began_at = step.previous.as_ref().map_or(episode.opened, |run| run.first.1);
+                handed.at > episode.opened && joined_at < Some(began_at) && self.led_to_reset(handed, step)
+            };
+            return guess(only(partition.handed.iter().filter(has_led_here).map(|handed| &handed.group)));
         }
         if !step.continues {
             if partition.handed.iter().any(|handed| is_at(&handed)) {
@@ -89,7 +103,7 @@ impl Scene<'_> {
             }
             let mut reset = partition.handed.iter().filter(|handed| self.led_to_reset(handed, step)).peekable();
             if reset.peek().is_some() {
-                return only(reset.map(|handed| &handed.group));
+                return guess(only(reset.map(|handed| &handed.group)));
             }
             // A consumer that assigns its own partitions asks for its commit like any lag monitor.
             let is_unused =
@@ -101,15 +115,17 @@ impl Scene<'_> {
                 .filter(is_unused)
                 .filter(|queried| self.is_connected(queried))
                 .peekable();
-            if queried.peek().is_some() && !self.was_given(step) {
-                return only(queried.map(|queried| &queried.group)).filter(|group| !self.is_being_read(group));
+            let is_answer = |listed: &Listed| listed.offset == step.offset && !listed.is_used;
+            if queried.peek().is_some() && !self.listed_to(&step.who.client, Time::default()).any(is_answer) {
+                let group = only(queried.map(|queried| &queried.group)).filter(|group| !self.is_being_read(group));
+                return Some((group?, Evidence::Commit));
             }
         }
         // A twin that was never tied to a group may stand here too.
         let nameless = partition.positions.get(&Consumer::Client(step.who.client.clone()));
         let is_twins =
             !step.continues && nameless.is_some_and(|position| (position.asked..=position.next).contains(&step.offset));
-        only(self.groups_left_at(step)).filter(|_| !is_twins)
+        guess(only(self.groups_left_at(step)).filter(|_| !is_twins))
     }
 
     /// A member that had no usable commit asked ListOffsets, and this Fetch is at the answer.
@@ -174,6 +190,18 @@ impl Scene<'_> {
             || self.partition.runs.entries().iter().any(|(reader, run)| reads(*reader, run))
     }
 
+    /// The partition may have gone to another member since: one whose Fetches, or those of `who`, show no group.
+    pub(super) fn may_be_relieved(&self, who: &Who, since: Time) -> bool {
+        let is_member = |group: &Name, client: &Client| self.context.groups.includes(group, client, self.context.now);
+        self.partition.positions.values().filter(|other| other.began > since && other.reached.is_some()).any(|other| {
+            match (&who.group, &other.who.group) {
+                (None, Some(group)) => is_member(group, &who.client),
+                (Some(group), None) => is_member(group, &other.who.client),
+                _ => false,
+            }
+        })
+    }
+
     pub(super) fn open_runs(&self) -> impl Iterator<Item = &(ReaderId, Run)> {
         self.partition.runs.entries().iter().filter(|(reader, _)| self.context.connections.is_reading(*reader))
     }
@@ -203,15 +231,33 @@ impl Scene<'_> {
         let nameless = self.open_runs().filter(|(_, run)| run.group.is_none() && run.peer.client == *client);
         let [(reader, run)] = nameless.take(2).collect::<Vec<_>>()[..] else { return };
         let unnamed = self.partition.positions.get(&Consumer::Client(client.clone()));
-        let Some(position) = unnamed.filter(|position| position.has_reached(commit) && commit <= *run.window.end())
-        else {
-            return;
-        };
+        let Some(position) = unnamed.filter(|_| (run.first.0..=*run.window.end()).contains(&commit)) else { return };
         let (reader, who) = (*reader, Who { group: Some(group.clone()), ..position.who.clone() });
         self.adopt_position(&who, reader);
         if let Some(run) = self.partition.runs.get_mut(&reader) {
-            run.group = who.group;
+            (run.group, run.evidence) = (who.group, Evidence::Proof);
         }
+    }
+
+    /// KafkaJS answers a refusal with a negative commit.
+    pub(super) fn attribute_by_reset_request(&mut self, client: &Client, group: &Name) {
+        let episodes = &self.partition.episodes;
+        let of = |group: Option<&Name>| {
+            let is_its = |episode: &Episode| episode.who.client == *client && episode.who.group.as_ref() == group;
+            (0..episodes.len()).filter(|&at| is_its(&episodes[at])).take(2).collect::<Vec<_>>()
+        };
+        let at = match (&of(Some(group))[..], &of(None)[..]) {
+            (&[own], _) => own,
+            (&[], &[nameless]) if !self.is_being_read(group) => nameless,
+            _ => return,
+        };
+        let episode = &mut self.partition.episodes[at];
+        (episode.who.group, episode.has_asked_for_reset) = (Some(group.clone()), true);
+        if let Some(reader) = episode.reader {
+            let who = episode.who.clone();
+            self.adopt_position(&who, reader);
+        }
+        self.touch();
     }
 
     /// A lag monitor can have a consumer's host and client id, but need not stay connected.

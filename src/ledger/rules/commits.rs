@@ -34,6 +34,7 @@ impl Scene<'_> {
         let old = self.partition.commits.get(group).cloned();
         let Some(offset) = offset else {
             self.note_negative_commit(group);
+            self.attribute_by_reset_request(client, group);
             if let Some(commit) = self.partition.commits.get_mut(group) {
                 commit.standing = CommitStanding::ResetRequested;
                 self.touch();
@@ -54,6 +55,7 @@ impl Scene<'_> {
                 commit.processed = commit.processed.max(offset);
             }
             self.attribute_by_commit(client, group, offset, old.as_ref().map_or(0, |old| old.offset));
+            self.confirm_guess(group, offset);
             self.attribute_carried(client, group, offset);
             self.forget_handed_below(group, offset);
         } else if let Some(old) = old.filter(|old| old.standing != CommitStanding::Vanished) {

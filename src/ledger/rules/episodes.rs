@@ -5,10 +5,10 @@ use std::time::Duration;
 use super::fetch::Step;
 use super::{JUST_NOW, Scene};
 use crate::event::Offset;
-use crate::ledger::report::fact;
+use crate::ledger::report::{Doubt, fact};
 use crate::ledger::state::episode::{Cause, Episode, Reported};
 use crate::ledger::state::log::Sighting;
-use crate::ledger::state::partition::{CommitStanding, Handed};
+use crate::ledger::state::partition::{CommitStanding, Evidence, Handed};
 use crate::ledger::state::push_bounded;
 use crate::ledger::state::sight::Lapse;
 
@@ -30,21 +30,42 @@ impl Scene<'_> {
         true
     }
 
-    /// Takes out the episode that this Fetch settles. The Fetch then shares its group.
-    pub(super) fn take_episode(&mut self, step: &mut Step<'_>) -> Option<Episode> {
+    /// Takes out the episode that this Fetch settles. The two then share their group, unless a twin may have sent it.
+    pub(super) fn take_episode(&mut self, step: &mut Step<'_>, handed: Option<&Handed>) -> Option<Episode> {
         let at = self.episode_of(step)?;
         let mut episode = self.partition.episodes.remove(at);
-        step.who.group = step.who.group.take().or(episode.who.group.take());
-        episode.who.group.clone_from(&step.who.group);
+        if episode.reader == Some(step.fetcher.reader) {
+            // The refusal is this reader's whatever its group is.
+            let is_contested = std::mem::take(&mut step.is_contested);
+            step.who.group.take_if(|_| is_contested);
+        } else if step.offset != episode.offset {
+            step.is_contested |= step.who.group.is_none() && self.may_be_a_twins_start(step, &episode);
+            step.doubt = self.may_have_started_anew(&episode, handed).then_some(Doubt::Remembered);
+        }
+        if step.who.group.is_none() && episode.who.group.is_some() {
+            (step.who.group, step.evidence) = (episode.who.group.clone(), Evidence::Circumstance);
+        } else if !step.is_contested && step.doubt.is_none() {
+            episode.who.group.clone_from(&step.who.group);
+        }
         episode.who.isolation = step.who.isolation;
         self.touch_urgently();
         Some(episode)
     }
 
+    /// The connection that was refused has gone, and whoever starts now has no offset to go by.
+    fn may_have_started_anew(&self, episode: &Episode, handed: Option<&Handed>) -> bool {
+        let has_none = episode.wants_oldest || handed.is_some_and(|handed| handed.offset.is_none());
+        has_none && !episode.has_asked_for_reset && !self.is_still_connected(episode)
+    }
+
+    /// The connection that was refused is open.
+    pub(super) fn is_still_connected(&self, episode: &Episode) -> bool {
+        episode.reader.is_some_and(|reader| self.context.connections.is_reading(reader))
+    }
+
     /// A client has one connection for Fetches to a broker, so a second one is another client's.
     fn is_anothers(&self, episode: &Episode, step: &Step<'_>) -> bool {
-        episode.broker == step.fetcher.peer().broker
-            && episode.reader.is_some_and(|reader| self.context.connections.is_reading(reader))
+        episode.broker == step.fetcher.peer().broker && self.is_still_connected(episode)
     }
 
     /// A new run may be that of a stranded consumer, with too little evidence to settle its episode. Left open, the
@@ -75,7 +96,7 @@ impl Scene<'_> {
             let given_at = episode.given_at(step.offset);
             let was_given = given_at.is_some();
             // Java resets only when the application polls again, and the answer can send it to another broker.
-            let is_around = episode.reader.is_some_and(|reader| self.context.connections.is_reading(reader))
+            let is_around = self.is_still_connected(episode)
                 || episode
                     .who
                     .group
@@ -91,7 +112,9 @@ impl Scene<'_> {
                 && match (&episode.who.group, &step.who.group) {
                     (Some(_), Some(_)) => true,
                     (Some(_), None) => !is_still_there && (is_prompt || episode.offset == step.offset),
-                    (None, Some(_)) => !is_still_there && (episode.offset == step.offset || was_given),
+                    (None, Some(_)) => {
+                        !is_still_there && (episode.offset == step.offset || was_given && !self.is_at_commit(step))
+                    }
                     (None, None) => !is_still_there,
                 }
         };
@@ -164,7 +187,7 @@ impl Scene<'_> {
 
     /// The consumer was refused at another offset, and has not been served since.
     fn follow_on(&mut self, episode: &mut Episode, earlier: &Episode, step: &Step<'_>, was_handed: bool) {
-        let has_stayed = earlier.reader.is_some_and(|reader| self.context.connections.is_reading(reader));
+        let has_stayed = self.is_still_connected(earlier);
         let is_landing = !was_handed && has_stayed && earlier.given_at(step.offset).is_some();
         let read_to = earlier.leapt_from.unwrap_or(earlier.claim);
         if is_landing && Some(read_to) <= self.partition.log.end() {
@@ -193,7 +216,9 @@ impl Scene<'_> {
         }
     }
 
-    pub(super) fn add_episode(&mut self, episode: Episode) {
+    pub(super) fn add_episode(&mut self, mut episode: Episode) {
+        let group = episode.who.group.as_ref().and_then(|group| self.context.groups.by_name.get(group));
+        episode.was_member = group.is_some_and(|group| group.subscribed_since(&self.topic.name).is_some());
         // A group stands in one place, although the member that was refused before may still be connected.
         self.partition.episodes.retain(|other| other.who.group.is_none() || other.who.group != episode.who.group);
         let max = self.context.settings.limits.consumers_per_partition;
@@ -237,7 +262,8 @@ impl Scene<'_> {
             let is_known = step.who.group.is_some() || position.reader == Some(step.fetcher.reader);
             let asks_again = position.asked == step.offset && is_known;
             let goes_on = position.next == step.offset && (step.offset > 0 || is_known);
-            (goes_on || asks_again) && position.has_reached(step.offset)
+            let is_current = self.context.sight.lapse_since(position.at, &step.who.client) != Lapse::Blind;
+            (goes_on || asks_again) && position.has_reached(step.offset) && is_current
         });
         let just_now = step.fetcher.exchange.asked - JUST_NOW;
         let since = step.previous.as_ref().map_or(just_now, |run| run.at.max(just_now));
@@ -250,7 +276,7 @@ impl Scene<'_> {
             && (step.offset == 0 || has_listed)
     }
 
-    fn is_at_commit(&self, step: &Step<'_>) -> bool {
+    pub(super) fn is_at_commit(&self, step: &Step<'_>) -> bool {
         let commit = step.who.group.as_ref().and_then(|group| self.partition.commits.get(group));
         commit.is_some_and(|commit| {
             commit.offset == step.offset

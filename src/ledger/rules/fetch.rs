@@ -1,11 +1,12 @@
 //! One partition's share of a Fetch: the order in which the other rules see it.
 
 use super::Scene;
-use super::recreation::Return;
+use super::returns::Return;
 use crate::event::{Exchange, Fetch, FetchOutcome, Offset, PartitionLeader, Peer, Served, Span, Time, Unobserved};
 use crate::ledger::OffsetCounts;
+use crate::ledger::report::Doubt;
 use crate::ledger::state::connections::ReaderId;
-use crate::ledger::state::partition::{Consumer, Handed, Run, Trigger, Who};
+use crate::ledger::state::partition::{Consumer, Evidence, Handed, Run, Trigger, Who};
 use crate::ledger::state::sessions::Stated;
 
 #[derive(Clone, Copy)]
@@ -34,6 +35,11 @@ pub(super) struct Step<'a> {
     pub previous: Option<Run>,
     /// It goes on from where its reader's last Fetch left off.
     pub continues: bool,
+    pub evidence: Evidence,
+    /// A twin may have sent it, so what it settles is in doubt, and its run gets no group.
+    pub is_contested: bool,
+    /// Why it may not be what became of the episode that it settles.
+    pub doubt: Option<Doubt>,
 }
 
 impl Step<'_> {
@@ -43,6 +49,10 @@ impl Step<'_> {
             .as_ref()
             .filter(|_| self.continues)
             .map_or((self.offset, self.fetcher.exchange.asked), |run| run.first)
+    }
+
+    fn disown_if_contested(&mut self) {
+        self.who.group.take_if(|_| self.is_contested && self.evidence == Evidence::Circumstance);
     }
 }
 
@@ -75,7 +85,12 @@ impl Scene<'_> {
             }
             // A follower's latest epoch ends where it has copied to.
             FetchOutcome::Diverged { end, .. } => self.send_back(&exchange.peer.client, end),
-            FetchOutcome::UnknownTopic => self.doubt_identity(exchange.answered),
+            FetchOutcome::UnknownTopic => {
+                self.doubt_identity(exchange.answered);
+                if !fetcher.by_id {
+                    self.topic.missing_at = exchange.answered;
+                }
+            }
             FetchOutcome::Moved { leader, epoch } => {
                 let leader = PartitionLeader { partition: self.number, leader: Some(leader), epoch: Some(epoch) };
                 self.topic.see_leader(leader, false, exchange.answered);
@@ -93,7 +108,7 @@ impl Scene<'_> {
         if self.may_be_of_old_topic(fetcher, served) {
             return OffsetCounts::default();
         }
-        let is_surely_at_leader = is_at_leader && !self.may_have_been_deposed(fetcher);
+        let is_surely_at_leader = is_at_leader && !self.may_have_followed(fetcher);
         let spans = self.credible_spans(fetcher, is_surely_at_leader, &served.spans);
         if is_surely_at_leader {
             self.see_watermarks(fetcher.exchange, served.log_start, served.high_watermark);
@@ -116,17 +131,18 @@ impl Scene<'_> {
         let mut step = self.step(fetcher, offset, certain.is_some(), false, is_at_leader);
         let counts = self.account(&step, &served.spans, spans.len() == served.spans.len());
         self.partition.log.learn(offset, spans, fetcher.exchange.answered);
+        self.report_served_too_late(&step, &served.spans[spans.len()..]);
 
         let handed = self.take_handed(&step);
-        let mut settled = self.take_episode(&mut step);
+        let mut settled = self.take_episode(&mut step, handed.as_ref());
         if let Some(episode) = &mut settled {
             self.credit_rescue(episode, &step);
         }
-        let returned = self.on_return(&step, settled.as_ref());
+        let returned = self.on_return(&mut step, served, settled.as_ref());
         let was_settled = settled.is_some();
         match settled {
             Some(mut episode) => {
-                let commit = handed.filter(|handed| !handed.maybe_reading).and_then(|handed| handed.offset);
+                let commit = handed.as_ref().filter(|handed| !handed.maybe_reading).and_then(|handed| handed.offset);
                 if let Some(commit) = commit.filter(|&commit| commit != offset) {
                     self.go_by_commit(&mut episode, commit, &step);
                 }
@@ -141,10 +157,13 @@ impl Scene<'_> {
         self.revisit_for_batches(&step, spans);
         self.follow_rescued(&step);
         if !step.continues {
-            self.use_listed(&step.who.client, offset);
+            if handed.is_none_or(|handed| !handed.leads_to(offset)) && self.queries_before(&step).next().is_none() {
+                self.use_listed(&step.who.client, offset);
+            }
             self.outgrow_holds(&step);
         }
 
+        step.disown_if_contested();
         let next = served.spans.last().map_or(offset, |last| last.to.max(offset));
         let position = self.move_position(&step, offset..=next, spans, was_settled);
         position.end = served.high_watermark.or(position.end);
@@ -161,7 +180,7 @@ impl Scene<'_> {
         let mut step = self.step(fetcher, stated.offset, stated.is_certain, true, is_at_leader);
         let handed = self.take_handed(&step);
         if handed.is_some() || !self.repeat_episode(&mut step) {
-            let mut earlier = self.take_episode(&mut step);
+            let mut earlier = self.take_episode(&mut step, handed.as_ref());
             // It has restarted from its commit, and the reset that followed has landed too late.
             let commit = handed
                 .as_ref()
@@ -179,7 +198,9 @@ impl Scene<'_> {
             if let Some(run) = leap.take_if(|_| Some(step.offset) <= self.partition.log.end()) {
                 self.report_jump(&step, run);
             }
-            self.open_episode(&step, earlier, handed.as_ref(), leap.map(|run| *run.window.end()));
+            let leapt_from = leap.map(|run| *run.window.end());
+            step.disown_if_contested();
+            self.open_episode(&step, earlier, handed.as_ref(), leapt_from);
         }
         self.review_episodes();
         self.move_position(&step, stated.offset..=stated.offset, &[], false);
@@ -194,12 +215,28 @@ impl Scene<'_> {
         is_refused: bool,
         is_at_leader: bool,
     ) -> Step<'a> {
+        if is_refused {
+            self.take_back_guess_about_leaver(fetcher.reader);
+        }
         let previous = self.partition.runs.get(&fetcher.reader).cloned();
         let goes_on = |run: &Run| !run.broken && run.window.contains(&offset) && !self.has_reset_onto(run, offset);
         let continues = previous.as_ref().is_some_and(goes_on);
         let group = previous.as_ref().and_then(|run| run.group.clone());
         let who = Who::new(fetcher.peer(), group, fetcher.fetch.isolation);
-        let mut step = Step { fetcher, who, offset, is_stated, is_refused, is_at_leader, previous, continues };
+        let evidence = previous.as_ref().map_or(Evidence::Proof, |run| run.evidence);
+        let mut step = Step {
+            fetcher,
+            who,
+            offset,
+            is_stated,
+            is_refused,
+            is_at_leader,
+            previous,
+            continues,
+            evidence,
+            is_contested: false,
+            doubt: None,
+        };
         if step.who.group.is_none() {
             self.attribute(&mut step);
         }

@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::Scene;
 use super::attribution::is_followed_by;
 use super::fetch::Step;
-use super::recreation::Return;
-use crate::event::{Exchange, Name, Offset, Time};
+use super::returns::Return;
+use crate::event::{Exchange, Isolation, Name, Offset, Time};
 use crate::ledger::context::Context;
 use crate::ledger::report::fact;
 use crate::ledger::state::connections::{Connections, Tie};
@@ -44,6 +44,7 @@ impl Scene<'_> {
             group: group.clone(),
             offset,
             at,
+            repeated: at,
             maybe_reading: false,
             maybe_started: false,
             is_tied,
@@ -86,6 +87,7 @@ impl Scene<'_> {
                 }
         };
         if let Some(at) = self.partition.handed.iter().position(|old| is_superseded(old) && is_repeated(old)) {
+            self.partition.handed[at].repeated = exchange.answered;
             if is_tied {
                 let old = self.partition.handed.remove(at);
                 self.partition.handed.push(Handed { peer: peer.clone(), ..old });
@@ -125,6 +127,7 @@ impl Scene<'_> {
             }
         }
         let mut taken = None;
+        let start = self.partition.log.start().unwrap_or(0);
         self.partition.handed.retain_mut(|handed| {
             let is_followed = is_followed_by(handed, step);
             match &step.who.group {
@@ -136,8 +139,10 @@ impl Scene<'_> {
                     !is_followed && !step.continues
                 }
                 None if is_followed => {
-                    handed.maybe_reading |=
-                        !was_given || !step.is_refused && step.previous.as_ref().is_some_and(|run| run.at > handed.at);
+                    // With a commit that is still in the log, it has no reason to reset, but it may seek to an end.
+                    let may_have_sought = handed.offset >= Some(start);
+                    let reads_on = step.previous.as_ref().is_some_and(|run| run.at > handed.at);
+                    handed.maybe_reading |= !was_given || !step.is_refused && (may_have_sought || reads_on);
                     handed.maybe_started |= !was_given && !step.continues;
                     !handed.leads_to(step.offset)
                 }
@@ -199,14 +204,12 @@ impl Scene<'_> {
         let (now, Some(start)) = (self.context.now, self.partition.log.start()) else { return };
         let is_due =
             |handed: &Handed| now.since(handed.at) >= GRACE && handed.offset.is_some_and(|commit| commit < start);
-        let episodes = &self.partition.episodes;
-        let is_open =
-            |handed: &Handed| episodes.iter().any(|episode| episode.who.group.as_ref() == Some(&handed.group));
         let mut due = Vec::new();
-        for handed in &mut self.partition.handed {
-            if is_due(handed) && !handed.maybe_reading && !handed.is_waived && !is_open(handed) {
-                handed.is_waived = true;
-                due.push(handed.clone());
+        for at in 0..self.partition.handed.len() {
+            let handed = &self.partition.handed[at];
+            if is_due(handed) && !handed.maybe_reading && !handed.is_waived && !self.has_episode(&handed.group) {
+                self.partition.handed[at].is_waived = true;
+                due.push(self.partition.handed[at].clone());
             }
         }
         // Of a group's members, the last to be handed the partition has it.
@@ -235,14 +238,24 @@ impl Scene<'_> {
         let is_watched = self.context.sight.lapse_since(handed.at, &handed.peer.client) == Lapse::None;
         let last = self.partition.handed.iter().rfind(|other| other.group == handed.group);
         let is_last = last.is_some_and(|last| last.connection() == handed.connection());
-        // Another of its members may have been handed the same.
-        let is_open = self.partition.episodes.iter().any(|episode| episode.who.group.as_ref() == Some(&handed.group));
         let is_elsewhere = (self.partition.commits.get(&handed.group))
             .is_some_and(|commit| commit.bypassing || Some(commit.offset) > handed.offset);
         let has_read_on = self
             .position_of(&handed.group)
             .is_some_and(|position| position.at > handed.at || position.next >= start && self.may_idle(position));
-        is_last && wants_it && is_watched && !is_open && !is_elsewhere && !has_read_on
+        let is_relieved =
+            self.may_be_relieved(&Who::new(&handed.peer, Some(handed.group.clone()), Isolation::default()), handed.at);
+        is_last
+            && wants_it
+            && is_watched
+            && !self.has_episode(&handed.group)
+            && !is_elsewhere
+            && !has_read_on
+            && !is_relieved
+    }
+
+    pub(super) fn has_episode(&self, group: &Name) -> bool {
+        self.partition.episodes.iter().any(|episode| episode.who.group.as_ref() == Some(group))
     }
 
     /// A quiet partition of a fetch session is in no request and no response, although it is being read.
@@ -254,7 +267,7 @@ impl Scene<'_> {
     fn commit_expired(&self, handed: &Handed, commit: Offset) -> Episode {
         let who = Who::new(&handed.peer, Some(handed.group.clone()), self.isolation_of(&handed.group));
         let mut episode = Episode::new(who, Cause::CommitExpired, commit, handed.at);
-        episode.claim = self.claim_of(Some(&handed.group), commit);
+        (episode.claim, episode.repeated) = (self.claim_of(Some(&handed.group), commit), handed.repeated);
         episode.after = self.timestamp_at(&episode.who, episode.claim);
         episode.given =
             self.listed_to(&handed.peer.client, handed.at).map(|listed| (listed.offset, listed.answered)).collect();

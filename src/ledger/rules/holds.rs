@@ -1,14 +1,15 @@
 //! `--hold`: a consumer that is about to skip gets an error that its application sees.
 
+use super::attribution::is_followed_by;
 use super::fetch::{Fetcher, Step};
-use super::recreation::Return;
+use super::returns::Return;
 use super::{JUST_NOW, Scene};
 use crate::event::{Offset, OffsetQuery, Time};
 use crate::ledger::guard::GuardAction;
 use crate::ledger::report::{digest, fact};
 use crate::ledger::state::episode::{Cause, Episode};
 use crate::ledger::state::hold::{HoldState, HoldStatus, make_room};
-use crate::ledger::state::partition::{Handed, Who};
+use crate::ledger::state::partition::{Handed, Run, Who};
 use crate::ledger::state::sessions::Stated;
 use crate::ledger::state::sight::Lapse;
 
@@ -59,7 +60,10 @@ impl Scene<'_> {
 
     /// Whether a Fetch is the skip of a library that sends no bad one (sarama, kafka-go), and is to be refused.
     pub(super) fn holds_skip(&mut self, step: &Step<'_>) -> bool {
-        if step.continues {
+        // A reader that is being served moves by a seek, unless its group has handed it the partition anew.
+        let is_handed_since =
+            |run: &Run| self.partition.handed.iter().any(|handed| handed.at > run.at && is_followed_by(handed, step));
+        if step.continues || step.previous.as_ref().is_some_and(|run| !run.broken && !is_handed_since(run)) {
             return false;
         }
         if let Some(at) = self.hold_skipped_by(step) {
@@ -142,7 +146,13 @@ impl Scene<'_> {
             let hold = &self.partition.holds[at];
             // A new leader may still have what the old one had dropped.
             let is_served_there = step.is_at_leader && hold.offset == step.offset && hold.who.may_be(&step.who);
+            // With no group, one that has started again at an offset of its own is known by its host and client id alone.
+            let has_restarted = hold.who.group.is_none()
+                && hold.who.consumer() == step.who.consumer()
+                && !hold.reader.is_some_and(|reader| self.context.connections.is_reading(reader))
+                && !self.was_given(step);
             let is_its = is_served_there
+                || has_restarted
                 || hold.reader == Some(step.fetcher.reader)
                 || (hold.who.group.is_some() && hold.who.group == step.who.group);
             let is_open = matches!(hold.status, HoldStatus::Standing | HoldStatus::Rehearsed);

@@ -13,7 +13,10 @@ mod positions;
 mod quiet_resets;
 mod recreation;
 mod rescue;
+mod returns;
+mod tails;
 mod truncation;
+mod twins;
 mod watermarks;
 
 use std::time::Duration;
@@ -92,7 +95,7 @@ impl Scene<'_> {
             },
         };
         let to = (!report.is_open_ended).then_some(range.end);
-        let time = self.context.now.to_timestamp();
+        let (time, groups_of_twins) = (self.context.now.to_timestamp(), self.groups_of_twins(&report.who));
         let instant = |millis: Timestamp| jiff::Timestamp::from_millisecond(millis).ok();
         let finding = Finding {
             id: String::new(),
@@ -126,7 +129,7 @@ impl Scene<'_> {
             records_saved: report.records_saved,
         };
         let may_lack_topic_id = self.topic.former_ids.is_empty();
-        Some(Draft { finding, doubt, is_new_occurrence: report.is_new_occurrence, may_lack_topic_id })
+        Some(Draft { finding, doubt, is_new_occurrence: report.is_new_occurrence, may_lack_topic_id, groups_of_twins })
     }
 
     fn enter(&mut self, draft: Draft) -> String {

@@ -44,7 +44,7 @@ impl Scene<'_> {
     /// librdkafka with no reset policy stays connected, and asks no more.
     fn is_still_waiting(&self, episode: &Episode) -> bool {
         matches!(episode.reported, Reported::ExpiredTo(_))
-            && episode.reader.is_some_and(|reader| self.context.connections.is_reading(reader))
+            && self.is_still_connected(episode)
             && episode.given.iter().all(|(_, at)| *at < episode.repeated)
     }
 
@@ -80,9 +80,12 @@ impl Scene<'_> {
         let seek = (!is_reset).then_some(Doubt::Seek);
         let was_blind = (lapse > Lapse::Restart && episode.cause != Cause::CommitVanished).then_some(Doubt::WasBlind);
         let doubt = self.doubt_of(&episode).or(seek).or(was_blind.filter(|_| start != Some(resumed)));
-        self.report_expired(&mut episode, Some(resumed), doubt);
-        let doubt =
-            self.doubt_of_offset(&episode).or(seek).or(was_blind).or(is_late.then_some(Doubt::MaybeAnotherClient));
+        // Unseen, it may have been served at an earlier answer.
+        let landings = episode.given.iter().map(|(offset, _)| *offset).filter(|&offset| offset > episode.claim);
+        let cap = landings.filter(|_| was_blind.is_some()).fold(resumed, Offset::min);
+        self.report_expired(&mut episode, Some(cap), doubt);
+        let another = (is_late || step.is_contested).then_some(Doubt::MaybeAnotherClient).or(step.doubt);
+        let doubt = self.doubt_of_offset(&episode).or(seek).or(was_blind).or(another);
         if !self.report_refusal(&mut episode, Some(resumed), doubt) {
             let kind = if is_reset { Kind::ResetSkip } else { Kind::Jump };
             let reported_to = if let Reported::ExpiredTo(to) = episode.reported { to } else { 0 };
@@ -94,7 +97,8 @@ impl Scene<'_> {
     /// It is refused at an offset that it chose, or was given in another log, and so has passed nothing yet.
     pub(super) fn is_beyond_the_log(&self, episode: &Episode, step: &Step<'_>) -> bool {
         let known = self.partition.log.end().max(self.partition.log.start());
-        step.is_refused && known.is_none_or(|known| step.offset > known && episode.given_at(step.offset).is_none())
+        let is_of_this_log = episode.given_at(step.offset).is_some_and(|at| at >= self.topic.identified_at);
+        step.is_refused && known.is_none_or(|known| step.offset > known && !is_of_this_log)
     }
 
     /// The seek that led to its refusal turns out to have passed offsets of the log.
@@ -106,8 +110,12 @@ impl Scene<'_> {
 
     /// The consumer now stands at `claim`, having dropped what it had prefetched beyond it.
     pub(super) fn fall_back(&mut self, episode: &Episode, claim: Offset, wants_oldest: bool) {
-        if claim < episode.claim && matches!(episode.reported, Reported::ExpiredTo(_)) {
-            let doubt = wants_oldest.then_some(Doubt::WantedOldest);
+        if let Reported::ExpiredTo(to) = episode.reported
+            && claim < episode.claim
+        {
+            let may_be_replaced = self.partition.log.start() < Some(to);
+            let doubt =
+                wants_oldest.then_some(Doubt::WantedOldest).or(may_be_replaced.then_some(Doubt::MaybeRecreated));
             self.report(self.episode_report(episode, Kind::Expired, claim..episode.claim, doubt));
         }
     }
@@ -141,7 +149,8 @@ impl Scene<'_> {
         let has_grown = !matches!(episode.reported, Reported::ExpiredTo(reported) if reported >= to);
         // One who goes on at the log start only adds evidence. One who seeks leaves what was said while it was stranded.
         let adds_evidence = resumed.is_some() && doubt != Some(Doubt::Seek);
-        if to <= episode.claim || !(has_grown || adds_evidence) {
+        let is_over = !is_new_occurrence && has_grown && self.may_be_relieved(&episode.who, episode.repeated);
+        if to <= episode.claim || !(has_grown || adds_evidence) || is_over {
             return;
         }
         let mut report = self.episode_report(episode, Kind::Expired, episode.claim..to, doubt);

@@ -29,13 +29,22 @@ impl Scene<'_> {
         let epoch_below = || {
             let seen = self.partition.log.epochs.of(step.offset.checked_sub(1)?)?;
             let was_watched = self.context.sight.lapse_since(seen.grown_at, &step.who.client) == Lapse::None;
-            (was_watched && !self.topic.leader_changed_since(self.number, seen.grown_at) && !self.was_given(step))
-                .then_some(seen.epoch)
+            let may_be_cut = self.topic.leader_changed_since(self.number, seen.grown_at)
+                || self.partition.log.doubted_at > Some(self.topic.confirmed_at);
+            (was_watched && !may_be_cut && !self.was_given(step)).then_some(seen.epoch)
         };
-        let standing_epoch = if step.continues || step.is_refused { None } else { epoch_below() };
+        // Only a commit shows that it has had what lies below.
+        let resumes = !step.continues && !step.is_refused && self.is_at_commit(step);
+        let standing_epoch = if resumes { epoch_below() } else { None };
+        let begins = !step.continues && stood.is_none_or(|stood| !stood.contains(&step.offset));
+        let tail_lengths = begins.then(|| self.tail_lengths(step));
         let position =
             self.partition.positions.get_or_insert_with(consumer, || Position::new(step.who.clone(), step.offset, at));
 
+        if let Some(tail_lengths) = tail_lengths.filter(|_| !step.is_refused) {
+            position.began = at;
+            position.tail_lengths = if was_reset { position.tail_lengths.take() } else { tail_lengths };
+        }
         if position.who != step.who {
             position.who = step.who.clone();
         }
@@ -104,11 +113,15 @@ impl Scene<'_> {
                 self.partition.runs.retain(|&reader, _| connections.is_reading(reader));
             }
             self.partition.runs.make_room(max, |run| run.at);
+            if step.who.group.is_none() {
+                self.take_back_guesses(&step);
+            }
         }
         let run = Run {
             first: step.first(),
             peer: exchange.peer.clone(),
             group: step.who.group,
+            evidence: step.evidence,
             window,
             at: exchange.answered,
             broken,

@@ -1,32 +1,14 @@
-//! A topic that was deleted and made again under its name, while consumers kept their offsets.
+//! A topic was deleted and made again under its name: what was known of it is put aside, with who stood where in it.
 
 use std::sync::Arc;
 
-use super::fetch::{Fetcher, Step};
+use super::fetch::Fetcher;
 use super::{JUST_NOW, Scene};
-use crate::event::{Offset, OffsetQuery, Served, Time, TopicId};
+use crate::event::{Offset, Served, Time, Timestamp, TopicId};
 use crate::ledger::Kind;
-use crate::ledger::report::{Doubt, Report, Strength, fact};
 use crate::ledger::state::episode::{Cause, Episode, Reported};
-use crate::ledger::state::log::Log;
-use crate::ledger::state::partition::{Carried, Consumer, Origin, Position, Trigger};
-use crate::ledger::state::sight::Lapse;
-
-/// How a consumer of the old topic came to the new one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Return {
-    /// It was never seen in an old one, or has come over already.
-    NotAtAll,
-    KeptOffset,
-    StartedAfresh,
-    /// It starts afresh, and may have read the new topic before by its name.
-    MaybeEarlier,
-    /// It went where ListOffsets sent it, while its connection from the old topic was still open, or since its commit
-    /// went with that topic.
-    Reset,
-    /// Both of the last two.
-    MaybeReset,
-}
+use crate::ledger::state::log::{Log, Sighting};
+use crate::ledger::state::partition::{Carried, Origin, Position, Trigger};
 
 impl Scene<'_> {
     /// All that the partition holds is of `topic_id`, which was found replaced at `at`.
@@ -38,9 +20,12 @@ impl Scene<'_> {
                 let origin = self.origin_of(&position, &log);
                 // Whatever went by name since the old id last passed may have been of the new topic.
                 let is_mixed = log.read_by_name_at > confirmed_at.max(position.at);
-                let is_end_doubtful =
-                    !position.by_id && position.moved_at() <= confirmed_at && position.at > confirmed_at;
-                let end = log.end_as_of(confirmed_at).max(position.end.filter(|_| !is_end_doubtful));
+                let is_end_doubtful = !position.by_id && position.at > confirmed_at.max(position.served_at);
+                let end = match (log.end_as_of(confirmed_at), position.end) {
+                    // The log has been cut since.
+                    (sure, Some(own)) if position.at > confirmed_at && Some(own) < sure => Some(own),
+                    (sure, own) => sure.max(own.filter(|_| !is_end_doubtful)),
+                };
                 let log = if is_mixed { Arc::default() } else { log.clone() };
                 self.carry(Position { end, ..position }, topic_id, log, origin, at);
             }
@@ -89,7 +74,7 @@ impl Scene<'_> {
         let Some(last) = served.spans.last() else { return true };
         for old in self.partition.carried.values_mut().filter(|old| is_its(&old.position)) {
             old.position.reach(&(last.to..=last.to));
-            old.origin = Origin::Unsure;
+            (old.origin, old.log) = (Origin::Unsure, Arc::default());
         }
         self.partition.may_lack_a_position = true;
         self.touch_urgently();
@@ -111,6 +96,7 @@ impl Scene<'_> {
         let last = served.spans.last();
         (position.asked, position.next) = (offset, last.map_or(offset, |last| last.to));
         position.reach(&(position.asked..=position.next));
+        position.at = fetcher.exchange.asked.max(position.at);
         (position.timestamp, position.end) =
             (last.and_then(|last| last.last_timestamp), served.high_watermark.or(position.end));
         self.touch();
@@ -176,193 +162,35 @@ impl Scene<'_> {
         let is_undisturbed =
             run.is_some_and(|(run, reader)| !run.broken && self.context.connections.is_reading(reader));
         let began_unconfirmed = position.began > confirmed_at + JUST_NOW;
-        if is_undisturbed || began_unconfirmed || doubted_at.is_some_and(|doubted| position.served_at >= doubted) {
-            Origin::Unsure
-        } else {
+        // The new topic holds no record that was written while the old one still stood.
+        let is_older = |written: Timestamp| written < confirmed_at.to_timestamp().as_millisecond();
+        let left_off_in_old = position.timestamp.is_some_and(is_older)
+            || position.moved_at() < self.topic.missing_at
+            || log.end.is_some_and(|end| end.asked > position.moved_at() && end.offset < position.next)
+                && !self.topic.leader_changed_since(self.number, position.moved_at());
+        let has_read_on = doubted_at.is_some_and(|doubted| position.served_at >= doubted);
+        if left_off_in_old && !has_read_on && !is_undisturbed && !began_unconfirmed {
             Origin::OldTopic
+        } else {
+            Origin::Unsure
         }
     }
 
-    /// Whose old position this Fetch may go on from.
-    pub(super) fn carried_for(&self, step: &Step<'_>, offset: Offset) -> Option<Consumer> {
-        let (carried, consumer) = (&self.partition.carried, step.who.consumer());
-        let is_same = |old: &Carried| old.position.who.may_be(&step.who) && old.position.has_reached(offset);
-        // Across two recreations, it can have left one position with its group and one without.
-        let own = carried.get(&consumer);
-        let is_later = |old: &Carried| {
-            own.is_none_or(|own| {
-                !own.position.has_reached(offset)
-                    || old.replaced_at > own.replaced_at
-                    || step.who.group.is_none() && old.position.at > own.position.at
-            })
-        };
-        let other = carried.entries().iter().find(|(_, old)| is_same(old) && is_later(old));
-        // A reset can take it to another broker, where nothing shows its group.
-        let has_reset = |old: &Carried| {
-            step.who.group.is_none()
-                && old.position.who.client == step.who.client
-                && self.was_given(step)
-                && old.position.reader.is_some_and(|reader| {
-                    self.context.connections.is_reading(reader)
-                        && self
-                            .partition
-                            .runs
-                            .get(&reader)
-                            .is_some_and(|run| run.peer.broker != step.fetcher.peer().broker)
-                })
-        };
-        let key = |(consumer, _): &(Consumer, Carried)| consumer.clone();
-        other
-            .map(key)
-            .or(own.map(|_| consumer))
-            .or_else(|| carried.entries().iter().find(|(_, old)| has_reset(old)).map(key))
-    }
-
-    /// The refused offset is one that the consumer has brought from the old topic.
-    pub(super) fn is_carried_over(&self, step: &Step<'_>, offset: Offset) -> bool {
-        let old = self.carried_for(step, offset).and_then(|consumer| self.partition.carried.get(&consumer));
-        old.is_some_and(|old| self.is_brought_from(old, step, offset))
-    }
-
-    fn is_brought_from(&self, old: &Carried, step: &Step<'_>, offset: Offset) -> bool {
-        // It may have come over before its group showed, which leaves the old position unclaimed. Without a group, the
-        // position may be a twin's, and only its very end counts.
-        let has_read_up_to_it = |consumer: Consumer| {
-            self.partition.positions.get(&consumer).is_some_and(|position| {
-                position.has_reached(offset) && (position.who.group.is_some() || position.next == offset)
-            })
-        };
-        old.origin != Origin::NewTopic
-            && old.position.has_reached(offset)
-            && !has_read_up_to_it(step.who.consumer())
-            && !has_read_up_to_it(Consumer::Client(step.who.client.clone()))
-            && !(offset == step.offset && self.was_given(step))
-    }
-
-    pub(super) fn was_given(&self, step: &Step<'_>) -> bool {
-        self.listed_to(&step.who.client, Time::default()).any(|listed| listed.offset == step.offset)
-    }
-
-    /// Judges a consumer's first successful Fetch under the new id. `episode` is the one that it settles.
-    pub(super) fn on_return(&mut self, step: &Step<'_>, episode: Option<&Episode>) -> Return {
-        if self.partition.carried.is_empty() || step.continues {
-            return Return::NotAtAll;
-        }
-        let refused =
-            episode.filter(|episode| episode.cause == Cause::RefusedAfterReplacement).map(|episode| episode.offset);
-        let consumer = self.carried_for(step, refused.unwrap_or(step.offset));
-        let Some(old) = consumer.and_then(|consumer| self.partition.carried.remove(&consumer)) else {
-            return Return::NotAtAll;
-        };
-        // It may also have left an earlier position, from when its group was known or was not.
-        let is_also_its = |other: &Position| {
-            other.who.client == old.position.who.client
-                && other.who.group.is_some() != old.position.who.group.is_some()
-                && other.at <= old.position.began
-        };
-        self.partition.carried.retain(|_, other| !is_also_its(&other.position));
-        self.touch_urgently();
-        let start = self.partition.log.start().unwrap_or(0);
-        let kept = self.is_brought_from(&old, step, step.offset) && step.offset > start;
-        let doubt =
-            self.doubt_about(&old, step).or((kept && self.may_want_the_last_few(&old, step)).then_some(Doubt::Seek));
-        let new_id = self.topic.id.map(|id| id.to_string()).unwrap_or_default();
-        let mut evidence = vec![
-            fact(
-                old.position.at,
-                format_args!("it had reached offset {} under topic id {}", old.position.next, old.topic_id),
-            ),
-            fact(old.replaced_at, format_args!("the topic has the id {new_id}")),
-            fact(
-                step.fetcher.exchange.answered,
-                format_args!("its first successful Fetch under the new id is at {}", step.offset),
-            ),
-        ];
-        if let Some(at) = old.diverted {
-            let did = if self.context.settings.guard.dry_run { "would have turned" } else { "turned" };
-            evidence.insert(2, fact(at, format_args!("the guard {did} its old offset away")));
-        }
-        evidence.splice(2..2, old.rescued_at.map(|at| self.rescue_evidence(at)));
-
-        if old.origin == Origin::OldTopic {
-            let sent_back_early = old.log.truncation.as_ref().map(|truncation| truncation.lost.start);
-            // Offset 0 may only mean the oldest.
-            let restated = refused.filter(|&offset| offset > 0).or(kept.then_some(step.offset));
-            let doubt = doubt.or(restated.is_none().then_some(Doubt::Remembered));
-            // An offset below its last Fetch, or one that the new topic sent it back to, does not show what it had left unread.
-            let is_own = |offset: &Offset| {
-                (old.position.asked..=old.position.next).contains(offset)
-                    && ![old.sent_back_to, sent_back_early].contains(&Some(*offset))
-            };
-            let restated = restated.filter(is_own);
-            // A crash forgets the last of what it read.
-            let has_crashed = self.context.sight.lapse_since(old.position.at, &step.who.client) == Lapse::Crash;
-            let doubt = doubt.or((has_crashed && restated.is_none()).then_some(Doubt::WasBlind));
-            let from = restated.unwrap_or(old.position.next);
-            let tail = from..old.position.end.unwrap_or(0);
-            let mut report =
-                Report::new(Kind::Recreated, &step.who, tail.clone(), Strength::unless(doubt), evidence.clone());
-            report.after = old.position.timestamp.filter(|_| old.position.next == tail.start);
-            if let Some(draft) = self.draft(report, &old.log, Some(old.topic_id)) {
-                self.enter(draft);
+    /// A log that starts below the one that a consumer last read, or ends below its position, is another log.
+    pub(super) fn clear_up_origins(&mut self) {
+        let log = &self.partition.log;
+        // An election can lower the end too.
+        let may_be_cut = self.topic.leaders.get(&self.number).is_some_and(|leader| leader.epoch > Some(0));
+        for old in self.partition.carried.values_mut().filter(|old| old.origin == Origin::Unsure) {
+            let since_last_read =
+                |sighting: Option<Sighting>| sighting.filter(|then| then.answered >= old.position.moved_at());
+            let start = since_last_read(old.log.start).map(|start| start.offset);
+            let position = since_last_read(old.log.end).filter(|_| !may_be_cut).map(|_| old.position.next);
+            if log.start.is_some_and(|now| Some(now.offset) < start)
+                || log.end.is_some_and(|now| Some(now.offset) < position)
+            {
+                old.origin = Origin::OldTopic;
             }
-        }
-        let (strength, to) = if kept {
-            (Strength::unless(doubt), step.offset)
-        } else {
-            (Strength::Notice, old.position.next.max(start))
-        };
-        let records_saved =
-            episode.map_or_else(|| self.credit_quiet_reset(&old, step), |episode| episode.records_saved);
-        self.report(Report {
-            records_saved,
-            recoverable: kept,
-            ..Report::new(Kind::Recreated, &step.who, start..to, strength, evidence)
-        });
-        let has_stayed = (old.origin != Origin::NewTopic || old.lost_epoch.is_some())
-            && old.position.reader.is_some_and(|reader| self.context.connections.is_reading(reader));
-        let has_lost_commit = old.had_commit && old.origin == Origin::OldTopic && step.who.group.is_some();
-        match (kept, (has_stayed || has_lost_commit) && self.was_given(step)) {
-            (true, _) => Return::KeptOffset,
-            (false, true) if old.origin == Origin::OldTopic => Return::Reset,
-            (false, true) => Return::MaybeReset,
-            (false, false) if old.origin == Origin::OldTopic => Return::StartedAfresh,
-            (false, false) => Return::MaybeEarlier,
-        }
-    }
-
-    /// A new topic knows neither an old leader epoch nor an old commit, and the client then resets with no error.
-    pub(super) fn report_silent_reset(&mut self, step: &Step<'_>) {
-        let what = format_args!("it went on in the new topic at {}, which ListOffsets had answered", step.offset);
-        let evidence = vec![fact(step.fetcher.exchange.answered, what)];
-        let range = self.partition.log.start().unwrap_or(0)..step.offset;
-        self.report(Report::new(Kind::ResetSkip, &step.who, range, Strength::Suspect(Doubt::Seek), evidence));
-    }
-
-    /// A consumer with no commit that asks for the end and starts a little before it is likely to hit some offset that it
-    /// once passed, but not the one at which it last stood.
-    pub(super) fn may_want_the_last_few(&self, old: &Carried, step: &Step<'_>) -> bool {
-        let mut listed = self.listed_by_name(&step.who.client, old.position.at);
-        let has_lapsed = self.context.sight.lapse_since(old.position.at, &step.who.client) != Lapse::None;
-        old.position.who.group.is_none()
-            && step.previous.is_none()
-            && !(old.position.asked..=old.position.next).contains(&step.offset)
-            && (has_lapsed || listed.any(|listed| matches!(listed.query, OffsetQuery::Latest(_))))
-    }
-
-    /// Whether it may have read the new topic up to here, unseen.
-    pub(super) fn doubt_about(&self, old: &Carried, step: &Step<'_>) -> Option<Doubt> {
-        let sight = &self.context.sight;
-        let was_blind = match sight.lapse_since(old.position.at, &step.who.client) {
-            Lapse::None | Lapse::Restart => false,
-            // A new id is saved at once, so nobody was seen under one that showed only after the crash.
-            Lapse::Crash => old.replaced_at <= sight.crashed_at || !old.position.by_id,
-            Lapse::Blind => true,
-        };
-        if was_blind || !step.is_stated {
-            Some(Doubt::WasBlind)
-        } else {
-            (old.origin == Origin::Unsure).then_some(Doubt::UnsureOfTopic)
         }
     }
 }

@@ -69,14 +69,8 @@ impl Scene<'_> {
         }
         // kafka-go and franz-go look at the log and come back to an offset that is in it, for ever if turned away again.
         let insists = old.diverted.is_some_and(|at| self.listed_to(&step.who.client, at).next().is_some());
-        // Its group shows on some connections and not on others, so it may have read the new topic under another key.
-        let has_come_over = self.partition.positions.values().any(|position| {
-            position.who.client == step.who.client
-                && position.who.group.is_some() != step.who.group.is_some()
-                && position.has_reached(step.offset)
-        });
         // Unseen, it may have been rescued already, and have read up to here.
-        let is_sure = self.doubt_about(old, step).is_none() && !self.may_want_the_last_few(old, step) && !has_come_over;
+        let is_sure = self.doubt_about(old, step).is_none() && !self.may_want_the_last_few(old, step);
         if insists {
             return None;
         }
@@ -158,7 +152,9 @@ impl Scene<'_> {
         }
         let mut waiting = refused
             .filter(|(_, episode, since)| {
-                episode.given.iter().all(|(_, at)| at < since) || self.is_owed_rescue(episode)
+                // A member that has started again goes by its commit, and is refused again before it resets.
+                let may_ask_here = self.diversion_of(episode).is_some() || self.is_at_new_leader(peer, episode);
+                episode.given.iter().all(|(_, at)| at < since) || may_ask_here && self.is_owed_rescue(episode)
             })
             .filter(|(_, episode, _)| {
                 age(episode)
@@ -192,7 +188,7 @@ impl Scene<'_> {
     fn is_at_new_leader(&self, peer: &Peer, episode: &Episode) -> bool {
         let leader = self.topic.leaders.get(&self.number).and_then(|leader| leader.node);
         // A process that has started again begins with questions of other kinds.
-        let is_still_there = episode.reader.is_some_and(|reader| self.context.connections.is_reading(reader))
+        let is_still_there = self.is_still_connected(episode)
             || episode.who.group.as_ref().is_some_and(|group| self.context.groups.is_connected(group, &peer.client));
         is_still_there
             && leader.zip(episode.broker).is_some_and(|(now, then)| now != then)

@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
+use super::fetch::Step;
 use super::{Fetcher, Scene};
 use crate::event::{Client, Epoch, Exchange, Offset, Span};
 use crate::ledger::Kind;
 use crate::ledger::report::{Doubt, Report, Strength, fact};
 use crate::ledger::state::episode::Cause;
 use crate::ledger::state::epochs::Divergence;
+use crate::ledger::state::log::Log;
 use crate::ledger::state::partition::{Trigger, Who};
 use crate::ledger::state::sessions::Stated;
 
@@ -43,7 +45,7 @@ impl Scene<'_> {
     /// A client that stands beyond `end` goes on from there.
     pub(super) fn send_back(&mut self, client: &Client, end: Offset) {
         let partition = &mut *self.partition;
-        let mut groups = Vec::new();
+        let (mut groups, mut has_moved) = (Vec::new(), false);
         for handed in partition.handed.iter_mut().chain(&mut partition.queried) {
             if handed.peer.client == *client && handed.offset > Some(end) {
                 handed.sent_back_to = Some(end);
@@ -56,10 +58,10 @@ impl Scene<'_> {
             let is_its = own == client || group.as_ref().is_some_and(|group| groups.contains(&group));
             if is_its && end < old.position.next {
                 old.position.reach(&(end..=end));
-                old.sent_back_to = Some(end);
+                (old.sent_back_to, has_moved) = (Some(end), true);
             }
         }
-        if !self.partition.carried.is_empty() {
+        if has_moved {
             self.touch();
         }
     }
@@ -105,6 +107,22 @@ impl Scene<'_> {
         spans
     }
 
+    /// `stale` was on its way from the old leader when the truncation showed.
+    pub(super) fn report_served_too_late(&mut self, step: &Step<'_>, stale: &[Span]) {
+        let exchange = step.fetcher.exchange;
+        let Some((last, truncation)) = stale.last().zip(self.partition.log.truncation.as_ref()) else { return };
+        if truncation.at < exchange.asked || !step.fetcher.by_id || !step.continues {
+            return;
+        }
+        let mut old_log = Log::default();
+        old_log.learn(stale[0].from, stale, exchange.answered);
+        let evidence = vec![fact(exchange.answered, format_args!("the old leader served it up to {}", last.to))];
+        let report = Report::new(Kind::Truncated, &step.who, truncation.lost.start..last.to, Strength::Loss, evidence);
+        if let Some(draft) = self.draft(Report { is_new_occurrence: false, ..report }, &old_log, self.topic.id) {
+            self.enter(draft);
+        }
+    }
+
     fn was_taken_back(&self, span: &Span) -> bool {
         let log = &self.partition.log;
         log.truncation.as_ref().is_some_and(|truncation| {
@@ -117,6 +135,8 @@ impl Scene<'_> {
     fn truncate(&mut self, divergence: &Divergence, kept: Option<Epoch>, strength: Strength, proof: &str) {
         let at = divergence.at;
         let kept_epoch = kept.or_else(|| Some(self.partition.log.epochs.of(at.checked_sub(1)?)?.epoch));
+        let refuted = self.partition.log.epochs.last_refuted_by(divergence);
+        let refuted = refuted.filter(|seen| !self.context.sight.was_blind_since(seen.grown_at));
         let mut reports = Vec::new();
         for position in self.partition.positions.values_mut() {
             let mut taken = None;
@@ -127,7 +147,11 @@ impl Scene<'_> {
                     *epoch = kept_epoch.map_or(*epoch, |kept| kept.min(*epoch));
                 }
             }
-            let Some((to, epoch)) = taken else { continue };
+            // Older epochs are merged under the highest, but the log remembers where each of them ended.
+            let merged = position.served_earlier.zip(refuted).filter(|((_, to), seen)| {
+                *to >= seen.to && position.reached.as_ref().is_some_and(|reached| *reached.start() < seen.to)
+            });
+            let Some((to, epoch)) = taken.or(merged.map(|(_, seen)| (seen.to, seen.epoch))) else { continue };
             let served = fact(
                 position.served_at.max(position.began),
                 format_args!("it had reached offset {to} under leader epoch {epoch}"),
@@ -154,6 +178,10 @@ impl Scene<'_> {
             self.partition.episodes.iter_mut().filter(|episode| episode.offset > at && episode.cause.is_refusal())
         {
             let position = self.partition.positions.get(&episode.who.consumer());
+            // One that was only looking for a place to start has no claim on the log.
+            if episode.wants_oldest && position.is_none_or(|position| position.reached.is_none()) {
+                continue;
+            }
             if let Some(claim) = position.map_or(Some(at), |position| position.claim_after_cut(at, episode.offset)) {
                 (episode.cause, episode.claim) = (Cause::RefusedAfterReplacement, claim);
             }

@@ -82,9 +82,12 @@ impl Scene<'_> {
         }
     }
 
-    /// An election and the redirect that followed it may both have passed unseen.
-    pub(super) fn may_have_been_deposed(&self, fetcher: Fetcher<'_>) -> bool {
-        let is_stale = |leader: &Leader| self.context.sight.was_blind_since(leader.confirmed_at);
+    /// An election and the redirect that followed it may both have passed unseen, or it was elected after it had answered.
+    pub(super) fn may_have_followed(&self, fetcher: Fetcher<'_>) -> bool {
+        let is_stale = |leader: &Leader| {
+            self.context.sight.was_blind_since(leader.confirmed_at)
+                || self.partition.log.shown_redirect && leader.changed_at > fetcher.exchange.asked
+        };
         !fetcher.fetch.leader_only && self.topic.leaders.get(&self.number).is_some_and(is_stale)
     }
 
@@ -104,6 +107,7 @@ impl Scene<'_> {
         let after = marks(log);
         if after != before {
             self.touch();
+            self.clear_up_origins();
             if after.0 < before.0 || after.1 < before.1 {
                 self.doubt_identity(answered);
             }

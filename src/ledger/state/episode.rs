@@ -49,6 +49,12 @@ pub struct Episode {
     /// What has expired was reported with a doubt.
     #[serde(default)]
     pub was_doubted: bool,
+    /// Its client has since committed a negative offset, as KafkaJS does to reset.
+    #[serde(skip)]
+    pub has_asked_for_reset: bool,
+    /// Its client was a member of its group when it was turned away.
+    #[serde(skip)]
+    pub was_member: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -107,6 +113,8 @@ impl Episode {
             leapt_from: None,
             weighed_at: None,
             was_doubted: false,
+            has_asked_for_reset: false,
+            was_member: false,
         }
     }
 

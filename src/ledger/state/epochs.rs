@@ -82,6 +82,10 @@ impl Epochs {
         })
     }
 
+    pub fn last_refuted_by(&self, divergence: &Divergence) -> Option<SeenEpoch> {
+        self.0.iter().rfind(|seen| divergence.epochs.contains(&seen.epoch) && seen.to > divergence.at).copied()
+    }
+
     pub fn cut(&mut self, divergence: &Divergence) {
         self.0.retain_mut(|seen| {
             if divergence.epochs.contains(&seen.epoch) {

@@ -141,6 +141,17 @@ impl History {
         }
     }
 
+    /// A count that reaches into `range` may be of records that have gone since, and nothing says how many are left.
+    pub fn learn_absent(&mut self, range: Range<Offset>) {
+        let hit = self.overlapping(&range);
+        for counted in self.stretches.extract_if(hit, |stretch| !stretch.is_uniform()) {
+            if counted.from < range.start || counted.to() > range.end {
+                self.forgotten_below = self.forgotten_below.max(counted.to());
+            }
+        }
+        self.learn([Stretch::empty(range)]);
+    }
+
     /// Takes in a history of the same log. Where both have seen an offset, this one is the later.
     pub fn underlay(&mut self, earlier: Self) {
         let later = std::mem::replace(self, earlier);

@@ -129,7 +129,7 @@ impl Log {
         let mut transactional = false;
         for span in spans {
             if expected < span.from {
-                self.history.learn([Stretch::empty(expected..span.from)]);
+                self.history.learn_absent(expected..span.from);
             }
             self.history.learn([Stretch::of(span)]);
             self.epochs.learn(span, now);
@@ -166,6 +166,8 @@ impl Log {
         let at = divergence.at;
         let old_end = self.history.stretches().last().map(Stretch::to).max(self.end()).unwrap_or(at);
         self.truncation = Some(Truncation { lost: at..old_end, at: now });
+        // No log is cut below its start, so this is another.
+        self.start.take_if(|start| at < start.offset);
         self.history.forget_from(at);
         self.epochs.cut(divergence);
         self.timestamps.retain(|(offset, _)| *offset < at);

@@ -142,6 +142,7 @@ impl Who {
 pub struct Run {
     pub peer: Arc<Peer>,
     pub group: Option<Name>,
+    pub evidence: Evidence,
     /// From its last fetch offset to the end of what it was served there. Clients go on from anywhere in it.
     pub window: RangeInclusive<Offset>,
     /// The offset from which it has gone on without a break, and when it asked for that.
@@ -151,6 +152,17 @@ pub struct Run {
     pub broken: bool,
     /// When the evidence for its group was last weighed.
     pub attributed_at: Time,
+}
+
+/// What ties a run to its group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Evidence {
+    /// Its connection, its client id, or a commit of what it was served.
+    Proof,
+    /// It began at the group's commit.
+    Commit,
+    /// It began at an offset at which anybody may begin, when a member was about to.
+    Circumstance,
 }
 
 /// A consumer's last position, which outlives its connections.
@@ -166,6 +178,7 @@ pub struct Position {
     pub reached: Option<RangeInclusive<Offset>>,
     /// How far it was served under the last two leader epochs that it read, the later first.
     pub served: [Option<(Epoch, Offset)>; 2],
+    /// When it last began somewhere else than where it stood.
     pub began: Time,
     pub at: Time,
     /// When it last got records.
@@ -184,6 +197,9 @@ pub struct Position {
     /// The highest epoch and offset among those that have dropped out of `served`.
     #[serde(default)]
     pub served_earlier: Option<(Epoch, Offset)>,
+    /// The values of n for which it began at "the last n".
+    #[serde(default)]
+    pub tail_lengths: Option<RangeInclusive<Offset>>,
 }
 
 impl Position {
@@ -204,6 +220,7 @@ impl Position {
             foreign: false,
             end: None,
             served_earlier: None,
+            tail_lengths: None,
         }
     }
 
@@ -345,6 +362,8 @@ pub struct Handed {
     pub group: Name,
     pub offset: Option<Offset>,
     pub at: Time,
+    /// When its client was last given the same answer.
+    pub repeated: Time,
     /// Since then, a Fetch that may be this member's has been served somewhere else.
     pub maybe_reading: bool,
     /// That Fetch began a run, and so is not that of a twin that was reading all along.

@@ -89,6 +89,9 @@ pub struct TopicFacts {
     pub confirmed_at: Time,
     pub shown_compaction: bool,
     pub seen_at: Time,
+    /// When a broker was last asked for it by name, and did not know it.
+    #[serde(skip)]
+    pub missing_at: Time,
     #[serde(skip)]
     pub leaders: SmallMap<u32, Leader>,
     /// The partition count, and when Metadata was last asked for it.

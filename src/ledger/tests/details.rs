@@ -100,3 +100,14 @@ fn before_moves_up_to_the_batch_at_the_end_of_the_range_once_somebody_reads_it()
     world.read(&slow, 40, 40..100);
     assert_eq!(world.finding(Expired).before.unwrap().as_second(), 40);
 }
+
+#[test]
+fn a_hole_in_a_thinned_batch_voids_its_count() {
+    let mut world = World::new();
+    let app = world.connect("app");
+    world.fetch(&app, 8, served(0..20, vec![thinned(8..12, 2), records(12..20)]));
+    world.fetch(&app, 9, served(0..20, vec![records(12..20)]));
+    world.refuse(&app, 9);
+    world.show_start(12);
+    world.expect(&[]);
+}

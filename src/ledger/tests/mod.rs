@@ -13,11 +13,13 @@ mod leaders;
 mod log_changes;
 mod lookalikes;
 mod memory;
+mod origins;
 mod recreation;
 mod retention;
 mod sessions;
 mod stranded;
 mod truncation;
+mod twins;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -77,8 +79,15 @@ impl World {
     }
 
     fn connect_to(&mut self, broker: NodeId, client_id: &str) -> Arc<Peer> {
+        self.open(broker, Client { host: "10.0.0.7".into(), id: client_id.into() })
+    }
+
+    fn connect_from(&mut self, host: &str, client_id: &str) -> Arc<Peer> {
+        self.open(1, Client { host: host.into(), id: client_id.into() })
+    }
+
+    fn open(&mut self, broker: NodeId, client: Client) -> Arc<Peer> {
         self.connections += 1;
-        let client = Client { host: "10.0.0.7".into(), id: client_id.into() };
         Arc::new(Peer { connection: ConnectionId(self.connections), broker: Some(broker), client, principal: None })
     }
 
@@ -232,6 +241,10 @@ impl World {
     /// A new connection that is a member of `group`.
     fn join(&mut self, client_id: &str, group: &str) -> Arc<Peer> {
         let peer = self.connect(client_id);
+        self.join_on(peer, group)
+    }
+
+    fn join_on(&mut self, peer: Arc<Peer>, group: &str) -> Arc<Peer> {
         let membership = Membership::Member { group: group.into(), subscription: Some(vec![TOPIC.into()]) };
         self.exchange(&peer, Body::Membership(membership));
         peer
@@ -283,7 +296,7 @@ impl World {
     fn expect(&self, wanted: &[(Kind, Verdict, Range<Offset>)]) {
         let standing = self.findings.values().filter(|finding| !finding.withdrawn);
         let mut found: Vec<_> = standing.map(|f| (f.kind, f.verdict, f.from..f.to.unwrap_or(Offset::MAX))).collect();
-        found.sort_by_key(|(kind, verdict, range)| (*kind, *verdict, range.start));
+        found.sort_by_key(|(kind, verdict, range)| (*kind, *verdict, range.start, range.end));
         assert_eq!(found, wanted, "{:#?}", self.findings.values());
     }
 

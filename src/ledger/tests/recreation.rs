@@ -314,24 +314,3 @@ fn a_stopped_group_whose_commit_went_with_the_old_topic_may_skip_the_new_one() {
         if has_committed { world.expect(&[skip, notice]) } else { world.expect(&[notice]) }
     }
 }
-
-#[test]
-fn a_stopped_run_by_name_was_in_the_old_topic_unless_it_began_late_or_a_watermark_fell() {
-    for (seconds, log, verdict) in
-        [(1, 15..40, Loss), (120, 15..40, Suspect), (1, 5..40, Suspect), (1, 15..30, Suspect)]
-    {
-        let mut world = World::new();
-        show_id(&mut world, 1, false);
-        world.wait(seconds);
-        let (app, monitor) = (world.connect("app"), world.connect("monitor"));
-        world.read(&app, 20, 10..40);
-        world.show_start(log.start);
-        world.list(&monitor, LATEST, log.end);
-        world.read(&app, 40, log.start..50);
-        world.close(&app);
-        show_id(&mut world, 2, false);
-        let app = world.connect("app");
-        world.read(&app, 50, 0..80);
-        world.expect(&[(Recreated, verdict, 0..50)]);
-    }
-}

@@ -327,3 +327,66 @@ fn only_its_own_groups_commit_beyond_the_refusal_ends_an_episode() {
         world.expect(&[(Expired, Loss, 10..40)][..findings]);
     }
 }
+
+#[test]
+fn a_refused_connection_with_no_group_loses_no_more_once_another_member_has_the_partition() {
+    for (is_member, to) in [(true, 40), (false, 60)] {
+        let mut world = World::new();
+        let app = world.connect("lib");
+        world.join("lib", if is_member { "billing" } else { "shipping" });
+        world.refuse(&app, 10);
+        world.show_start(40);
+        let successor = world.connect_from("10.0.0.8", "lib");
+        world.join_on(successor.clone(), "billing");
+        world.read(&successor, 40, 40..100);
+        world.show_start(60);
+        world.expect(&[(Expired, Loss, 10..to)]);
+    }
+}
+
+#[test]
+fn a_member_is_not_stranded_at_its_commit_while_another_may_be_reading_with_no_group() {
+    for (group, wanted) in [("billing", vec![]), ("shipping", vec![(Expired, Loss, 10..40)])] {
+        let mut world = World::new();
+        let member = world.join("lib", "billing");
+        world.hand(&member, "billing", Some(10));
+        let [successor, app] = [(); 2].map(|()| world.connect_from("10.0.0.8", "lib"));
+        world.join_on(successor, group);
+        world.read(&app, 10, 0..100);
+        world.show_start(40);
+        world.wait(20);
+        world.expect(&wanted);
+    }
+}
+
+#[test]
+fn after_a_crash_it_may_have_been_served_at_the_log_start_that_it_was_given() {
+    for (lapse, to) in [(Unobserved::Restart, 60), (Unobserved::Crash, 40)] {
+        let mut world = World::new();
+        let app = world.connect("app");
+        world.refuse(&app, 10);
+        world.list(&app, OffsetQuery::Earliest, 40);
+        world.restart(lapse);
+        let app = world.connect("app");
+        world.reset_to_earliest(&app, 60..100);
+        world.expect(&[(Expired, Loss, 10..to)]);
+    }
+}
+
+#[test]
+fn a_position_from_before_blindness_does_not_make_a_start_at_the_oldest_a_loss() {
+    for (is_blind, verdict) in [(false, Loss), (true, Suspect)] {
+        let mut world = World::new();
+        let app = world.connect("app");
+        world.read(&app, 0, 0..40);
+        world.close(&app);
+        if is_blind {
+            world.blind(Unobserved::QueueFull);
+        }
+        let app = world.connect("app");
+        world.list(&app, OffsetQuery::Earliest, 40);
+        world.refuse(&app, 40);
+        world.list(&app, OffsetQuery::Earliest, 60);
+        world.expect(&[(Expired, verdict, 40..60)]);
+    }
+}

@@ -154,3 +154,51 @@ fn batches_of_another_epoch_than_a_cut_has_taken_do_refute_the_new_log() {
     world.fetch(&app, 30, served(0..45, vec![in_epoch(1, records(30..45))]));
     world.expect(&[(Truncated, Suspect, 30..40), (Truncated, Loss, 30..50)]);
 }
+
+#[test]
+fn an_answer_of_the_old_leader_that_comes_after_the_cut_has_shown_is_taken_back_too() {
+    let mut world = World::new();
+    world.create(1);
+    let (app, other) = (world.connect("app"), world.connect("other"));
+    world.read(&app, 0, 0..50);
+    let asked = world.now;
+    world.elect(2, 1);
+    world.fetch(&other, 30, served(0..35, vec![in_epoch(1, records(30..35))]));
+    world.fetch_since(asked, &app, 50, served(0..70, vec![records(50..70)]));
+    world.expect(&[(Truncated, Loss, 30..70)]);
+    assert_eq!(world.finding(Truncated).records_max, 40);
+}
+
+#[test]
+fn a_cut_in_an_epoch_that_was_read_long_ago_is_found() {
+    let mut world = World::new();
+    let app = world.connect("app");
+    let spans = (0..4).map(|epoch| in_epoch(epoch, records(epoch as u64 * 10..epoch as u64 * 10 + 10))).collect();
+    world.fetch(&app, 0, served(0..40, spans));
+    epoch_end(&mut world, &app, 0, 5);
+    world.expect(&[(Truncated, Loss, 5..10)]);
+}
+
+#[test]
+fn one_that_was_served_nothing_loses_to_a_cut_only_what_lies_below_its_commit() {
+    for (commit, count) in [(Some(40), 2), (None, 1)] {
+        let mut world = World::new();
+        let (other, app) = (world.connect("other"), world.join("app", "billing"));
+        world.read(&other, 0, 0..50);
+        world.hand(&app, "billing", commit);
+        world.fetch(&app, 40, served(0..50, Vec::new()));
+        epoch_end(&mut world, &other, 0, 30);
+        assert_eq!(world.findings.len(), count);
+    }
+}
+
+#[test]
+fn a_log_that_is_cut_below_its_start_has_no_known_start() {
+    let mut world = World::new();
+    let app = world.connect("app");
+    world.read(&app, 20, 20..50);
+    world.refuse(&app, 50);
+    epoch_end(&mut world, &app, 0, 5);
+    world.list(&app, LATEST, 5);
+    assert!(world.findings.values().all(|found| found.kind == Truncated), "{:#?}", world.findings);
+}

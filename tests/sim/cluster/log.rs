@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use fastrand::Rng;
+use gapwatch::event::Time;
 
 /// Transactional producers that write to a partition.
 pub const PRODUCERS: u64 = 2;
@@ -44,6 +45,7 @@ pub struct Batch {
     pub producer: Option<u64>,
     pub epoch: i32,
     pub delete_horizon: bool,
+    pub written_at: Time,
 }
 
 impl Batch {
@@ -67,6 +69,8 @@ pub struct Log {
     pub follower: Range<u64>,
     /// Offsets that tiered storage no longer finds.
     pub unreachable: Range<u64>,
+    /// The time that the next batch is stamped with.
+    pub clock: Time,
     batches: Vec<Batch>,
     /// Each leader epoch with its first offset.
     epochs: Vec<(i32, u64)>,
@@ -82,6 +86,7 @@ impl Log {
             leader,
             follower: 0..0,
             unreachable: 0..0,
+            clock: Time::default(),
             batches: Vec::new(),
             epochs: vec![(0, 0)],
         }
@@ -255,6 +260,7 @@ impl Log {
             producer: transaction.map(|transaction| self.transactions[transaction].producer),
             epoch: self.epoch(),
             delete_horizon: false,
+            written_at: self.clock,
         };
         self.cells.extend(batch.cells().map(|_| Cell { marker, transaction, compacted: false, lost: false }));
         self.timelines.last_mut().unwrap().cells.extend(batch.cells());

@@ -103,7 +103,7 @@ fn records(read: &Read) -> Bytes {
 
 fn put_batch(bytes: &mut Vec<u8>, batch: &Batch) {
     let body = RECORD_BYTES * batch.count as usize;
-    let timestamp = 1_700_000_000_000 + 1000 * batch.first_cell as i64;
+    let timestamp = batch.written_at.to_timestamp().as_millisecond();
     let flags = [batch.producer.is_some(), batch.marker, batch.delete_horizon];
     bytes.put_u64(batch.base);
     bytes.put_u32((BATCH_HEADER - 12 + body) as u32);

@@ -77,8 +77,12 @@ pub struct Account {
     pub has_reset: bool,
     /// The offset at which the guard made its Fetch fail, and when.
     pub diverted: Option<(u64, Time)>,
+    /// The same has happened to any of its processes, and it has not been served since.
+    pub is_turned_away: bool,
     /// It met a hold, and gapwatch has not seen it served since.
     pub held: bool,
+    /// The guard sent it to the start of a recreated topic, and it has no commit there yet.
+    pub is_rescued: bool,
     /// Its old offset was last served at the very end of a recreated topic, so it has read nothing of that.
     pub crossed_unread: bool,
     /// The application has chosen the offset of its next Fetch.
@@ -94,6 +98,7 @@ pub struct Account {
     pub began: Time,
     /// The offset of the last Fetch that it sent.
     pub sent: Option<u64>,
+    pub sent_at: Time,
     /// When it first fetched at `sent`. A fetch session does not state the offset again.
     pub stated: Time,
     /// What it is owed follows from a refusal.
@@ -130,6 +135,8 @@ pub struct Account {
     pub commit: Option<u64>,
     /// Its members have committed this far, so what lies below is no loss.
     pub processed: u64,
+    /// The same, of a commit from before the run.
+    pub inherited: u64,
     /// The same, when a tool then moved the group back.
     pub rewound_from: u64,
     /// Where it was due in the topic that was deleted.

@@ -5,9 +5,9 @@ use std::ops::Range;
 use gapwatch::event::{Isolation, Time, TopicId, Unobserved};
 use gapwatch::ledger::{Finding, Kind, Limits, Update, Verdict};
 
-use super::account::SKIPPED_IN_THE_LOG;
+use super::account::{Account, SKIPPED_IN_THE_LOG};
 use super::wire::Wire;
-use super::{Mixup, Oracle, Property, Violation, describe};
+use super::{Fault, MixedUp, Mixup, Oracle, Property, Violation, describe};
 use crate::client::reader::PRODUCER_CLIENT_ID;
 use crate::cluster::log::{Log, Timeline};
 use crate::cluster::{Cluster, Place, topic_id};
@@ -103,7 +103,8 @@ impl Oracle {
         if finding.withdrawn {
             let is_its = |violation: &mut Violation| violation.finding.as_ref() == Some(&finding.id);
             for violation in self.violations.extract_if(.., is_its).filter(|_| finding.verdict == Verdict::Loss) {
-                self.mixed_up.insert(finding.id.clone(), (Mixup::Withdrawn, violation.detail));
+                let (mixup, detail) = (Mixup::Withdrawn, violation.detail);
+                self.mixed_up.insert(finding.id.clone(), MixedUp { mixup, fault: Fault::Offsets, detail });
             }
             self.unseen_and_empty.remove(&finding.id);
             // An `unreachable` goes because the consumer has come back and been served, which settles what it was owed.
@@ -130,12 +131,41 @@ impl Oracle {
             match mixup {
                 None => self.violate(property, Some(finding), detail),
                 Some(mixup) if finding.verdict == Verdict::Loss => {
-                    self.mixed_up.insert(finding.id.clone(), (mixup, format!("{detail}: {}", describe(finding))));
+                    let fault = self.fault_of(cluster, finding, property);
+                    let detail = format!("{detail}: {}", describe(finding));
+                    self.mixed_up.insert(finding.id.clone(), MixedUp { mixup, fault, detail });
                 }
                 Some(_) => {}
             }
         }
         self.updates.push(update);
+    }
+
+    /// What is wrong with a loss that fails `property`.
+    fn fault_of(&self, cluster: &Cluster, finding: &Finding, property: Property) -> Fault {
+        let Some(place) = cluster.place_named(&finding.topic, finding.partition) else { return Fault::Offsets };
+        let is_true_of = |group: &str| {
+            let apps = self.named(&finding.client_host, &finding.client_id, group);
+            let accounts = || apps.iter().map(|&app| &self.accounts[app][place.index()]);
+            let was_missed =
+                |cell: &usize| accounts().any(|account| Kind::ALL.iter().any(|&kind| account.missed(*cell, kind)));
+            let holds_of = |account: &Account| match (finding.kind, finding.to) {
+                // It has passed nothing yet, and the finding says only that it is refused there.
+                (_, None) => account.positions.contains(&finding.from),
+                // A recreation takes back what was served, as an election does.
+                (Kind::Truncated, Some(to)) => account.reached >= to,
+                _ => false,
+            };
+            let readings = self.readings(cluster, place, finding, &apps);
+            readings.iter().any(|reading| reading.whole && reading.cells.iter().all(was_missed))
+                || accounts().any(holds_of)
+        };
+        match property {
+            Property::TrueCount => Fault::Count,
+            _ if is_true_of(&finding.group) => Fault::Kind,
+            _ if is_true_of("") => Fault::Group,
+            _ => Fault::Offsets,
+        }
     }
 
     fn examine(&mut self, cluster: &Cluster, finding: &Finding) -> Result<(), (Property, &'static str)> {

@@ -12,6 +12,7 @@ use crate::client::family::Family;
 use crate::cluster::fetch::{Answer, Outcome, Read};
 use crate::cluster::log::Log;
 use crate::cluster::{Cluster, Declared};
+use crate::plan::Mode;
 
 /// A Fetch that comes this long after a ListOffsets does not follow from it.
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(60);
@@ -141,7 +142,9 @@ impl Oracle {
         let (place, offset, timeline) = (answer.wanted.place, answer.wanted.offset, answer.timeline);
         let (log, topic, id) = (&cluster[place], &cluster.topics[place.topic], self.wire.ids[place.topic]);
         let is_sarama = self.apps[app].family == Family::Sarama;
-        let has_group = self.apps[app].group.is_some();
+        let (has_group, is_tail) = (self.apps[app].group.is_some(), matches!(self.apps[app].mode, Mode::Tail(_)));
+        let has_twin =
+            !self.twins_of(app).is_empty() || matches!(self.apps[app].hosts[..], [one, other] if one == other);
         let account = self.account(app, place);
         if account.upheaval.is_some_and(|upheaval| upheaval.recreated) {
             account.since = account.since.min(account.passed_at);
@@ -152,7 +155,7 @@ impl Oracle {
             let (old, tail) = (account.served_timeline, account.tail.max(account.window.end)..account.end);
             let kept =
                 account.cause == Cause::None && offset > log.start && !account.may_want_the_last_few() && !was_given;
-            let demand = if restated && (account.refused || kept) {
+            let demand = if restated && (account.refused || kept) && (account.anchored || !is_tail) {
                 Demand::Loss
             } else if has_group {
                 Demand::Excused(Unshown::UnstatedOffset)
@@ -174,6 +177,9 @@ impl Oracle {
                 Demand::Excused(Unshown::SeekBetweenRuns)
             } else if is_sarama && !account.refused && account.left_runs.contains(&offset) {
                 Demand::Excused(Unshown::ResetOntoItsRun)
+            } else if (has_twin || is_tail && is_carried) && !account.anchored && account.demand() == Demand::Loss {
+                // It comes on a new connection, which may be that of its twin, or of a new start at "the last n".
+                Demand::Finding
             } else {
                 account.demand()
             };
@@ -230,9 +236,13 @@ impl Oracle {
     /// The answer has passed gapwatch, or gone round it.
     pub fn passed(&mut self, cluster: &Cluster, app: usize, answer: &Answer, observed: bool, now: Time) {
         let (place, log) = (answer.wanted.place, &cluster[answer.wanted.place]);
+        let by_name = self.apps[app].family.versions().fetch < 13;
+        let identified_at = self.wire.ids[place.topic].filter(|&(id, _)| id > 0).map(|(_, at)| at);
         let account = self.account(app, place);
         (account.lingering, account.was_unseen, account.is_fetching) = (None, !observed, false);
-        if let (Outcome::Served(read), true) = (&answer.outcome, observed) {
+        let straddles = by_name && identified_at > Some(account.sent_at);
+        account.has_straddled |= straddles;
+        if let (Outcome::Served(read), true) = (&answer.outcome, observed && !straddles) {
             let (from, to) = (answer.wanted.offset, read.batches.last().map_or(answer.wanted.offset, |last| last.end));
             account.passed_at = now;
             let seen = account.seen_at.take().unwrap_or(from..=to);

@@ -32,7 +32,10 @@ impl Oracle {
                 Edit::Earliest if matches!(self.apps[app].mode, Mode::Tail(_)) => {
                     account.refused || is_carrying && account.under_way
                 }
-                Edit::Earliest => account.refused || has_expired_commit || is_carrying,
+                Edit::Earliest => {
+                    let starts_over = account.is_rescued && account.commit.is_none() && !account.under_way;
+                    account.refused || has_expired_commit || is_carrying || starts_over || account.is_turned_away
+                }
                 Edit::Restated => is_carrying,
                 // A hold outlives the process that met it.
                 Edit::Held | Edit::BeyondEnd => account.refused || has_expired_commit || is_carrying || account.held,
@@ -51,8 +54,9 @@ impl Oracle {
         if !is_enabled || self.guarding.dry_run || place.topic != 0 || !is_in_need {
             self.violate(Property::GuardSparesTheHealthy, None, &format!("{edit:?} on {place:?} for app {app:?}"));
         }
-        if let Some(app) = app.filter(|_| edit == Edit::Held) {
-            self.account(app, place).held = true;
+        if let Some(account) = app.map(|app| self.account(app, place)) {
+            account.held |= edit == Edit::Held;
+            account.is_rescued |= edit == Edit::Earliest && account.upheaval.is_some_and(|upheaval| upheaval.recreated);
         }
     }
 
@@ -60,6 +64,7 @@ impl Oracle {
     pub fn diverted(&mut self, app: usize, place: Place, offset: u64, now: Time) {
         let account = self.account(app, place);
         account.diverted.get_or_insert((offset, now));
+        account.is_turned_away = true;
         account.stand_at(offset);
         (account.refused, account.must_reset, account.unbroken, account.chose) = (true, true, false, false);
         if account.cause == Cause::None {
@@ -69,9 +74,9 @@ impl Oracle {
 
     /// The application is served at `offset`.
     pub(super) fn check_landing(&mut self, log: &Log, app: usize, place: Place, offset: u64, now: Time) {
-        let is_unseen = self.wire.was_blind(now..now, true);
+        let is_unseen = self.wire.was_blind(now..now, true) || self.wire.overflowed;
         let account = self.account(app, place);
-        account.held &= is_unseen;
+        (account.held, account.is_turned_away) = (account.held && is_unseen, false);
         account.crossed_unread =
             account.upheaval.is_some_and(|upheaval| upheaval.recreated) && !account.has_reset && offset == log.end();
         let Some((refused, since)) = account.diverted.take().filter(|_| !account.chose) else { return };

@@ -63,7 +63,7 @@ pub struct Judgement {
     /// Losses that hold no record, in a range that nobody saw and that the wire gave no ground to think empty.
     pub unseen_and_empty: usize,
     /// Wrong losses that the wire could not tell from true ones.
-    pub mixed_up: Vec<(Mixup, String)>,
+    pub mixed_up: Vec<MixedUp>,
     /// Nothing happened to any consumer.
     pub healthy: bool,
     /// Skips that a finding had to cover, and those excused by blindness or by the limits of the wire.
@@ -138,6 +138,25 @@ pub enum Mixup {
     Withdrawn,
 }
 
+/// What is wrong with a loss, from the least harmful on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fault {
+    /// Its consumer missed these offsets, in another way.
+    Kind,
+    /// It counts what the offsets held in a log that was replaced in silence.
+    Count,
+    /// Its host and client id missed these offsets, for another group or for none.
+    Group,
+    /// Some of these offsets were not missed.
+    Offsets,
+}
+
+pub struct MixedUp {
+    pub mixup: Mixup,
+    pub fault: Fault,
+    pub detail: String,
+}
+
 pub struct Oracle {
     pub wire: Wire,
     apps: Vec<App>,
@@ -160,7 +179,7 @@ pub struct Oracle {
     violations: Vec<Violation>,
     unseen_and_empty: BTreeSet<String>,
     /// By the finding's id.
-    mixed_up: BTreeMap<String, (Mixup, String)>,
+    mixed_up: BTreeMap<String, MixedUp>,
 }
 
 impl Oracle {

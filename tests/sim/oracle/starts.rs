@@ -1,6 +1,7 @@
 //! What applications do between Fetches: start, reset, seek and commit.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use gapwatch::event::Time;
 
@@ -9,6 +10,9 @@ use super::{Debt, Demand, Mixup, Oracle, Source, Unshown};
 use crate::cluster::log::Log;
 use crate::cluster::{Cluster, Place};
 use crate::plan::{App, Mode};
+
+/// A library that loses its connections is back within this.
+const RECONNECTING: Duration = Duration::from_secs(10);
 
 impl Oracle {
     pub(super) fn account(&mut self, app: usize, place: Place) -> &mut Account {
@@ -29,7 +33,8 @@ impl Oracle {
         until: Option<Time>,
     ) {
         let account = self.account(app, place);
-        let (range, since, durable) = (range.start.max(account.processed)..range.end, account.since, account.durable);
+        let processed = account.processed.max(if timeline == 0 { account.inherited } else { 0 });
+        let (range, since, durable) = (range.start.max(processed)..range.end, account.since, account.durable);
         if !range.is_empty() {
             self.debts.push(Debt { app, place, timeline, range, demand, since, until, durable, source: Source::Move });
         }
@@ -50,8 +55,13 @@ impl Oracle {
     }
 
     pub fn fetches(&mut self, app: usize, place: Place, offset: u64, now: Time) {
+        let is_assigned = self.apps[app].mode == Mode::Assigned;
         let account = self.account(app, place);
-        account.is_fetching = true;
+        (account.is_fetching, account.sent_at) = (true, now);
+        // With its connections gone and no membership, nothing ties a late reset to the refusal.
+        if is_assigned && account.refused && !account.anchored && now.since(account.stated) >= RECONNECTING {
+            account.cause = Cause::Reset(Demand::Excused(Unshown::NewConsumer));
+        }
         if account.sent.replace(offset) != Some(offset) {
             account.stated = now;
         }
@@ -99,6 +109,7 @@ impl Oracle {
                 <= Some(offset)
                 && Some(offset) <= other.due.max(other.asked).max(Some(other.window.end));
             if other.must_reset
+                || other.has_reset
                 || other.is_fetching && other.passed_at < other.began
                 || other.waiting.is_some_and(|waiting| waiting < log.start)
                 || (!other.anchored || self.apps[twin].hosts.len() > 1 || self.accounts[app][place.index()].has_reset)
@@ -111,8 +122,9 @@ impl Oracle {
     }
 
     pub fn inherited(&mut self, app: usize, place: Place, commit: u64) {
-        self.account(app, place).commit = Some(commit);
-        self.account(app, place).stand_at(commit);
+        let account = self.account(app, place);
+        (account.commit, account.inherited) = (Some(commit), commit);
+        account.stand_at(commit);
     }
 
     pub fn began(&mut self, cluster: &Cluster, app: usize, place: Place, origin: Origin, now: Time) {

@@ -62,7 +62,7 @@ impl Oracle {
         let known = old == Some(log.timelines[account.served_timeline].incarnation) && account.served_id == old;
         if let Some(upheaval) = account.upheaval.as_mut().filter(|upheaval| upheaval.recreated) {
             upheaval.shown = known && alone;
-            upheaval.straddled = !by_id && account.is_fetching;
+            upheaval.straddled = !by_id && (account.is_fetching || account.has_straddled);
             upheaval.certain = upheaval.shown && !upheaval.straddled && (by_id || account.passed_at < confirmed);
         }
     }
@@ -170,6 +170,17 @@ impl Oracle {
                 account.cause = Cause::Reset(Demand::Excused(Unshown::NewConsumer));
             }
         }
+    }
+
+    /// gapwatch is killed, and loses what it learned in `period`, such as which twin stood where.
+    pub fn forget(&mut self, period: Range<Time>) {
+        for account in self.accounts.iter_mut().flatten().filter(|account| account.passed_at >= period.start) {
+            account.seen_at = None;
+        }
+        for app in 0..self.apps.len() {
+            self.confusable[app] |= !self.twins_of(app).is_empty();
+        }
+        self.wire.forget(period);
     }
 
     pub fn crashed(&mut self, app: usize, now: Time) {

@@ -128,6 +128,8 @@ impl Wire {
             let (cell, batch) = (cells[offset as usize], read.batches.iter().find(|batch| batch.end > offset).unwrap());
             let (sight, absent) = (&mut sights[cell], batch.base > offset || batch.count == 0);
             let exact = absent || !batch.is_thinned();
+            // An answer that was overtaken shows a record that another has shown to be gone.
+            sight.absent.take_if(|_| !absent);
             let times = [
                 (&mut sight.content, exact),
                 (&mut sight.fate, exact && (absent || decides || batch.producer.is_none() || batch.marker)),

@@ -173,3 +173,20 @@ fn the_guard_can_name_a_topic_by_its_id_or_a_former_one() {
     let names = [1, 2, 3].map(|id| world.ledger.topic_name(TopicId([id; 16])).map(|name| &**name));
     assert_eq!(names, [Some(TOPIC), Some(TOPIC), None]);
 }
+
+#[test]
+fn a_hold_with_no_group_ends_when_its_client_restarts_at_an_offset_of_its_own() {
+    for (closes, asks, holds) in [(true, false, 0), (false, false, 1), (true, true, 1)] {
+        let mut world = guarded(true, false, false);
+        let (app, again) = (world.connect("app"), world.connect("app"));
+        assert_eq!(world.guard_refusal(&app, 10), HELD);
+        if closes {
+            world.close(&app);
+        }
+        if asks {
+            world.list(&again, LATEST, 70);
+        }
+        world.read(&again, 70, 40..100);
+        assert_eq!(world.ledger.holds().len(), holds);
+    }
+}

@@ -167,3 +167,11 @@ fn the_loss_of_a_library_that_is_held_where_it_landed_follows_the_log_start() {
     world.show_start(60);
     world.expect(&[(Expired, Loss, 10..60)]);
 }
+
+#[test]
+fn a_reader_that_is_being_served_may_seek_to_where_a_hold_has_landed() {
+    let mut world = World::held_where_it_landed();
+    let twin = world.connect("lib");
+    world.read(&twin, 70, 40..100);
+    assert!(!world.is_diverted(&twin, 40));
+}

@@ -1,0 +1,51 @@
+//! A start at "the last n", which in a recreated topic can look like an offset that was kept.
+
+use std::ops::RangeInclusive;
+
+use super::fetch::Step;
+use super::{JUST_NOW, Scene};
+use crate::event::{Offset, OffsetQuery, Time};
+use crate::ledger::state::partition::Carried;
+use crate::ledger::state::sight::Lapse;
+
+impl Scene<'_> {
+    /// A consumer with no commit that asks for the end and starts a little before it is likely to hit some offset that it
+    /// once passed. Where it last stood, that is likely only if it began as far from the end of the old topic.
+    pub(super) fn may_want_the_last_few(&self, old: &Carried, step: &Step<'_>) -> bool {
+        let position = &old.position;
+        let mut lengths = self.distances_from_end(step, position.at);
+        let has_lapsed = self.context.sight.lapse_since(position.at, &step.who.client) != Lapse::None;
+        position.who.group.is_none()
+            && step.previous.is_none()
+            && if (position.asked..=position.next).contains(&step.offset) {
+                match &position.tail_lengths {
+                    Some(own) => has_lapsed || lengths.any(|n| own.contains(&n)),
+                    None => lengths.next().is_some() && !self.has_asked_for_start(step, position.at),
+                }
+            } else {
+                has_lapsed || lengths.next().is_some()
+            }
+    }
+
+    /// The values of n for which a run that begins with this Fetch asks for "the last n".
+    pub(super) fn tail_lengths(&self, step: &Step<'_>) -> Option<RangeInclusive<Offset>> {
+        let last_fetch = self.partition.positions.get(&step.who.consumer()).map(|position| position.at);
+        let since = last_fetch.unwrap_or_default().max(step.fetcher.exchange.asked - JUST_NOW);
+        let lengths = || self.distances_from_end(step, since).filter(|_| step.who.group.is_none());
+        let longest =
+            if step.offset == 0 && !self.has_asked_for_start(step, since) { Offset::MAX } else { lengths().max()? };
+        Some(lengths().min()?..=longest)
+    }
+
+    /// sarama and kafka-go ask for both ends only to check an offset of their own.
+    fn has_asked_for_start(&self, step: &Step<'_>, since: Time) -> bool {
+        self.listed_by_name(&step.who.client, since).any(|listed| listed.query == OffsetQuery::Earliest)
+    }
+
+    /// How far this Fetch lies below each end that its client was told.
+    fn distances_from_end<'a>(&'a self, step: &'a Step<'_>, since: Time) -> impl Iterator<Item = Offset> {
+        let listed = self.listed_by_name(&step.who.client, since);
+        let ends = listed.filter(|listed| matches!(listed.query, OffsetQuery::Latest(_)));
+        ends.filter_map(|end| end.offset.checked_sub(step.offset))
+    }
+}

@@ -1,0 +1,204 @@
+//! Whether an offset that comes to a recreated topic is one of the old topic at all.
+
+use super::*;
+
+/// Records that were written just now, where those of [`records`] are decades old.
+fn fresh(world: &World, range: Range<Offset>) -> Span {
+    let written = Some(world.now.to_timestamp().as_millisecond() + 1);
+    Span { first_timestamp: written, last_timestamp: written, ..records(range) }
+}
+
+/// "app" has read fresh records up to 50 by name, since the old id last passed, and has stopped.
+fn stopped_after_fresh_records(start: Offset) -> World {
+    let mut world = World::new();
+    world.metadata(Some(1), 1, 1);
+    let app = world.connect("app");
+    world.fetch(&app, 20, served(start..50, vec![fresh(&world, 20..50)]));
+    world.close(&app);
+    world
+}
+
+fn resume(world: &mut World, log: Range<Offset>) {
+    world.metadata(Some(2), 1, 1);
+    let app = world.connect("app");
+    world.read(&app, 50, log);
+}
+
+#[test]
+fn a_stopped_run_by_name_was_in_the_old_topic_unless_it_began_late_or_a_watermark_fell() {
+    for (seconds, log, verdict) in
+        [(1, 15..40, Loss), (120, 15..40, Suspect), (1, 5..40, Suspect), (1, 15..30, Suspect)]
+    {
+        let mut world = World::new();
+        world.metadata(Some(1), 1, 1);
+        world.wait(seconds);
+        let (app, monitor) = (world.connect("app"), world.connect("monitor"));
+        world.read(&app, 20, 10..40);
+        world.show_start(log.start);
+        world.list(&monitor, LATEST, log.end);
+        world.read(&app, 40, log.start..50);
+        world.close(&app);
+        resume(&mut world, 15..80);
+        world.expect(&[(Recreated, verdict, 15..50)]);
+    }
+}
+
+#[test]
+fn records_written_since_the_old_id_passed_may_be_of_the_new_topic() {
+    let mut world = stopped_after_fresh_records(0);
+    resume(&mut world, 0..80);
+    world.expect(&[(Recreated, Suspect, 0..50)]);
+}
+
+#[test]
+fn what_was_read_before_the_topic_went_missing_is_of_the_old_one() {
+    for by_fetch in [false, true] {
+        let mut world = stopped_after_fresh_records(0);
+        let other = world.connect("other");
+        if by_fetch {
+            world.fetch(&other, 0, FetchOutcome::UnknownTopic)
+        } else {
+            world.metadata(None, 0, 1)
+        }
+        resume(&mut world, 0..80);
+        world.expect(&[(Recreated, Loss, 0..50)]);
+    }
+}
+
+#[test]
+fn an_unknown_id_does_not_tell_when_the_topic_was_replaced() {
+    let mut world = stopped_after_fresh_records(0);
+    let other = world.connect("other");
+    world.topic_id = Some(TopicId([1; 16]));
+    world.fetch(&other, 0, FetchOutcome::UnknownTopic);
+    world.topic_id = None;
+    resume(&mut world, 0..80);
+    world.expect(&[(Recreated, Suspect, 0..50)]);
+}
+
+#[test]
+fn a_log_that_starts_lower_is_another_than_the_one_that_was_read() {
+    for (start, verdict) in [(9, Loss), (10, Suspect)] {
+        let mut world = stopped_after_fresh_records(10);
+        resume(&mut world, start..80);
+        world.expect(&[(Recreated, verdict, start..50)]);
+    }
+}
+
+#[test]
+fn a_log_that_ends_below_the_position_is_another_unless_an_election_may_have_cut_it() {
+    for is_id_first in [false, true] {
+        for (end, is_elected, verdict) in [(49, false, Loss), (50, false, Suspect), (49, true, Suspect)] {
+            let mut world = stopped_after_fresh_records(0);
+            if is_id_first {
+                world.metadata(Some(2), 1, 1);
+            }
+            if is_elected {
+                world.elect(2, 1);
+            }
+            let monitor = world.connect_to(if is_elected { 2 } else { 1 }, "monitor");
+            world.list(&monitor, LATEST, end);
+            resume(&mut world, 0..80);
+            world.expect(&[(Recreated, verdict, 0..50)]);
+        }
+    }
+}
+
+#[test]
+fn a_reset_is_not_from_the_start_of_a_topic_that_may_have_been_read_already() {
+    let mut world = stopped_after_fresh_records(0);
+    world.metadata(Some(2), 1, 1);
+    let app = world.connect("app");
+    world.refuse(&app, 50);
+    world.reset_to_latest(&app, 0..80);
+    world.expect(&[(ResetSkip, Suspect, 0..80), (Recreated, Notice, 0..50)]);
+}
+
+#[test]
+fn a_start_elsewhere_by_name_may_be_in_the_new_topic() {
+    let mut world = World::new();
+    let app = world.connect("app");
+    world.read(&app, 0, 0..40);
+    world.close(&app);
+    world.metadata(Some(1), 1, 1);
+    let app = world.connect("app");
+    world.fetch(&app, 50, served(0..70, Vec::new()));
+    world.close(&app);
+    resume(&mut world, 0..80);
+    world.expect(&[(Recreated, Suspect, 0..50)]);
+}
+
+/// Asks for the end, and for the start if it checks its offset as sarama does, and reads from `offset`.
+fn start_below_end(world: &mut World, offset: Offset, end: Offset, checks_bounds: bool) {
+    let app = world.connect("app");
+    world.list(&app, LATEST, end);
+    if checks_bounds {
+        world.list(&app, OffsetQuery::Earliest, 0);
+    }
+    world.read(&app, offset, 0..end);
+    world.close(&app);
+}
+
+#[test]
+fn the_last_few_can_be_just_where_it_stood_if_it_began_that_way_before() {
+    for (first, checks_bounds, end, verdict) in [
+        (40, false, 60, Suspect),
+        (40, true, 60, Suspect),
+        (40, false, 61, Loss),
+        (0, false, 120, Suspect),
+        (0, true, 120, Loss),
+    ] {
+        let mut world = World::new();
+        world.create(1);
+        start_below_end(&mut world, first, 50, checks_bounds);
+        world.create(2);
+        start_below_end(&mut world, 50, end, checks_bounds);
+        world.expect(&[(Recreated, verdict, 0..50)]);
+    }
+}
+
+#[test]
+fn one_that_asks_for_the_end_alone_for_the_first_time_may_want_the_last_few() {
+    for (checks_bounds, verdict) in [(false, Suspect), (true, Loss)] {
+        let mut world = World::new();
+        world.create(1);
+        let app = world.connect("app");
+        world.read(&app, 0, 0..50);
+        world.close(&app);
+        world.create(2);
+        start_below_end(&mut world, 50, 80, checks_bounds);
+        world.expect(&[(Recreated, verdict, 0..50)]);
+    }
+}
+
+#[test]
+fn a_commit_that_another_member_read_up_to_in_the_new_topic_was_not_kept_from_the_old() {
+    let mut world = World::new();
+    world.create(1);
+    let (member, app) = (world.join("lib", "billing"), world.connect("lib"));
+    world.hand(&member, "billing", Some(10));
+    world.read(&app, 10, 0..50);
+    world.close(&app);
+    world.create(2);
+    let other = world.connect_from("10.0.0.8", "lib");
+    world.read(&other, 0, 0..20);
+    world.read(&other, 20, 0..30);
+    world.commit(&member, "billing", Committer::Member, Some(20));
+    world.hand(&member, "billing", Some(20));
+    let app = world.connect("lib");
+    world.read(&app, 20, 0..30);
+    world.expect(&[(Recreated, Suspect, 0..20), (Recreated, Suspect, 20..50)]);
+}
+
+#[test]
+fn an_answer_that_was_overtaken_shows_where_the_new_topic_started() {
+    let mut world = World::new();
+    world.create(1);
+    let app = world.connect("app");
+    world.read(&app, 0, 0..50);
+    world.create(2);
+    let asked = world.now;
+    world.show_start(60);
+    world.fetch_since(asked, &app, 50, served(0..80, Vec::new()));
+    world.expect(&[(Recreated, Loss, 0..50)]);
+}

@@ -1,0 +1,198 @@
+//! A twin's Fetch must not pass for a member's, nor settle what a member began.
+
+use super::*;
+
+/// What sarama does on its connection to the leader before it fetches.
+fn check_bounds(world: &mut World, log: Range<Offset>) -> Arc<Peer> {
+    let peer = world.connect_to(2, "lib");
+    world.list(&peer, LATEST, log.end);
+    world.list(&peer, OffsetQuery::Earliest, log.start);
+    peer
+}
+
+/// "billing" has been handed 10, and the log holds 40 to 100.
+fn handed_an_expired_commit() -> (World, Arc<Peer>) {
+    let mut world = World::new();
+    let member = world.join("lib", "billing");
+    world.hand(&member, "billing", Some(10));
+    (world, member)
+}
+
+/// "billing" has no commit, and `app` is taken for its member, since it starts where ListOffsets sent it.
+fn guessed() -> (World, Arc<Peer>, Arc<Peer>) {
+    let mut world = World::new();
+    let (member, app) = (world.join("lib", "billing"), world.connect("lib"));
+    world.hand(&member, "billing", None);
+    world.reset_to_earliest(&app, 5..20);
+    (world, member, app)
+}
+
+fn expire(world: &mut World, app: &Arc<Peer>) {
+    world.refuse(app, 20);
+    world.show_start(30);
+    world.expect(&[(Expired, Loss, 20..30)]);
+}
+
+#[test]
+fn of_two_connections_that_wait_to_fetch_either_may_be_the_members() {
+    for (twin_reads, twin_leaves, verdict) in [(false, false, Suspect), (true, false, Loss), (false, true, Loss)] {
+        let (mut world, _) = handed_an_expired_commit();
+        let twin = check_bounds(&mut world, 40..90);
+        if twin_reads {
+            world.commit(&twin, "shipping", Committer::Member, Some(50));
+            world.read(&twin, 50, 40..90);
+        }
+        if twin_leaves {
+            world.close(&twin);
+        }
+        let app = check_bounds(&mut world, 40..100);
+        world.read(&app, 100, 40..100);
+        world.expect(&[(Expired, Loss, 10..40), (ResetSkip, verdict, 40..100)]);
+        assert_eq!(world.group_of_last_reader(), if verdict == Loss { "billing" } else { "" });
+    }
+}
+
+#[test]
+fn what_a_member_asked_before_a_rebalance_is_no_twins_question() {
+    let (mut world, _) = handed_an_expired_commit();
+    check_bounds(&mut world, 40..90);
+    let successor = world.join("lib", "billing");
+    world.hand(&successor, "billing", Some(10));
+    let app = check_bounds(&mut world, 40..100);
+    world.read(&app, 100, 40..100);
+    world.expect(&[(Expired, Loss, 10..40), (ResetSkip, Loss, 40..100)]);
+}
+
+#[test]
+fn a_member_that_has_gone_does_not_reset() {
+    let (mut world, member) = handed_an_expired_commit();
+    world.close(&member);
+    let app = check_bounds(&mut world, 40..100);
+    world.read(&app, 100, 40..100);
+    world.expect(&[(Expired, Loss, 10..40), (ResetSkip, Suspect, 40..100)]);
+}
+
+#[test]
+fn a_refused_member_goes_on_elsewhere_only_while_it_is_there() {
+    for (has_gone, verdict) in [(false, Loss), (true, Suspect)] {
+        let (mut world, member) = handed_an_expired_commit();
+        let app = world.connect("lib");
+        world.refuse(&app, 10);
+        world.close(&app);
+        if has_gone {
+            world.close(&member);
+        }
+        let next = world.connect("lib");
+        world.reset_to_latest(&next, 40..100);
+        world.expect(&[(Expired, Loss, 10..40), (ResetSkip, verdict, 40..100)]);
+    }
+}
+
+#[test]
+fn a_refused_reader_goes_where_its_own_connection_was_sent() {
+    for (own_answer, verdict) in [(100, Loss), (90, Suspect)] {
+        let mut world = World::new();
+        let (app, side, follower) = (world.connect("lib"), world.connect("lib"), world.connect_to(2, "lib"));
+        world.read(&app, 0, 0..10);
+        world.refuse(&app, 10);
+        world.show_start(40);
+        world.list(&app, LATEST, own_answer);
+        world.list(&side, LATEST, 100);
+        world.close(&side);
+        world.read(&follower, 100, 40..100);
+        world.expect(&[(Expired, Loss, 10..40), (ResetSkip, verdict, 40..100)]);
+    }
+}
+
+#[test]
+fn a_member_with_no_commit_does_not_answer_for_a_reader_that_has_gone() {
+    let mut world = World::new();
+    let gone = world.connect("lib");
+    world.read(&gone, 0, 0..10);
+    world.refuse(&gone, 10);
+    world.close(&gone);
+    let (member, app) = (world.join("lib", "billing"), world.connect("lib"));
+    world.hand(&member, "billing", None);
+    world.reset_to_latest(&app, 40..100);
+    world.expect(&[(Expired, Loss, 10..40), (ResetSkip, Suspect, 40..100)]);
+    assert_eq!(world.groups_of_findings(), ["", ""]);
+}
+
+#[test]
+fn a_negative_commit_claims_the_refusal_for_its_group() {
+    let mut world = World::new();
+    let (member, refused) = (world.join("kafkajs", "billing"), world.connect("kafkajs"));
+    world.refuse(&refused, 10);
+    world.close(&refused);
+    world.commit(&member, "billing", Committer::Member, None);
+    world.hand(&member, "billing", None);
+    let app = world.connect("kafkajs");
+    world.reset_to_latest(&app, 40..100);
+    world.expect(&[(Expired, Loss, 10..40), (ResetSkip, Loss, 40..100)]);
+    assert_eq!(world.groups_of_findings(), ["billing", "billing"]);
+}
+
+#[test]
+fn a_first_guess_that_was_refused_and_has_gone_skips_nothing_for_sure() {
+    let mut world = World::new();
+    let (gone, next) = (world.connect("lib"), world.connect("lib"));
+    world.refuse(&gone, 0);
+    world.close(&gone);
+    world.reset_to_latest(&next, 40..100);
+    world.expect(&[(Expired, Suspect, 0..40), (ResetSkip, Suspect, 40..100)]);
+}
+
+#[test]
+fn a_guess_is_taken_back_when_another_run_begins_beside_it_unless_a_commit_has_confirmed_it() {
+    for (commit, broker, group) in
+        [(None, 1, ""), (Some(5), 1, ""), (Some(21), 1, ""), (Some(20), 1, "billing"), (None, 2, "billing")]
+    {
+        let (mut world, member, app) = guessed();
+        if commit.is_some() {
+            world.commit(&member, "billing", Committer::Member, commit);
+        }
+        let other = world.connect_to(broker, "lib");
+        world.read(&other, 7, 5..8);
+        world.refuse(&app, 20);
+        world.show_start(30);
+        assert_eq!(world.groups_of_findings(), [group], "{commit:?} {broker}");
+    }
+}
+
+#[test]
+fn a_start_at_the_commit_is_in_doubt_only_if_another_starts_there_too() {
+    for (other_at, group) in [(10, ""), (11, "billing")] {
+        let (mut world, _) = handed_an_expired_commit();
+        let (app, other) = (world.connect("lib"), world.connect("lib"));
+        world.read(&app, 10, 0..20);
+        world.read(&other, other_at, 0..20);
+        expire(&mut world, &app);
+        assert_eq!(world.groups_of_findings(), [group]);
+    }
+}
+
+#[test]
+fn a_run_that_outlives_the_member_for_which_it_was_taken_is_anothers() {
+    for (leaves, group) in [(false, "billing"), (true, "")] {
+        let (mut world, member, app) = guessed();
+        if leaves {
+            world.exchange(&member, Body::Membership(Membership::Left { group: "billing".into() }));
+        }
+        expire(&mut world, &app);
+        assert_eq!(world.groups_of_findings(), [group]);
+    }
+}
+
+#[test]
+fn a_twin_that_skips_from_the_same_offset_gets_a_finding_of_its_own() {
+    let (mut world, _) = handed_an_expired_commit();
+    let (app, twin) = (world.connect("lib"), world.connect("lib"));
+    world.refuse(&app, 10);
+    world.reset_to_latest(&app, 40..100);
+    world.refuse(&twin, 20);
+    world.reset_to_latest(&twin, 40..120);
+    world.expect(
+        &[(Expired, Loss, 10..40), (Expired, Loss, 20..40), (ResetSkip, Loss, 40..100), (ResetSkip, Loss, 40..120)][..],
+    );
+    assert_eq!(world.groups_of_findings(), ["", "", "billing", "billing"]);
+}
