@@ -63,9 +63,8 @@ impl Census {
         rules.filter(|rule| !self.arose.contains_key(rule)).collect()
     }
 
-    /// The excused losses whose offsets were not all missed.
-    pub fn misled_losses(&self) -> u64 {
-        self.mixed_up.iter().filter(|((fault, _), _)| *fault == Fault::Offsets).map(|(_, losses)| losses).sum()
+    pub fn excused(&self, fault: Fault) -> u64 {
+        self.mixed_up.iter().filter(|((other, _), _)| *other == fault).map(|(_, losses)| losses).sum()
     }
 
     pub fn has_every_edit(&self) -> bool {

@@ -21,12 +21,15 @@ mod world;
 use gapwatch::ledger::{Finding, Kind, Update, Verdict};
 
 use crate::census::{Census, replay};
-use crate::oracle::Property;
+use crate::oracle::{Fault, Property};
 use crate::stage::Sabotage;
 
 const SEEDS: u64 = 4000;
-/// The wire misleads the ledger into a false loss a little less often than this.
-const SEEDS_A_MISLED_LOSS: u64 = 5000;
+/// In a million seeds, the wire misleads the ledger into somewhat fewer wrong losses than these.
+const EXCUSED_MAX: [(Fault, u64); 4] =
+    [(Fault::Kind, 550), (Fault::Count, 70), (Fault::Group, 330), (Fault::Offsets, 200)];
+/// A few thousand seeds can hold this many more.
+const CHANCE: u64 = 5;
 
 fn setting(name: &str) -> Option<u64> {
     let value = std::env::var(name).ok()?;
@@ -48,8 +51,10 @@ fn seeds_uphold_every_property() {
     if seeds.end - seeds.start >= SEEDS {
         assert_eq!(census.idle_rules(), [], "these never arose");
         assert!(census.has_every_edit(), "the guard was idle");
-        let allowed = (seeds.end - seeds.start) / SEEDS_A_MISLED_LOSS + 3;
-        assert!(census.misled_losses() <= allowed, "an excuse may be covering a fault of the ledger");
+        for (fault, in_a_million) in EXCUSED_MAX {
+            let allowed = (seeds.end - seeds.start) * in_a_million / 1_000_000 + CHANCE;
+            assert!(census.excused(fault) <= allowed, "an excuse may be covering the ledger's fault: {fault:?}");
+        }
     }
 }
 

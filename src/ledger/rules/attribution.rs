@@ -190,14 +190,15 @@ impl Scene<'_> {
             || self.partition.runs.entries().iter().any(|(reader, run)| reads(*reader, run))
     }
 
-    /// The partition may have gone to another member since: one whose Fetches, or those of `who`, show no group.
+    /// The partition may have gone to another member since, although the Fetches of either may show no group.
     pub(super) fn may_be_relieved(&self, who: &Who, since: Time) -> bool {
         let is_member = |group: &Name, client: &Client| self.context.groups.includes(group, client, self.context.now);
         self.partition.positions.values().filter(|other| other.began > since && other.reached.is_some()).any(|other| {
             match (&who.group, &other.who.group) {
                 (None, Some(group)) => is_member(group, &who.client),
                 (Some(group), None) => is_member(group, &other.who.client),
-                _ => false,
+                (Some(own), Some(other)) => own == other,
+                (None, None) => false,
             }
         })
     }
@@ -246,9 +247,10 @@ impl Scene<'_> {
             let is_its = |episode: &Episode| episode.who.client == *client && episode.who.group.as_ref() == group;
             (0..episodes.len()).filter(|&at| is_its(&episodes[at])).take(2).collect::<Vec<_>>()
         };
+        let is_prompt = |episode: &Episode| self.context.now.since(episode.repeated) < JUST_NOW;
         let at = match (&of(Some(group))[..], &of(None)[..]) {
             (&[own], _) => own,
-            (&[], &[nameless]) if !self.is_being_read(group) => nameless,
+            (&[], &[nameless]) if is_prompt(&episodes[nameless]) && !self.is_being_read(group) => nameless,
             _ => return,
         };
         let episode = &mut self.partition.episodes[at];

@@ -54,7 +54,7 @@ impl Scene<'_> {
 
     /// The connection that was refused has gone, and whoever starts now has no offset to go by.
     fn may_have_started_anew(&self, episode: &Episode, handed: Option<&Handed>) -> bool {
-        let has_none = episode.wants_oldest || handed.is_some_and(|handed| handed.offset.is_none());
+        let has_none = handed.map_or(episode.wants_oldest, |handed| handed.offset.is_none());
         has_none && !episode.has_asked_for_reset && !self.is_still_connected(episode)
     }
 

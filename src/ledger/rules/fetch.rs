@@ -138,6 +138,7 @@ impl Scene<'_> {
         if let Some(episode) = &mut settled {
             self.credit_rescue(episode, &step);
         }
+        settled.take_if(|episode| handed.as_ref().is_some_and(|handed| self.supersedes(handed, episode)));
         let returned = self.on_return(&mut step, served, settled.as_ref());
         let was_settled = settled.is_some();
         match settled {

@@ -34,6 +34,9 @@ impl Scene<'_> {
     /// An OffsetFetch answer. `is_own` if the connection belongs to the group or commits for it.
     pub fn on_handed(&mut self, exchange: &Exchange, group: &Name, offset: Option<Offset>, is_own: bool) {
         self.see_commit(exchange, group, offset);
+        if offset.is_none() {
+            self.note_lost_commit(group);
+        }
         let (peer, at) = (&exchange.peer, exchange.answered);
         let commit = self.partition.commits.get(group).filter(|_| offset.is_none());
         let vanished = commit.map(|commit| (commit.offset.max(commit.processed), commit.changed_at));
@@ -183,6 +186,13 @@ impl Scene<'_> {
         episode.given =
             self.listed_to(&step.who.client, handed.at).map(|listed| (listed.offset, listed.answered)).collect();
         Some(episode)
+    }
+
+    /// An expired commit that a member has just been handed proves more than what was known before a lapse.
+    pub(super) fn supersedes(&self, handed: &Handed, episode: &Episode) -> bool {
+        !handed.maybe_reading
+            && handed.offset.is_some_and(|commit| Some(commit) < self.partition.log.start())
+            && self.context.sight.lapse_since(episode.repeated, &episode.who.client) > Lapse::Restart
     }
 
     /// sarama and kafka-go rejoin after a refusal, and go by their commit from then on.

@@ -7,6 +7,7 @@ use super::{JUST_NOW, Scene};
 use crate::event::{Offset, OffsetQuery, Time};
 use crate::ledger::guard::GuardAction;
 use crate::ledger::report::{digest, fact};
+use crate::ledger::state::connections::ReaderId;
 use crate::ledger::state::episode::{Cause, Episode};
 use crate::ledger::state::hold::{HoldState, HoldStatus, make_room};
 use crate::ledger::state::partition::{Handed, Run, Who};
@@ -146,13 +147,8 @@ impl Scene<'_> {
             let hold = &self.partition.holds[at];
             // A new leader may still have what the old one had dropped.
             let is_served_there = step.is_at_leader && hold.offset == step.offset && hold.who.may_be(&step.who);
-            // With no group, one that has started again at an offset of its own is known by its host and client id alone.
-            let has_restarted = hold.who.group.is_none()
-                && hold.who.consumer() == step.who.consumer()
-                && !hold.reader.is_some_and(|reader| self.context.connections.is_reading(reader))
-                && !self.was_given(step);
             let is_its = is_served_there
-                || has_restarted
+                || self.has_restarted_elsewhere(hold, step)
                 || hold.reader == Some(step.fetcher.reader)
                 || (hold.who.group.is_some() && hold.who.group == step.who.group);
             let is_open = matches!(hold.status, HoldStatus::Standing | HoldStatus::Rehearsed);
@@ -160,6 +156,21 @@ impl Scene<'_> {
                 self.change_hold(at, HoldStatus::Outgrown);
             }
         }
+    }
+
+    /// With no group, a consumer that starts again at an offset of its own is known by its host and client id alone. So
+    /// there must be no sign of a twin, whose reconnection would let the held one pass.
+    fn has_restarted_elsewhere(&self, hold: &HoldState, step: &Step<'_>) -> bool {
+        let client = &hold.who.client;
+        let is_twins = |(reader, run): &(ReaderId, Run)| {
+            run.peer.client == *client && Some(*reader) != hold.reader && !run.broken && run.at >= hold.since - JUST_NOW
+        };
+        hold.who.group.is_none()
+            && hold.who.consumer() == step.who.consumer()
+            && hold.reader.is_some_and(|reader| !self.context.connections.is_reading(reader))
+            && self.lapse_within(JUST_NOW, client) == Lapse::None
+            && !self.partition.runs.entries().iter().any(is_twins)
+            && !self.was_given(step)
     }
 
     pub fn release_hold(&mut self, at: usize) {

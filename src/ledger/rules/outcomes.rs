@@ -29,7 +29,7 @@ impl Scene<'_> {
             if has_lapsed && episode.reported != Reported::Nothing {
                 continue;
             }
-            if !episode.is_weighed() || self.is_still_waiting(episode) {
+            if (!episode.is_weighed() || self.is_still_waiting(episode)) && !self.has_stopped_growing(episode) {
                 self.report_expired(episode, None, doubt);
             }
             self.report_refusal(episode, None, doubt);
@@ -46,6 +46,28 @@ impl Scene<'_> {
         matches!(episode.reported, Reported::ExpiredTo(_))
             && self.is_still_connected(episode)
             && episode.given.iter().all(|(_, at)| *at < episode.repeated)
+    }
+
+    /// What retention takes from now on may be no loss, since another member may be reading it.
+    fn has_stopped_growing(&self, episode: &mut Episode) -> bool {
+        let would_grow = matches!(episode.reported, Reported::ExpiredTo(to) if Some(to) < self.partition.log.start());
+        if would_grow
+            && episode.relieved_at < Some(episode.repeated)
+            && self.may_be_relieved(&episode.who, episode.repeated)
+        {
+            episode.relieved_at = Some(self.context.now);
+        }
+        episode.relieved_at >= Some(episode.repeated)
+    }
+
+    /// The offset up to which it surely went unserved, if somebody may have been served beyond that before `step`.
+    fn unserved_to(&self, episode: &mut Episode, step: &Step<'_>, was_blind: bool) -> Option<Offset> {
+        let is_relieved = episode.reader != Some(step.fetcher.reader) && self.has_stopped_growing(episode);
+        if let (Reported::ExpiredTo(to), true) = (episode.reported, is_relieved) {
+            return Some(to);
+        }
+        let landings = episode.given.iter().map(|(offset, _)| *offset).filter(|&offset| offset > episode.claim);
+        landings.min().filter(|_| was_blind)
     }
 
     /// The consumer has gone on, at the offset of `step`.
@@ -80,10 +102,11 @@ impl Scene<'_> {
         let seek = (!is_reset).then_some(Doubt::Seek);
         let was_blind = (lapse > Lapse::Restart && episode.cause != Cause::CommitVanished).then_some(Doubt::WasBlind);
         let doubt = self.doubt_of(&episode).or(seek).or(was_blind.filter(|_| start != Some(resumed)));
-        // Unseen, it may have been served at an earlier answer.
-        let landings = episode.given.iter().map(|(offset, _)| *offset).filter(|&offset| offset > episode.claim);
-        let cap = landings.filter(|_| was_blind.is_some()).fold(resumed, Offset::min);
-        self.report_expired(&mut episode, Some(cap), doubt);
+        let unserved_to =
+            self.unserved_to(&mut episode, step, was_blind.is_some()).map_or(resumed, |to| to.min(resumed));
+        self.report_expired(&mut episode, Some(unserved_to), doubt);
+        let rest = unserved_to..resumed.min(start.unwrap_or(0));
+        self.report(self.episode_report(&episode, Kind::Expired, rest, was_blind.or(Some(Doubt::MaybeAnotherClient))));
         let another = (is_late || step.is_contested).then_some(Doubt::MaybeAnotherClient).or(step.doubt);
         let doubt = self.doubt_of_offset(&episode).or(seek).or(was_blind).or(another);
         if !self.report_refusal(&mut episode, Some(resumed), doubt) {
@@ -149,8 +172,7 @@ impl Scene<'_> {
         let has_grown = !matches!(episode.reported, Reported::ExpiredTo(reported) if reported >= to);
         // One who goes on at the log start only adds evidence. One who seeks leaves what was said while it was stranded.
         let adds_evidence = resumed.is_some() && doubt != Some(Doubt::Seek);
-        let is_over = !is_new_occurrence && has_grown && self.may_be_relieved(&episode.who, episode.repeated);
-        if to <= episode.claim || !(has_grown || adds_evidence) || is_over {
+        if to <= episode.claim || !(has_grown || adds_evidence) {
             return;
         }
         let mut report = self.episode_report(episode, Kind::Expired, episode.claim..to, doubt);

@@ -112,7 +112,8 @@ impl Scene<'_> {
                 rescued.fetched_at = rescued.fetched_at.max(step.fetcher.exchange.asked);
             }
             let has_skipped = is_its && !step.continues && step.offset > stood;
-            !has_skipped && partition.commits.get(group).is_none()
+            let is_current = step.fetcher.exchange.asked.since(rescued.at) < COMMITS_KEPT;
+            !has_skipped && is_current && partition.commits.get(group).is_none()
         });
     }
 

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use super::fetch::Fetcher;
 use super::{JUST_NOW, Scene};
-use crate::event::{Offset, Served, Time, Timestamp, TopicId};
+use crate::event::{Name, Offset, Served, Time, Timestamp, TopicId};
 use crate::ledger::Kind;
 use crate::ledger::state::episode::{Cause, Episode, Reported};
 use crate::ledger::state::log::{Log, Sighting};
-use crate::ledger::state::partition::{Carried, Origin, Position, Trigger};
+use crate::ledger::state::partition::{Carried, Consumer, Origin, Position, Trigger};
 
 impl Scene<'_> {
     /// All that the partition holds is of `topic_id`, which was found replaced at `at`.
@@ -74,7 +74,7 @@ impl Scene<'_> {
         let Some(last) = served.spans.last() else { return true };
         for old in self.partition.carried.values_mut().filter(|old| is_its(&old.position)) {
             old.position.reach(&(last.to..=last.to));
-            (old.origin, old.log) = (Origin::Unsure, Arc::default());
+            (old.origin, old.log, old.was_committed) = (Origin::Unsure, Arc::default(), false);
         }
         self.partition.may_lack_a_position = true;
         self.touch_urgently();
@@ -117,6 +117,9 @@ impl Scene<'_> {
 
     fn carry(&mut self, position: Position, topic_id: TopicId, log: Arc<Log>, origin: Origin, replaced_at: Time) {
         let had_commit = self.has_commit(&position.who);
+        let commit = position.who.group.as_ref().and_then(|group| self.partition.commits.get(group));
+        let was_committed = had_commit
+            && commit.is_some_and(|commit| commit.offset == position.next || commit.changed_at > position.moved_at());
         let (consumer, carried) = (position.who.consumer(), &mut self.partition.carried);
         if carried.get(&consumer).is_none() {
             let max = self.context.settings.limits.consumers_per_partition;
@@ -132,6 +135,7 @@ impl Scene<'_> {
             sent_back_to: None,
             had_commit,
             rescued_at: None,
+            was_committed,
             lost_epoch: None,
             sent_to_start_at: None,
             is_undecided: false,
@@ -176,16 +180,30 @@ impl Scene<'_> {
         }
     }
 
+    /// The group has been told that it has no commit, so the one that it made has gone with the old topic.
+    pub(super) fn note_lost_commit(&mut self, group: &Name) {
+        if let Some(old) = self.partition.carried.get_mut(&Consumer::Group(group.clone()))
+            && old.origin == Origin::Unsure
+            && old.was_committed
+            && old.had_commit
+        {
+            old.origin = Origin::OldTopic;
+            self.touch();
+        }
+    }
+
     /// A log that starts below the one that a consumer last read, or ends below its position, is another log.
     pub(super) fn clear_up_origins(&mut self) {
         let log = &self.partition.log;
-        // An election can lower the end too.
-        let may_be_cut = self.topic.leaders.get(&self.number).is_some_and(|leader| leader.epoch > Some(0));
+        // An election can lower either.
+        if self.topic.leaders.get(&self.number).is_some_and(|leader| leader.epoch > Some(0)) {
+            return;
+        }
         for old in self.partition.carried.values_mut().filter(|old| old.origin == Origin::Unsure) {
             let since_last_read =
                 |sighting: Option<Sighting>| sighting.filter(|then| then.answered >= old.position.moved_at());
             let start = since_last_read(old.log.start).map(|start| start.offset);
-            let position = since_last_read(old.log.end).filter(|_| !may_be_cut).map(|_| old.position.next);
+            let position = since_last_read(old.log.end).map(|_| old.position.next);
             if log.start.is_some_and(|now| Some(now.offset) < start)
                 || log.end.is_some_and(|now| Some(now.offset) < position)
             {

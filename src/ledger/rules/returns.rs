@@ -5,6 +5,7 @@ use super::fetch::Step;
 use crate::event::{Offset, Served, Time};
 use crate::ledger::Kind;
 use crate::ledger::report::{Doubt, Report, Strength, fact};
+use crate::ledger::state::connections::ReaderId;
 use crate::ledger::state::episode::{Cause, Episode};
 use crate::ledger::state::partition::{Carried, Consumer, Origin, Position};
 use crate::ledger::state::sight::Lapse;
@@ -40,19 +41,16 @@ impl Scene<'_> {
             })
         };
         let other = carried.entries().iter().find(|(_, old)| is_same(old) && is_later(old));
-        // A reset can take it to another broker, where nothing shows its group.
+        // A reset can take it to another broker or connection, where nothing shows its group.
+        let is_at_another_broker = |reader: ReaderId| {
+            self.context.connections.is_reading(reader)
+                && self.partition.runs.get(&reader).is_some_and(|run| run.peer.broker != step.fetcher.peer().broker)
+        };
         let has_reset = |old: &Carried| {
             step.who.group.is_none()
                 && old.position.who.client == step.who.client
                 && self.was_given(step)
-                && old.position.reader.is_some_and(|reader| {
-                    self.context.connections.is_reading(reader)
-                        && self
-                            .partition
-                            .runs
-                            .get(&reader)
-                            .is_some_and(|run| run.peer.broker != step.fetcher.peer().broker)
-                })
+                && (old.lost_epoch.is_some() || old.position.reader.is_some_and(is_at_another_broker))
         };
         let key = |(consumer, _): &(Consumer, Carried)| consumer.clone();
         other
@@ -166,8 +164,8 @@ impl Scene<'_> {
             recoverable: kept,
             ..Report::new(Kind::Recreated, &step.who, start..to, strength, evidence)
         });
-        let has_stayed = (old.origin != Origin::NewTopic || old.lost_epoch.is_some())
-            && old.position.reader.is_some_and(|reader| self.context.connections.is_reading(reader));
+        let is_connected = old.position.reader.is_some_and(|reader| self.context.connections.is_reading(reader));
+        let has_stayed = old.lost_epoch.is_some() || old.origin != Origin::NewTopic && is_connected;
         let has_lost_commit = old.had_commit && old.origin == Origin::OldTopic && step.who.group.is_some();
         match (kept, (has_stayed || has_lost_commit) && self.was_given(step)) {
             (true, _) => Return::KeptOffset,

@@ -13,17 +13,18 @@ impl Scene<'_> {
     /// once passed. Where it last stood, that is likely only if it began as far from the end of the old topic.
     pub(super) fn may_want_the_last_few(&self, old: &Carried, step: &Step<'_>) -> bool {
         let position = &old.position;
-        let mut lengths = self.distances_from_end(step, position.at);
-        let has_lapsed = self.context.sight.lapse_since(position.at, &step.who.client) != Lapse::None;
+        let has_lapsed = |since: Time| self.context.sight.lapse_since(since, &step.who.client) != Lapse::None;
+        let just_now = position.at.max(step.fetcher.exchange.asked - JUST_NOW);
+        let mut lengths = self.distances_from_end(step, just_now);
         position.who.group.is_none()
             && step.previous.is_none()
             && if (position.asked..=position.next).contains(&step.offset) {
                 match &position.tail_lengths {
-                    Some(own) => has_lapsed || lengths.any(|n| own.contains(&n)),
-                    None => lengths.next().is_some() && !self.has_asked_for_start(step, position.at),
+                    Some(own) => has_lapsed(just_now) || lengths.any(|n| own.contains(&n)),
+                    None => lengths.next().is_some() && !self.has_asked_for_start(step, just_now),
                 }
             } else {
-                has_lapsed || lengths.next().is_some()
+                has_lapsed(position.at) || self.distances_from_end(step, position.at).next().is_some()
             }
     }
 
@@ -34,7 +35,8 @@ impl Scene<'_> {
         let lengths = || self.distances_from_end(step, since).filter(|_| step.who.group.is_none());
         let longest =
             if step.offset == 0 && !self.has_asked_for_start(step, since) { Offset::MAX } else { lengths().max()? };
-        Some(lengths().min()?..=longest)
+        // One that starts at the very end goes where ListOffsets sends it, and keeps no offset by chance.
+        Some(lengths().min()?..=longest).filter(|_| longest > 0)
     }
 
     /// sarama and kafka-go ask for both ends only to check an offset of their own.

@@ -109,15 +109,15 @@ impl Scene<'_> {
 
     /// `stale` was on its way from the old leader when the truncation showed.
     pub(super) fn report_served_too_late(&mut self, step: &Step<'_>, stale: &[Span]) {
-        let exchange = step.fetcher.exchange;
-        let Some((last, truncation)) = stale.last().zip(self.partition.log.truncation.as_ref()) else { return };
-        if truncation.at < exchange.asked || !step.fetcher.by_id || !step.continues {
-            return;
-        }
+        let (exchange, log) = (step.fetcher.exchange, &self.partition.log);
+        let Some(last) = stale.last().filter(|_| step.fetcher.by_id && step.is_stated) else { return };
+        let cut = log.truncation.as_ref().filter(|cut| cut.at >= exchange.asked).map(|cut| cut.lost.start);
+        let reused = log.epochs.newer_than(last).filter(|newer| newer.grown_at >= exchange.asked);
+        let Some(from) = cut.or(reused.map(|newer| newer.from)) else { return };
         let mut old_log = Log::default();
         old_log.learn(stale[0].from, stale, exchange.answered);
         let evidence = vec![fact(exchange.answered, format_args!("the old leader served it up to {}", last.to))];
-        let report = Report::new(Kind::Truncated, &step.who, truncation.lost.start..last.to, Strength::Loss, evidence);
+        let report = Report::new(Kind::Truncated, &step.who, from..last.to, Strength::Loss, evidence);
         if let Some(draft) = self.draft(Report { is_new_occurrence: false, ..report }, &old_log, self.topic.id) {
             self.enter(draft);
         }

@@ -1,6 +1,8 @@
 //! Twins are processes that share a host and a client id. Where one may be about, circumstance says nothing of whose a
 //! Fetch is.
 
+use std::collections::BTreeSet;
+
 use super::Scene;
 use super::fetch::Step;
 use crate::event::{Name, Offset, Time};
@@ -11,22 +13,23 @@ use crate::ledger::state::partition::{Consumer, Evidence, Handed, Listed, Run, W
 impl Scene<'_> {
     /// Whether this new run may as well be that of a twin of the consumer that has this group, or none.
     ///
-    /// What was asked before `handed_at`, or before the group was last handed the partition, is void.
-    pub(super) fn has_rival(&self, step: &Step<'_>, group: Option<&Name>, handed_at: Time) -> bool {
+    /// What was asked before `since`, or before the group was last handed the partition, is void.
+    pub(super) fn has_rival(&self, step: &Step<'_>, group: Option<&Name>, since: Time) -> bool {
         let (client, start) = (&step.who.client, self.partition.log.start());
-        let is_in_doubt = |handed: &Handed| {
-            let is_there = self.is_connected(handed) || self.context.groups.is_connected(&handed.group, client);
-            // Its own member may have begun already, or has gone.
-            if Some(&handed.group) == group {
-                return handed.maybe_started || !is_there;
-            }
-            let may_start_here = handed.offset.is_none_or(|commit| commit == step.offset || Some(commit) < start);
-            is_there && !handed.maybe_reading && may_start_here
-        };
-        let own = self.partition.handed.iter().filter(|handed| Some(&handed.group) == group);
-        let handed_at = own.map(|handed| handed.repeated).fold(handed_at, Time::max);
-        self.partition.handed.iter().any(|handed| handed.peer.client == *client && is_in_doubt(handed))
-            || self.asks_twice(step, handed_at)
+        let is_there =
+            |handed: &Handed| self.is_connected(handed) || self.context.groups.is_connected(&handed.group, client);
+        let handed = || self.partition.handed.iter().filter(|handed| handed.peer.client == *client);
+        let own = || handed().filter(|handed| Some(&handed.group) == group);
+        let others = || handed().filter(|other| Some(&other.group) != group && is_there(other) && !other.maybe_reading);
+        let must_reset = |other: &Handed| other.offset.is_none_or(|commit| Some(commit) < start);
+        let may_start_here =
+            |other: &Handed| other.offset == Some(step.offset) || must_reset(other) && self.was_given(step);
+        let since = own().map(|handed| handed.repeated).fold(since, Time::max);
+        // A member with a commit that it can use asks too, if it is sarama or kafka-go, but will not start here.
+        let harmless = others().filter(|other| !must_reset(other)).count();
+        own().any(|handed| handed.maybe_started || !is_there(handed))
+            || others().any(may_start_here)
+            || self.waiting_to_fetch(step, since) > harmless + 1
     }
 
     /// Whether this new run, which shows no group, may not be the one with which the episode's consumer goes on.
@@ -38,12 +41,11 @@ impl Scene<'_> {
         let is_own = |listed: &&Listed| Some(connections.reader_of(listed.connection())) == episode.reader;
         let answers = || self.listed_to(&episode.who.client, episode.repeated).filter(is_own);
         let was_sent_elsewhere = answers().next().is_some() && answers().all(|listed| listed.offset != step.offset);
-        let handed_at = if episode.cause.is_refusal() { Time::default() } else { episode.repeated };
-        has_left || was_sent_elsewhere || self.has_rival(step, group, handed_at)
+        has_left || was_sent_elsewhere || self.has_rival(step, group, episode.repeated)
     }
 
-    /// A process asks about a partition on one connection to its leader, so two that wait to fetch are two processes.
-    fn asks_twice(&self, step: &Step<'_>, since: Time) -> bool {
+    /// How many processes of this client have asked the leader where to fetch, and have yet to. Each asks on one connection.
+    fn waiting_to_fetch(&self, step: &Step<'_>, since: Time) -> usize {
         let is_waiting = |listed: &&Listed| {
             let connection = self.context.connections.get(listed.connection());
             listed.peer.client == step.who.client
@@ -51,10 +53,10 @@ impl Scene<'_> {
                 && !listed.is_used
                 && connection.is_some_and(|connection| !self.is_being_served(connection.reader))
         };
-        let mut waiting = self.partition.listed.iter().rev().filter(is_waiting);
-        waiting.next().is_some_and(|last| {
-            waiting.any(|other| other.peer.broker == last.peer.broker && other.connection() != last.connection())
-        })
+        let waiting = || self.partition.listed.iter().rev().filter(is_waiting);
+        let leader = waiting().next().map(|last| last.peer.broker);
+        let at_leader = waiting().filter(|listed| Some(listed.peer.broker) == leader);
+        at_leader.map(Listed::connection).collect::<BTreeSet<_>>().len()
     }
 
     fn is_being_served(&self, reader: ReaderId) -> bool {
@@ -66,7 +68,13 @@ impl Scene<'_> {
         if who.group.is_some() {
             return Vec::new();
         }
-        let is_twins = |run: &Run| run.peer.client == who.client && !run.broken;
+        // A client keeps its connection to an earlier leader, and to a partition that it has lost.
+        let is_left = |run: &Run| {
+            let group = run.group.as_ref().and_then(|group| self.context.groups.by_name.get(group));
+            self.topic.leader_changed_since(self.number, run.at)
+                || group.is_some_and(|group| group.rebalanced_at > run.at)
+        };
+        let is_twins = |run: &Run| run.peer.client == who.client && !run.broken && !is_left(run);
         self.open_runs().filter(|(_, run)| is_twins(run)).filter_map(|(_, run)| run.group.clone()).collect()
     }
 
@@ -75,7 +83,8 @@ impl Scene<'_> {
         let peer = step.fetcher.peer();
         let is_doubtful = |run: &Run| match run.evidence {
             Evidence::Proof => false,
-            Evidence::Commit => run.first.0 == step.offset,
+            // A commit that has caught up equals the end, where any tail starts.
+            Evidence::Commit => run.first.0 == step.offset && !self.was_given(step),
             Evidence::Circumstance => true,
         };
         let is_beside = |reader: ReaderId, run: &Run| {

@@ -50,11 +50,14 @@ pub struct Episode {
     #[serde(default)]
     pub was_doubted: bool,
     /// Its client has since committed a negative offset, as KafkaJS does to reset.
-    #[serde(skip)]
+    #[serde(default)]
     pub has_asked_for_reset: bool,
     /// Its client was a member of its group when it was turned away.
     #[serde(skip)]
     pub was_member: bool,
+    /// When another member was found to have the partition, perhaps.
+    #[serde(skip)]
+    pub relieved_at: Option<Time>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -115,6 +118,7 @@ impl Episode {
             was_doubted: false,
             has_asked_for_reset: false,
             was_member: false,
+            relieved_at: None,
         }
     }
 

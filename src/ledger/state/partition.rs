@@ -154,7 +154,7 @@ pub struct Run {
     pub attributed_at: Time,
 }
 
-/// What ties a run to its group.
+/// What ties a run to its group, if it has one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Evidence {
     /// Its connection, its client id, or a commit of what it was served.
@@ -283,6 +283,9 @@ pub struct Carried {
     /// When the guard first edited a reset of its that followed no error, or would have.
     #[serde(default)]
     pub rescued_at: Option<Time>,
+    /// That commit covered all that it had read. If the new topic lacks it, all of that was of the old one.
+    #[serde(default)]
+    pub was_committed: bool,
     /// Where and when it was told that the new topic never had its leader epoch.
     #[serde(skip)]
     pub lost_epoch: Option<(ConnectionId, Time)>,

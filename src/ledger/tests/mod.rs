@@ -344,6 +344,12 @@ fn records(range: Range<Offset>) -> Span {
     span(range.clone(), Content { records: len(&range), ..Content::default() }, None)
 }
 
+/// Records that were written just now, where those of [`records`] are decades old.
+fn fresh(world: &World, range: Range<Offset>) -> Span {
+    let written = Some(world.now.to_timestamp().as_millisecond() + 1);
+    Span { first_timestamp: written, last_timestamp: written, ..records(range) }
+}
+
 fn undecided(range: Range<Offset>, producer: u64) -> Span {
     span(range.clone(), Content { undecided: len(&range), ..Content::default() }, Some(producer))
 }

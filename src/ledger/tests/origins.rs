@@ -2,12 +2,6 @@
 
 use super::*;
 
-/// Records that were written just now, where those of [`records`] are decades old.
-fn fresh(world: &World, range: Range<Offset>) -> Span {
-    let written = Some(world.now.to_timestamp().as_millisecond() + 1);
-    Span { first_timestamp: written, last_timestamp: written, ..records(range) }
-}
-
 /// "app" has read fresh records up to 50 by name, since the old id last passed, and has stopped.
 fn stopped_after_fresh_records(start: Offset) -> World {
     let mut world = World::new();
@@ -201,4 +195,20 @@ fn an_answer_that_was_overtaken_shows_where_the_new_topic_started() {
     world.show_start(60);
     world.fetch_since(asked, &app, 50, served(0..80, Vec::new()));
     world.expect(&[(Recreated, Loss, 0..50)]);
+}
+
+#[test]
+fn a_member_that_is_told_of_no_such_epoch_and_goes_to_the_end_is_suspect_on_any_connection() {
+    let mut world = World::new();
+    world.create(1);
+    let (member, app) = (world.join("kgo", "billing"), world.connect("kgo"));
+    world.hand(&member, "billing", Some(10));
+    world.read(&app, 10, 0..50);
+    world.close(&app);
+    world.create(2);
+    world.exchange(&member, Body::UnknownEpochs(vec![(TOPIC.into(), 0)]));
+    world.list(&member, LATEST, 80);
+    let app = world.connect("kgo");
+    world.read(&app, 80, 0..80);
+    world.expect(&[(ResetSkip, Suspect, 0..80), (Recreated, Notice, 0..50)]);
 }

@@ -361,7 +361,8 @@ fn a_member_is_not_stranded_at_its_commit_while_another_may_be_reading_with_no_g
 
 #[test]
 fn after_a_crash_it_may_have_been_served_at_the_log_start_that_it_was_given() {
-    for (lapse, to) in [(Unobserved::Restart, 60), (Unobserved::Crash, 40)] {
+    let after_crash = vec![(Expired, Suspect, 40..60), (Expired, Loss, 10..40)];
+    for (lapse, wanted) in [(Unobserved::Restart, vec![(Expired, Loss, 10..60)]), (Unobserved::Crash, after_crash)] {
         let mut world = World::new();
         let app = world.connect("app");
         world.refuse(&app, 10);
@@ -369,7 +370,7 @@ fn after_a_crash_it_may_have_been_served_at_the_log_start_that_it_was_given() {
         world.restart(lapse);
         let app = world.connect("app");
         world.reset_to_earliest(&app, 60..100);
-        world.expect(&[(Expired, Loss, 10..to)]);
+        world.expect(&wanted);
     }
 }
 
@@ -389,4 +390,33 @@ fn a_position_from_before_blindness_does_not_make_a_start_at_the_oldest_a_loss()
         world.list(&app, OffsetQuery::Earliest, 60);
         world.expect(&[(Expired, verdict, 40..60)]);
     }
+}
+
+#[test]
+fn a_refused_member_that_resets_on_its_own_connection_is_not_relieved_by_a_tail() {
+    let mut world = World::new();
+    let member = world.join("lib", "billing");
+    world.read(&member, 0, 0..10);
+    world.refuse(&member, 10);
+    world.show_start(40);
+    let tail = world.connect("lib");
+    world.read(&tail, 90, 40..100);
+    world.wait(30);
+    world.reset_to_earliest(&member, 60..100);
+    world.expect(&[(Expired, Loss, 10..60)]);
+}
+
+#[test]
+fn a_refused_reader_that_resets_on_its_own_connection_is_not_relieved_by_another_group() {
+    let mut world = World::new();
+    let app = world.connect("lib");
+    world.read(&app, 0, 0..10);
+    world.refuse(&app, 10);
+    world.show_start(40);
+    let member = world.join("lib", "shipping");
+    world.hand(&member, "shipping", Some(90));
+    world.read(&member, 90, 40..100);
+    world.wait(30);
+    world.reset_to_earliest(&app, 60..100);
+    world.expect(&[(Expired, Loss, 10..60)]);
 }

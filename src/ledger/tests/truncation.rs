@@ -202,3 +202,14 @@ fn a_log_that_is_cut_below_its_start_has_no_known_start() {
     world.list(&app, LATEST, 5);
     assert!(world.findings.values().all(|found| found.kind == Truncated), "{:#?}", world.findings);
 }
+
+#[test]
+fn a_first_answer_under_an_epoch_whose_offsets_have_been_reused_meanwhile_is_taken_back() {
+    let mut world = World::new();
+    world.create(1);
+    let (app, other) = (world.connect("app"), world.connect("other"));
+    let asked = world.now;
+    world.fetch(&other, 30, served(0..35, vec![in_epoch(1, records(30..35))]));
+    world.fetch_since(asked, &app, 0, served(0..50, vec![records(0..50)]));
+    world.expect(&[(Truncated, Loss, 30..50)]);
+}

@@ -196,3 +196,123 @@ fn a_twin_that_skips_from_the_same_offset_gets_a_finding_of_its_own() {
     );
     assert_eq!(world.groups_of_findings(), ["", "", "billing", "billing"]);
 }
+
+#[test]
+fn a_commit_that_is_handed_out_after_blindness_proves_the_loss_anew() {
+    let (mut world, member) = handed_an_expired_commit();
+    let app = world.connect("lib");
+    world.refuse(&app, 10);
+    world.close(&app);
+    world.blind(Unobserved::QueueFull);
+    world.hand(&member, "billing", Some(10));
+    let app = check_bounds(&mut world, 40..100);
+    world.read(&app, 100, 40..100);
+    world.expect(&[(Expired, Suspect, 10..40), (Expired, Loss, 10..40), (ResetSkip, Loss, 40..100)]);
+}
+
+#[test]
+fn a_group_that_began_at_its_commit_keeps_its_name_beside_a_later_tail() {
+    let mut world = World::new();
+    let (member, app) = (world.join("lib", "billing"), world.connect("lib"));
+    world.hand(&member, "billing", Some(50));
+    world.read(&app, 50, 0..50);
+    world.wait(600);
+    let tail = world.connect("lib");
+    world.reset_to_latest(&tail, 0..50);
+    world.read(&app, 50, 0..60);
+    world.read(&tail, 50, 0..100);
+    world.commit(&member, "billing", Committer::Member, Some(60));
+    world.refuse(&app, 60);
+    world.reset_to_earliest(&app, 80..100);
+    assert_eq!(world.groups_of_findings(), ["billing"]);
+}
+
+#[test]
+fn of_two_sarama_groups_that_start_together_only_the_one_with_an_expired_commit_resets() {
+    let mut world = World::new();
+    let (billing, shipping) = (world.join("lib", "billing"), world.join("lib", "shipping"));
+    world.hand(&billing, "billing", Some(10));
+    world.hand(&shipping, "shipping", Some(70));
+    let (app, healthy) = (check_bounds(&mut world, 40..100), check_bounds(&mut world, 40..100));
+    world.read(&app, 100, 40..100);
+    world.read(&healthy, 70, 40..100);
+    world.expect(&[(Expired, Loss, 10..40), (ResetSkip, Loss, 40..100)]);
+}
+
+#[test]
+fn a_monitors_question_from_long_before_the_refusal_is_no_twins_start() {
+    let mut world = World::new();
+    let monitor = world.connect("lib");
+    world.list(&monitor, LATEST, 10);
+    let (member, app) = (world.join("lib", "billing"), world.connect("lib"));
+    world.hand(&member, "billing", Some(5));
+    world.read(&app, 5, 0..10);
+    world.wait(240);
+    world.refuse(&app, 10);
+    world.close(&app);
+    let app = world.connect("lib");
+    world.reset_to_latest(&app, 40..100);
+    world.expect(&[(Expired, Loss, 10..40), (ResetSkip, Loss, 40..100)]);
+}
+
+#[test]
+fn two_groups_with_expired_commits_of_0_and_10_are_told_apart() {
+    let mut world = World::new();
+    world.show_start(40);
+    let (billing, shipping) = (world.join("lib", "billing"), world.join("lib", "shipping"));
+    world.hand(&billing, "billing", Some(0));
+    world.hand(&shipping, "shipping", Some(10));
+    let (one, other) = (world.connect("lib"), world.connect("lib"));
+    world.refuse(&one, 0);
+    world.refuse(&other, 10);
+    world.reset_to_earliest(&one, 40..100);
+    world.reset_to_earliest(&other, 40..100);
+    assert_eq!(world.groups_of_findings(), ["billing", "shipping"]);
+}
+
+#[test]
+fn another_groups_seek_by_negative_commit_does_not_claim_a_refusal() {
+    let mut world = World::new();
+    let app = world.connect("kafkajs");
+    world.read(&app, 0, 0..10);
+    world.refuse(&app, 10);
+    world.wait(120);
+    let member = world.join("kafkajs", "dashboard");
+    world.commit(&member, "dashboard", Committer::Member, None);
+    world.show_start(40);
+    assert_eq!(world.groups_of_findings(), [""]);
+}
+
+#[test]
+fn a_loss_counts_once_when_its_consumer_meets_it_again_at_a_new_leader() {
+    let mut world = World::new();
+    world.elect(1, 0);
+    let (member, app) = (world.join("lib", "billing"), world.connect("lib"));
+    world.hand(&member, "billing", Some(10));
+    world.refuse(&app, 10);
+    world.reset_to_latest(&app, 40..100);
+    // It has not committed. The leader moves, and after a rebalance it is refused at its commit again.
+    world.elect(2, 1);
+    world.hand(&member, "billing", Some(10));
+    let shipping = world.join("lib", "shipping");
+    world.hand(&shipping, "shipping", Some(10));
+    let moved = world.connect_to(2, "lib");
+    world.refuse(&moved, 10);
+    world.reset_to_latest(&moved, 40..100);
+    assert_eq!(world.lost, 90);
+}
+
+#[test]
+fn a_kafkajs_reset_request_is_remembered_across_a_restart() {
+    let mut world = World::new();
+    let (member, app) = (world.join("kafkajs", "billing"), world.connect("kafkajs"));
+    world.hand(&member, "billing", Some(10));
+    world.refuse(&app, 10);
+    world.commit(&member, "billing", Committer::Member, None);
+    world.restart(Unobserved::Restart);
+    let (member, app) = (world.join("kafkajs", "billing"), world.connect("kafkajs"));
+    world.hand(&member, "billing", None);
+    world.list(&member, LATEST, 100);
+    world.read(&app, 100, 40..100);
+    world.expect(&[(Expired, Loss, 10..40), (ResetSkip, Loss, 40..100)]);
+}

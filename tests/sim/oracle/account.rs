@@ -81,7 +81,7 @@ pub struct Account {
     pub is_turned_away: bool,
     /// It met a hold, and gapwatch has not seen it served since.
     pub held: bool,
-    /// The guard sent it to the start of a recreated topic, and it has no commit there yet.
+    /// The guard has sent it to the start of a recreated topic.
     pub is_rescued: bool,
     /// Its old offset was last served at the very end of a recreated topic, so it has read nothing of that.
     pub crossed_unread: bool,

@@ -143,8 +143,12 @@ impl Oracle {
         let (log, topic, id) = (&cluster[place], &cluster.topics[place.topic], self.wire.ids[place.topic]);
         let is_sarama = self.apps[app].family == Family::Sarama;
         let (has_group, is_tail) = (self.apps[app].group.is_some(), matches!(self.apps[app].mode, Mode::Tail(_)));
-        let has_twin =
-            !self.twins_of(app).is_empty() || matches!(self.apps[app].hosts[..], [one, other] if one == other);
+        let is_starting = |&twin: &usize| {
+            let other = &self.accounts[twin][place.index()];
+            self.running[twin].is_some() && !(other.under_way && other.anchored) || other.listed && other.must_reset
+        };
+        let has_twin = self.twins_of(app).iter().any(is_starting)
+            || matches!(self.apps[app].hosts[..], [one, other] if one == other);
         let account = self.account(app, place);
         if account.upheaval.is_some_and(|upheaval| upheaval.recreated) {
             account.since = account.since.min(account.passed_at);

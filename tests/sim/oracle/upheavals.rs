@@ -178,7 +178,8 @@ impl Oracle {
             account.seen_at = None;
         }
         for app in 0..self.apps.len() {
-            self.confusable[app] |= !self.twins_of(app).is_empty();
+            let has_read = |app: &usize| self.accounts[*app].iter().any(|account| account.asked.is_some());
+            self.confusable[app] |= has_read(&app) && self.twins_of(app).iter().any(has_read);
         }
         self.wire.forget(period);
     }

@@ -3,6 +3,7 @@
 mod diversions;
 mod holds;
 mod landings;
+mod namesakes;
 mod quiet_resets;
 mod replicas;
 mod resets;
