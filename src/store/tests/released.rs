@@ -14,7 +14,8 @@ use super::*;
 use crate::event::Unobserved;
 use crate::ledger::{self, Ledger};
 
-const RELEASES: [&str; 1] = ["0.1.0"];
+/// A suffix counts the builds of one version that gained saved fields. Their fixtures hold the types that gained them.
+const RELEASES: [&str; 3] = ["0.1.0", "0.1.0-2", "0.1.0-3"];
 
 #[derive(Deserialize)]
 struct Contents {
