@@ -108,6 +108,12 @@ pub struct App {
     pub states_last_epoch: bool,
 }
 
+impl App {
+    pub fn has_two_on_one_host(&self) -> bool {
+        matches!(self.hosts[..], [one, other] if one == other)
+    }
+}
+
 /// What the guard does on the first topic.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Guarding {

@@ -74,7 +74,10 @@ impl World<'_> {
                         stage.cluster.commit(group, &[(place, Commit { offset: offset as i64, epoch: None })]);
                         stage.oracle.inherited(index, place, offset);
                     }
-                    None => _ = stage.stored.insert((index, place), offset),
+                    None => {
+                        stage.stored.insert((index, place), offset);
+                        stage.oracle.stored(index, place, offset);
+                    }
                 }
             }
         }

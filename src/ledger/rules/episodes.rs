@@ -143,6 +143,7 @@ impl Scene<'_> {
             episode.evidence.push(fact(handed.at, format_args!("OffsetFetch handed a member the commit {offset}")));
         }
         let end = self.partition.log.end.filter(|end| self.is_same_leader(end, step) && end.answered <= exchange.asked);
+        episode.was_beyond_the_end = end.is_some_and(|end| end.offset < offset);
         if let Some(end) = end.filter(|end| end.offset > offset) {
             episode.end_before = Some(end.offset);
             episode.evidence.push(fact(end.answered, format_args!("the leader's log ended at {}", end.offset)));

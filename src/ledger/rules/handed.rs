@@ -188,11 +188,14 @@ impl Scene<'_> {
         Some(episode)
     }
 
-    /// An expired commit that a member has just been handed proves more than what was known before a lapse.
+    /// An expired commit that a member has just been handed proves more than what was known before a lapse, or before
+    /// another member had the partition.
     pub(super) fn supersedes(&self, handed: &Handed, episode: &Episode) -> bool {
+        let has_lapsed = self.context.sight.lapse_since(episode.repeated, &episode.who.client) > Lapse::Restart;
+        let was_relieved = handed.at > episode.repeated && self.may_be_relieved(&episode.who, episode.repeated);
         !handed.maybe_reading
             && handed.offset.is_some_and(|commit| Some(commit) < self.partition.log.start())
-            && self.context.sight.lapse_since(episode.repeated, &episode.who.client) > Lapse::Restart
+            && (has_lapsed || was_relieved)
     }
 
     /// sarama and kafka-go rejoin after a refusal, and go by their commit from then on.
@@ -334,10 +337,10 @@ impl Scene<'_> {
             return;
         }
         // An application may commit the target of its seek before it fetches there.
-        let is_read = self.is_being_read(group);
+        let read_at = self.position_of(group).filter(|_| self.is_being_read(group)).map(|position| position.served_at);
         self.partition.episodes.retain(|episode| {
-            let will_fetch =
-                episode.reader.is_some_and(|reader| self.context.connections.is_reading(reader)) && !is_read;
+            let will_fetch = episode.reader.is_some_and(|reader| self.context.connections.is_reading(reader))
+                && read_at < Some(episode.opened);
             let is_landing = episode.given_at(commit).is_some();
             episode.who.group.as_ref() != Some(group)
                 || commit <= episode.claim.max(episode.offset)

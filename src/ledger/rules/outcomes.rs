@@ -108,7 +108,12 @@ impl Scene<'_> {
         let rest = unserved_to..resumed.min(start.unwrap_or(0));
         self.report(self.episode_report(&episode, Kind::Expired, rest, was_blind.or(Some(Doubt::MaybeAnotherClient))));
         let another = (is_late || step.is_contested).then_some(Doubt::MaybeAnotherClient).or(step.doubt);
-        let doubt = self.doubt_of_offset(&episode).or(seek).or(was_blind).or(another);
+        // Retention does not explain this refusal, so the offset that it was given may be of a log that has been cut.
+        let may_be_cut = step.is_refused
+            && start <= Some(resumed)
+            && given.is_some_and(|given| self.topic.leader_changed_since(self.number, given));
+        let cut = may_be_cut.then_some(Doubt::MaybeRecreated);
+        let doubt = self.doubt_of_offset(&episode).or(seek).or(was_blind).or(another).or(cut);
         if !self.report_refusal(&mut episode, Some(resumed), doubt) {
             let kind = if is_reset { Kind::ResetSkip } else { Kind::Jump };
             let reported_to = if let Reported::ExpiredTo(to) = episode.reported { to } else { 0 };
@@ -159,8 +164,8 @@ impl Scene<'_> {
 
     /// `resumed` caps the range: what the log start took beyond it is another episode's.
     fn report_expired(&mut self, episode: &mut Episode, resumed: Option<Offset>, doubt: Option<Doubt>) {
-        let Some(start) = self.partition.log.start else { return };
-        let to = start.offset.min(resumed.or(episode.landing(self.context.now, JUST_NOW)).unwrap_or(Offset::MAX));
+        let Some(start) = self.partition.log.start.filter(|start| !self.is_of_a_rival(start, episode)) else { return };
+        let to = start.offset.min(resumed.or(episode.landing()).unwrap_or(Offset::MAX));
         let is_new_occurrence = match episode.reported {
             Reported::Nothing => true,
             Reported::ExpiredTo(_) => false,
@@ -184,6 +189,14 @@ impl Scene<'_> {
         self.report(Report { is_new_occurrence, ..report });
         // Forgotten in a crash, a first report would be made again from a later log start.
         if is_new_occurrence { self.touch_urgently() } else { self.touch() }
+    }
+
+    /// Two brokers have passed for the leader with no election between, so one of them is a follower.
+    fn is_of_a_rival(&self, start: &Sighting, episode: &Episode) -> bool {
+        episode.cause == Cause::LeaderRefused
+            && start.answered < episode.opened
+            && start.broker.zip(episode.broker).is_some_and(|(shown_by, refused_by)| shown_by != refused_by)
+            && !self.topic.leader_changed_since(self.number, start.answered)
     }
 
     /// A leader's refusal that the log start does not explain. Says whether it takes the place of a `reset_skip`.

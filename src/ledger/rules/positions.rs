@@ -76,9 +76,10 @@ impl Scene<'_> {
         let positions = &mut self.partition.positions;
         if positions.get(consumer).is_none() {
             let max = self.context.settings.limits.consumers_per_partition;
-            let has_evicted = positions.make_room(max, |position| position.at);
-            self.context.consumers_evicted += u64::from(has_evicted);
-            self.partition.may_lack_a_position |= has_evicted;
+            if positions.make_room(max, |position| position.at) {
+                self.context.consumers_evicted += 1;
+                (self.partition.may_lack_a_position, self.partition.evicted_at) = (true, self.context.now);
+            }
         }
         if step.who.group.is_some() {
             self.adopt_position(&step.who, step.fetcher.reader);

@@ -15,8 +15,13 @@ impl Scene<'_> {
     pub fn on_recreated(&mut self, topic_id: TopicId, at: Time) {
         let confirmed_at = self.topic.confirmed_at;
         let log = Arc::new(std::mem::take(&mut self.partition.log));
-        for (_, position) in std::mem::take(&mut self.partition.positions) {
+        // What passed for a truncation may have been the new topic's answer about an old epoch.
+        let sent_back_to = log.truncation.as_ref().filter(|cut| cut.at > confirmed_at).map(|cut| cut.lost.start);
+        for (_, mut position) in std::mem::take(&mut self.partition.positions) {
             if position.reached.is_some() {
+                if let Some(end) = sent_back_to.filter(|&end| end < position.next) {
+                    position.reach(&(end..=end));
+                }
                 let origin = self.origin_of(&position, &log);
                 // Whatever went by name since the old id last passed may have been of the new topic.
                 let is_mixed = log.read_by_name_at > confirmed_at.max(position.at);

@@ -138,7 +138,7 @@ impl Scene<'_> {
         let partition = &*self.partition;
         let reader = self.context.connections.get(peer.connection).map(|connection| connection.reader);
         let refused = partition.episodes.iter().enumerate().filter_map(|(at, episode)| {
-            let is_its = episode.who.client == peer.client && episode.cause.is_refusal();
+            let is_its = episode.who.client == peer.client && episode.cause.is_refusal() && !self.has_way_back(episode);
             Some((at, episode, self.told_since(episode).filter(|_| is_its)?))
         });
         let age = |episode: &Episode| self.context.now.since(episode.repeated);
@@ -182,6 +182,26 @@ impl Scene<'_> {
         });
         let is_alone = waiting.next().is_none() && !is_starting && !has_twin;
         (is_alone && (self.is_side_connection(peer, episode) || self.is_at_new_leader(peer, episode))).then_some(at)
+    }
+
+    /// It was refused beyond the end, has rejoined its group, and was handed a commit within the log. sarama then asks for
+    /// the end only to check that commit.
+    fn has_way_back(&self, episode: &Episode) -> bool {
+        let log = &self.partition.log;
+        let is_usable = |handed: &Handed| {
+            let group = self.context.groups.by_name.get(&handed.group);
+            handed.peer.client == episode.who.client
+                && episode.who.group.as_ref().is_none_or(|own| *own == handed.group)
+                && group.is_some_and(|group| (episode.repeated..=handed.at).contains(&group.rebalanced_at))
+                && handed.offset.is_some_and(|commit| {
+                    commit < episode.offset
+                        && log.start().is_some_and(|start| start <= commit)
+                        && Some(commit) <= log.end()
+                })
+        };
+        episode.was_beyond_the_end
+            && episode.cause == Cause::LeaderRefused
+            && self.partition.handed.iter().any(is_usable)
     }
 
     /// The leader has moved since the refusal, so the reset has to come on another connection: one like this.

@@ -48,7 +48,7 @@ impl Scene<'_> {
         let (mut groups, mut has_moved) = (Vec::new(), false);
         for handed in partition.handed.iter_mut().chain(&mut partition.queried) {
             if handed.peer.client == *client && handed.offset > Some(end) {
-                handed.sent_back_to = Some(end);
+                handed.sent_back_to = Some(handed.sent_back_to.map_or(end, |earlier| earlier.min(end)));
                 groups.push(&handed.group);
             }
         }
@@ -171,9 +171,7 @@ impl Scene<'_> {
 
         self.partition.log.truncate(divergence, self.context.now);
         self.partition.holes.retain(|hole| hole.end <= at);
-        for commit in self.partition.commits.values_mut() {
-            commit.processed = commit.processed.min(at);
-        }
+        self.forget_processed_beyond(at);
         for episode in
             self.partition.episodes.iter_mut().filter(|episode| episode.offset > at && episode.cause.is_refusal())
         {

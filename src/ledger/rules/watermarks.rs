@@ -111,6 +111,9 @@ impl Scene<'_> {
             if after.0 < before.0 || after.1 < before.1 {
                 self.doubt_identity(answered);
             }
+            if let Some(end) = after.1.filter(|&end| before.1.is_none_or(|earlier| end < earlier)) {
+                self.forget_processed_beyond(end);
+            }
         }
     }
 

@@ -1,7 +1,5 @@
 //! The time between a consumer's being turned away at an offset and its going on.
 
-use std::time::Duration;
-
 use serde::{Deserialize, Serialize};
 
 use super::connections::ReaderId;
@@ -55,6 +53,9 @@ pub struct Episode {
     /// Its client was a member of its group when it was turned away.
     #[serde(skip)]
     pub was_member: bool,
+    /// The leader had shown an end below its offset.
+    #[serde(skip)]
+    pub was_beyond_the_end: bool,
     /// When another member was found to have the partition, perhaps.
     #[serde(skip)]
     pub relieved_at: Option<Time>,
@@ -118,17 +119,15 @@ impl Episode {
             was_doubted: false,
             has_asked_for_reset: false,
             was_member: false,
+            was_beyond_the_end: false,
             relieved_at: None,
         }
     }
 
-    /// The lowest offset ahead that ListOffsets has just given it. Its Fetch there may have been served already, with the
-    /// answer still on its way.
-    pub fn landing(&self, now: Time, within: Duration) -> Option<Offset> {
-        let given = self
-            .given
-            .iter()
-            .filter(|&&(offset, at)| offset > self.claim && at >= self.repeated && now.since(at) < within);
+    /// The lowest offset ahead that ListOffsets has given it since its last refusal. Its Fetch there may have been served
+    /// already, with the answer still on its way.
+    pub fn landing(&self) -> Option<Offset> {
+        let given = self.given.iter().filter(|&&(offset, at)| offset > self.claim && at >= self.repeated);
         given.map(|(offset, _)| *offset).min()
     }
 

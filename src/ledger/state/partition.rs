@@ -30,6 +30,9 @@ pub struct Partition {
     /// Somebody has read here and has no position: it made room for another, or its answer may be of an earlier topic.
     #[serde(skip)]
     pub may_lack_a_position: bool,
+    /// When a position last made room for another.
+    #[serde(skip)]
+    pub evicted_at: Time,
     #[serde(skip)]
     pub runs: SmallMap<ReaderId, Run>,
     #[serde(skip)]

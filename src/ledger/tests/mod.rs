@@ -3,6 +3,7 @@
 mod attribution;
 mod bounds;
 mod details;
+mod detours;
 mod folding;
 mod groups;
 mod guard;

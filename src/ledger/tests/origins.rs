@@ -212,3 +212,66 @@ fn a_member_that_is_told_of_no_such_epoch_and_goes_to_the_end_is_suspect_on_any_
     world.read(&app, 80, 0..80);
     world.expect(&[(ResetSkip, Suspect, 0..80), (Recreated, Notice, 0..50)]);
 }
+
+#[test]
+fn an_offset_that_the_new_topic_sent_it_back_to_before_its_id_showed_is_kept() {
+    let mut world = World::new();
+    world.create(1);
+    world.elect(1, 0);
+    let app = world.connect("app");
+    world.read(&app, 30, 0..50);
+    log_changes::epoch_end(&mut world, &app, 0, 20);
+    world.create(2);
+    world.read(&app, 20, 0..25);
+    world.expect(&[(Recreated, Loss, 0..20)]);
+}
+
+#[test]
+fn a_position_that_made_room_in_the_new_topic_may_have_been_its_own() {
+    for (room, verdict) in [(2, Suspect), (3, Loss)] {
+        let mut world = World::limited(|limits| limits.consumers_per_partition = room);
+        world.create(1);
+        let app = world.connect("app");
+        world.read(&app, 0, 0..20);
+        world.create(2);
+        for name in ["a", "b", "c"] {
+            let other = world.connect(name);
+            world.read(&other, 0, 0..50);
+        }
+        world.read(&app, 20, 0..50);
+        world.expect(&[(Recreated, verdict, 0..20)]);
+    }
+}
+
+#[test]
+fn the_old_topics_tail_runs_to_the_end_that_a_later_run_with_no_group_was_shown() {
+    let mut world = World::new();
+    world.create(1);
+    let member = world.join("lib", "billing");
+    world.read(&member, 0, 0..50);
+    world.restart(Unobserved::Restart);
+    let reader = world.connect("lib");
+    world.fetch(&reader, 23, served(0..57, Vec::new()));
+    world.create(2);
+    let member = world.join("lib", "billing");
+    world.refuse(&member, 23);
+    world.reset_to_earliest(&member, 0..20);
+    world.expect(&[(Recreated, Notice, 0..23), (Recreated, Loss, 23..57)]);
+}
+
+#[test]
+fn a_member_that_was_sent_back_stays_there_when_a_later_answer_is_higher() {
+    let mut world = World::new();
+    world.create(1);
+    world.elect(1, 0);
+    let earlier = world.join("lib", "billing");
+    world.read(&earlier, 30, 0..50);
+    let (member, reader) = (world.connect_from("10.0.0.8", "lib"), world.connect_from("10.0.0.8", "lib"));
+    world.join_on(member.clone(), "billing");
+    world.hand(&member, "billing", Some(50));
+    log_changes::epoch_end(&mut world, &reader, 0, 20);
+    world.create(2);
+    log_changes::epoch_end(&mut world, &reader, 0, 25);
+    world.read(&reader, 20, 0..25);
+    world.expect(&[(Recreated, Loss, 0..20)]);
+}

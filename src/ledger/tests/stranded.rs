@@ -228,19 +228,6 @@ fn a_twin_that_goes_on_after_an_error_of_its_own_settles_nothing() {
 }
 
 #[test]
-fn a_loss_stops_at_an_offset_that_its_consumer_has_only_just_been_given() {
-    for (seconds, to) in [(1, 50), (120, 60)] {
-        let mut world = World::new();
-        let app = world.connect("app");
-        world.refuse(&app, 10);
-        world.list(&app, LATEST, 50);
-        world.wait(seconds);
-        world.show_start(60);
-        world.expect(&[(Expired, Loss, 10..to)]);
-    }
-}
-
-#[test]
 fn a_strangers_new_run_leaves_the_episode_to_its_own_consumer() {
     let mut world = World::new();
     let (app, stranger) = (world.connect("app"), world.connect("stranger"));

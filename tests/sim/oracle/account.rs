@@ -81,9 +81,9 @@ pub struct Account {
     pub is_turned_away: bool,
     /// It met a hold, and gapwatch has not seen it served since.
     pub held: bool,
-    /// The guard has sent it to the start of a recreated topic.
+    /// The guard has sent it to the start of a recreated topic, and it has not committed since.
     pub is_rescued: bool,
-    /// Its old offset was last served at the very end of a recreated topic, so it has read nothing of that.
+    /// Its old offset was last served with no batch of a recreated topic, so it has read nothing of that.
     pub crossed_unread: bool,
     /// The application has chosen the offset of its next Fetch.
     pub chose: bool,
@@ -158,6 +158,8 @@ pub struct Account {
     /// The leader epoch of its last answer, if Metadata had shown it by then.
     pub known_epoch: Option<i32>,
     pub refused_at: Option<u64>,
+    /// The last answer to it that passed gapwatch was a refusal.
+    pub was_seen_refused: bool,
     /// When an answer that served it last passed gapwatch.
     pub passed_at: Time,
     /// Its last answer may have been of either topic, as far as the wire shows.

@@ -32,9 +32,11 @@ impl Oracle {
                     .iter()
                     .filter(|old| old.incarnation == log.timelines[debt.timeline].incarnation)
                     .filter_map(|old| old.cells.get(offset as usize));
-                if !is_seen(cell)
-                    && earlier.any(|&old| is_seen(old) && is_record(log, old, read_committed) != Some(true))
-                {
+                let was_empty = |old: usize| {
+                    self.wire.sight(debt.place, old).absent.is_some()
+                        || is_record(log, old, read_committed) != Some(true)
+                };
+                if !is_seen(cell) && earlier.any(|&old| is_seen(old) && was_empty(old)) {
                     return false;
                 }
                 let was_a_hole = !is_hole && self.wire.sight(debt.place, cell).absent.is_some();

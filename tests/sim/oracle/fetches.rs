@@ -39,6 +39,9 @@ impl Oracle {
         let (has_bypassed, has_twin) = (self.has_bypassed[app], !self.twins_of(app).is_empty());
         let (log, account) = (&cluster[place], self.account(app, place));
         account.mislead(Mixup::ReplacedLog, reads && mixes_topics);
+        // A first Fetch at an offset that it chose anew, and had reached in the old topic, is that of a kept offset.
+        let is_new_topic = log.timelines[account.served_timeline].incarnation != incarnation;
+        account.mislead(Mixup::ReplacedLog, chose && is_new_topic && account.has_been_seen_at(offset));
         account.mislead(Mixup::Bypass, reads && has_bypassed && (account.newborn || account.upheaval.is_some()));
         // A move to the commit is a new run. So is any move, if a twin may have carried the run on at another broker, or
         // if news of an election may have passed since the last answer.
@@ -63,7 +66,7 @@ impl Oracle {
 
         match &answer.outcome {
             Outcome::Served(read) => {
-                self.check_landing(log, app, place, offset, now);
+                self.check_landing(log, app, answer, read, now);
                 self.served(cluster, app, answer, read);
             }
             Outcome::Failed(ResponseError::OffsetOutOfRange) => self.refused(log, app, answer, now),
@@ -93,7 +96,9 @@ impl Oracle {
         // What led to a first Fetch, a commit or a ListOffsets, may have passed unseen, or long ago.
         let began = self.accounts[app][place.index()].began;
         let lapsed = self.wire.was_blind(began..now, false) || now.since(began) > FORGOTTEN_AFTER;
+        let is_cut_unseen = offset > log.end() && self.wire.has_stale_end(place, log.epoch(), answer.timeline, offset);
         let account = self.account(app, place);
+        account.mislead(Mixup::ReplacedLog, is_cut_unseen);
         let (due, demand) = (account.due, account.demand());
         let within = answer.by_leader && (log.start..log.end()).contains(&offset);
         account.guessing = (account.guessing || due.is_none())
@@ -147,8 +152,7 @@ impl Oracle {
             let other = &self.accounts[twin][place.index()];
             self.running[twin].is_some() && !(other.under_way && other.anchored) || other.listed && other.must_reset
         };
-        let has_twin = self.twins_of(app).iter().any(is_starting)
-            || matches!(self.apps[app].hosts[..], [one, other] if one == other);
+        let has_twin = self.twins_of(app).iter().any(is_starting) || self.apps[app].has_two_on_one_host();
         let account = self.account(app, place);
         if account.upheaval.is_some_and(|upheaval| upheaval.recreated) {
             account.since = account.since.min(account.passed_at);
@@ -172,13 +176,12 @@ impl Oracle {
         if let Some(due) = account.due {
             // What a new log had dropped before the application came to it was never the application's.
             let from = if account.upheaval.is_some() { due.max(log.start) } else { due };
+            let from = if account.cause == Cause::Seek { from.max(account.silent_until) } else { from };
             let is_carried = account.upheaval.is_some_and(|upheaval| upheaval.recreated) && !account.has_reset;
             let demand = if is_carried && !account.has_been_seen_at(offset) && !account.was_sent_back {
                 Demand::Excused(Unshown::SeekBetweenRuns)
             } else if is_carried && was_given && account.cause == Cause::None {
                 Demand::Excused(Unshown::NewConsumer)
-            } else if account.cause == Cause::Seek && offset <= account.silent_until {
-                Demand::Excused(Unshown::SeekBetweenRuns)
             } else if is_sarama && !account.refused && account.left_runs.contains(&offset) {
                 Demand::Excused(Unshown::ResetOntoItsRun)
             } else if (has_twin || is_tail && is_carried) && !account.anchored && account.demand() == Demand::Loss {
@@ -242,7 +245,13 @@ impl Oracle {
         let (place, log) = (answer.wanted.place, &cluster[answer.wanted.place]);
         let by_name = self.apps[app].family.versions().fetch < 13;
         let identified_at = self.wire.ids[place.topic].filter(|&(id, _)| id > 0).map(|(_, at)| at);
+        let has_bypassed = self.has_bypassed[app];
         let account = self.account(app, place);
+        // Another of its processes was seen refused, and this one goes on round the proxy.
+        account.mislead(Mixup::Bypass, has_bypassed && !observed && account.was_seen_refused);
+        if observed {
+            account.was_seen_refused = matches!(answer.outcome, Outcome::Failed(ResponseError::OffsetOutOfRange));
+        }
         (account.lingering, account.was_unseen, account.is_fetching) = (None, !observed, false);
         let straddles = by_name && identified_at > Some(account.sent_at);
         account.has_straddled |= straddles;

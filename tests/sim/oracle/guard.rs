@@ -5,6 +5,7 @@ use gapwatch::event::Time;
 use super::account::{Account, Cause};
 use super::{Demand, Oracle, Property, Unshown};
 use crate::cluster::Place;
+use crate::cluster::fetch::{Answer, Read};
 use crate::cluster::log::Log;
 use crate::gateway::Edit;
 use crate::plan::{App, Mode};
@@ -33,7 +34,7 @@ impl Oracle {
                     account.refused || is_carrying && account.under_way
                 }
                 Edit::Earliest => {
-                    let starts_over = account.is_rescued && account.commit.is_none() && !account.under_way;
+                    let starts_over = account.is_rescued && account.must_reset && !account.under_way;
                     account.refused || has_expired_commit || is_carrying || starts_over || account.is_turned_away
                 }
                 Edit::Restated => is_carrying,
@@ -55,7 +56,7 @@ impl Oracle {
             self.violate(Property::GuardSparesTheHealthy, None, &format!("{edit:?} on {place:?} for app {app:?}"));
         }
         if let Some(account) = app.map(|app| self.account(app, place)) {
-            account.held |= edit == Edit::Held;
+            account.held |= edit == Edit::Held || edit == Edit::BeyondEnd && account.waiting.is_some();
             account.is_rescued |= edit == Edit::Earliest && account.upheaval.is_some_and(|upheaval| upheaval.recreated);
         }
     }
@@ -72,13 +73,15 @@ impl Oracle {
         }
     }
 
-    /// The application is served at `offset`.
-    pub(super) fn check_landing(&mut self, log: &Log, app: usize, place: Place, offset: u64, now: Time) {
+    /// The application is served `read`.
+    pub(super) fn check_landing(&mut self, log: &Log, app: usize, answer: &Answer, read: &Read, now: Time) {
+        let (place, offset) = (answer.wanted.place, answer.wanted.offset);
         let is_unseen = self.wire.was_blind(now..now, true) || self.wire.overflowed;
         let account = self.account(app, place);
         (account.held, account.is_turned_away) = (account.held && is_unseen, false);
-        account.crossed_unread =
-            account.upheaval.is_some_and(|upheaval| upheaval.recreated) && !account.has_reset && offset == log.end();
+        account.crossed_unread = account.upheaval.is_some_and(|upheaval| upheaval.recreated)
+            && !account.has_reset
+            && read.batches.is_empty();
         let Some((refused, since)) = account.diverted.take().filter(|_| !account.chose) else { return };
         let is_excused = self.wire.was_blind(since..now, false) || self.is_beyond_the_wire(app, place);
         if offset > refused.max(log.start) && !is_excused {

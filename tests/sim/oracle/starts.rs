@@ -127,8 +127,13 @@ impl Oracle {
         account.stand_at(commit);
     }
 
+    /// It has stored this offset before the run.
+    pub fn stored(&mut self, app: usize, place: Place, offset: u64) {
+        self.account(app, place).stand_at(offset);
+    }
+
     pub fn began(&mut self, cluster: &Cluster, app: usize, place: Place, origin: Origin, now: Time) {
-        let has_twin = !self.twins_of(app).is_empty();
+        let has_twin = !self.twins_of(app).is_empty() || self.apps[app].has_two_on_one_host();
         let (member, started) = (self.apps[app].mode == Mode::Member, self.running[app]);
         let (log, account) = (&cluster[place], self.account(app, place));
         if account.anchored {
@@ -262,7 +267,7 @@ impl Oracle {
             account.cause = Cause::Reset(Demand::Excused(Unshown::SeekBetweenRuns));
         }
         (account.commit, account.processed) = (Some(offset), account.processed.max(offset));
-        (account.rewound_from, account.due) = (0, account.due.or(Some(offset)));
+        (account.rewound_from, account.due, account.is_rescued) = (0, account.due.or(Some(offset)), false);
         account.stand_at(offset);
     }
 

@@ -164,7 +164,7 @@ impl Oracle {
             }
             account.handed = false;
         }
-        if matches!(self.apps[app].hosts[..], [one, other] if one == other) {
+        if self.apps[app].has_two_on_one_host() {
             self.may_seem_gone[app] = true;
             for account in self.accounts[app].iter_mut().filter(|account| account.newborn) {
                 account.cause = Cause::Reset(Demand::Excused(Unshown::NewConsumer));

@@ -93,6 +93,12 @@ impl Wire {
         Some(self.places[place.index()].end).filter(|end| end.0 == timeline).map_or(0, |end| end.1)
     }
 
+    /// The last end that showed is above `offset`, and of a log that was cut in an election that has not shown.
+    pub fn has_stale_end(&self, place: Place, epoch: i32, timeline: usize, offset: u64) -> bool {
+        let (shown_in, end) = self.places[place.index()].end;
+        shown_in < timeline && end > offset && self.places[place.index()].stated_epoch != epoch
+    }
+
     /// Tells whether it may be news.
     pub fn show_leader(&mut self, place: Place, epoch: i32, is_stated: bool) -> bool {
         let shown = &mut self.places[place.index()];

@@ -198,3 +198,18 @@ fn a_group_that_has_committed_where_it_was_sent_is_owed_no_more() {
         assert_eq!(world.is_rescued(&app), is_owed);
     }
 }
+
+#[test]
+fn a_member_that_rejoins_after_a_seek_beyond_the_end_may_check_a_commit_that_is_in_the_log() {
+    for (commit, rejoins, is_rescued) in [(30, true, false), (30, false, true), (10, true, true), (70, true, true)] {
+        let mut world = guarded(false, true, false);
+        let member = world.join("sarama", "billing");
+        world.read(&member, 30, 20..50);
+        world.refuse(&member, 90);
+        if rejoins {
+            world.join_on(member.clone(), "billing");
+        }
+        world.hand(&member, "billing", Some(commit));
+        assert_eq!(world.is_rescued(&member), is_rescued, "commit {commit}, rejoins: {rejoins}");
+    }
+}
