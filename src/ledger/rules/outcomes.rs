@@ -108,12 +108,7 @@ impl Scene<'_> {
         let rest = unserved_to..resumed.min(start.unwrap_or(0));
         self.report(self.episode_report(&episode, Kind::Expired, rest, was_blind.or(Some(Doubt::MaybeAnotherClient))));
         let another = (is_late || step.is_contested).then_some(Doubt::MaybeAnotherClient).or(step.doubt);
-        // Retention does not explain this refusal, so the offset that it was given may be of a log that has been cut.
-        let may_be_cut = step.is_refused
-            && start <= Some(resumed)
-            && given.is_some_and(|given| self.topic.leader_changed_since(self.number, given));
-        let cut = may_be_cut.then_some(Doubt::MaybeRecreated);
-        let doubt = self.doubt_of_offset(&episode).or(seek).or(was_blind).or(another).or(cut);
+        let doubt = self.doubt_of_offset(&episode).or(seek).or(was_blind).or(another);
         if !self.report_refusal(&mut episode, Some(resumed), doubt) {
             let kind = if is_reset { Kind::ResetSkip } else { Kind::Jump };
             let reported_to = if let Reported::ExpiredTo(to) = episode.reported { to } else { 0 };

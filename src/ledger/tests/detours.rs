@@ -16,25 +16,6 @@ fn a_loss_ends_where_its_consumer_was_sent_however_late_the_log_start_shows() {
 }
 
 #[test]
-fn a_landing_that_a_new_leader_refuses_may_be_of_a_log_that_was_cut() {
-    for (start, wanted) in [
-        (20, vec![(Expired, Loss, 10..20), (ResetSkip, Suspect, 20..50)]),
-        (60, vec![(Expired, Loss, 10..50), (Expired, Loss, 50..60)]),
-    ] {
-        let mut world = World::new();
-        world.elect(1, 0);
-        let (app, elsewhere) = (world.connect("app"), world.connect_to(2, "app"));
-        world.refuse(&app, 10);
-        world.list(&app, LATEST, 50);
-        world.elect(2, 1);
-        let monitor = world.connect_to(2, "monitor");
-        world.list(&monitor, OffsetQuery::Earliest, start);
-        world.refuse(&elsewhere, 50);
-        world.expect(&wanted);
-    }
-}
-
-#[test]
 fn a_log_start_from_another_broker_counts_only_if_the_leader_has_moved_since() {
     for has_moved in [false, true] {
         let mut world = World::new();

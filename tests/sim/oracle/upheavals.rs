@@ -117,10 +117,13 @@ impl Oracle {
         let twins: Vec<usize> =
             (0..self.apps.len()).filter(|app| is_cut(app) && self.twins_of(*app).iter().any(is_cut)).collect();
         twins.into_iter().for_each(|app| self.confusable[app] = true);
+        // Its Fetch at where a reset has landed may still be on its way.
+        for account in self.accounts_at(place).filter(|account| account.reached.max(account.sent.unwrap_or(0)) > end) {
+            account.mislead(Mixup::ReplacedLog, matches!(account.cause, Cause::Reset(_)));
+        }
         for account in self.accounts_at(place).filter(|account| account.reached > end) {
             account.miss(&cluster[place], timeline, end..account.reached, Kind::Truncated);
             (account.eventful, account.unbroken) = (true, false);
-            account.mislead(Mixup::ReplacedLog, matches!(account.cause, Cause::Reset(_)));
             (account.processed, account.rewound_from) = (account.processed.min(end), 0);
             if account.due.or(account.positions.last().copied()).is_some_and(|due| due > end) {
                 account.due = Some(end);
