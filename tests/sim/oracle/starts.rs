@@ -133,7 +133,7 @@ impl Oracle {
     }
 
     pub fn began(&mut self, cluster: &Cluster, app: usize, place: Place, origin: Origin, now: Time) {
-        let has_twin = !self.twins_of(app).is_empty() || self.apps[app].has_two_on_one_host();
+        let has_twin = !self.twins_of(app).is_empty();
         let (member, started) = (self.apps[app].mode == Mode::Member, self.running[app]);
         let (log, account) = (&cluster[place], self.account(app, place));
         if account.anchored {
