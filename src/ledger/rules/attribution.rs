@@ -193,11 +193,12 @@ impl Scene<'_> {
     /// The partition may have gone to another member since, although the Fetches of either may show no group.
     pub(super) fn may_be_relieved(&self, who: &Who, since: Time) -> bool {
         let groups = &self.context.groups;
+        let is_full = groups.by_name.len() >= self.context.settings.limits.groups;
         self.partition.positions.values().filter(|other| other.began > since && other.reached.is_some()).any(|other| {
             // A group that the ledger has no room for has no known members, but they tend to share a client id.
             let is_member = |group: &Name, client: &Client| {
                 groups.includes(group, client, self.context.now)
-                    || groups.by_name.get(group).is_none() && who.client.id == other.who.client.id
+                    || is_full && groups.by_name.get(group).is_none() && who.client.id == other.who.client.id
             };
             match (&who.group, &other.who.group) {
                 (None, Some(group)) => is_member(group, &who.client),

@@ -76,11 +76,6 @@ impl Scene<'_> {
         group.and_then(|group| self.partition.commits.get(group)).map_or(offset, |commit| commit.processed.max(offset))
     }
 
-    /// The log was cut at `end`, so no group has processed what it will hold from there on.
-    pub(super) fn forget_processed_beyond(&mut self, end: Offset) {
-        self.partition.commits.values_mut().for_each(|commit| commit.processed = commit.processed.min(end));
-    }
-
     pub(super) fn see_commit(&mut self, exchange: &Exchange, group: &Name, offset: Option<Offset>) {
         let at = exchange.answered;
         let old = self.partition.commits.get_mut(group);

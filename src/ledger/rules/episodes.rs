@@ -233,7 +233,9 @@ impl Scene<'_> {
     pub(super) fn explain_by_replacement(&self, episode: &mut Episode, step: &Step<'_>) {
         let log = &self.partition.log;
         let old = self.carried_for(step, episode.offset).and_then(|consumer| self.partition.carried.get(&consumer));
-        let is_guess = episode.offset == step.offset && old.is_some_and(|old| self.may_want_the_last_few(old, step));
+        // A fetch session goes on using an offset that the guard has moved.
+        let is_guess = episode.offset == step.offset
+            && old.is_some_and(|old| old.diverted.is_none() && self.may_want_the_last_few(old, step));
         if episode.offset > 0 && self.is_carried_over(step, episode.offset) && !is_guess {
             (episode.cause, episode.claim, episode.wants_oldest) = (Cause::RefusedAfterReplacement, 0, true);
         } else if let Some(truncation) = &log.truncation

@@ -188,14 +188,14 @@ impl Scene<'_> {
         Some(episode)
     }
 
-    /// An expired commit that a member has just been handed proves more than what was known before a lapse, or before
-    /// another member had the partition.
+    /// A commit that a member has just been handed outweighs what was known before a lapse, if it has expired. It also
+    /// outweighs what was known before another member had the partition.
     pub(super) fn supersedes(&self, handed: &Handed, episode: &Episode) -> bool {
+        let Some(commit) = handed.offset.filter(|_| !handed.maybe_reading) else { return false };
+        let has_expired = Some(commit) < self.partition.log.start();
         let has_lapsed = self.context.sight.lapse_since(episode.repeated, &episode.who.client) > Lapse::Restart;
         let was_relieved = handed.at > episode.repeated && self.may_be_relieved(&episode.who, episode.repeated);
-        !handed.maybe_reading
-            && handed.offset.is_some_and(|commit| Some(commit) < self.partition.log.start())
-            && (has_lapsed || was_relieved)
+        has_lapsed && has_expired || was_relieved && (has_expired || commit > episode.offset)
     }
 
     /// sarama and kafka-go rejoin after a refusal, and go by their commit from then on.

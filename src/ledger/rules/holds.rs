@@ -80,8 +80,9 @@ impl Scene<'_> {
         let episode = handed.and_then(|handed| self.episode_from_handed(handed, step, Return::NotAtAll));
         let Some(episode) = episode.filter(|episode| episode.cause == Cause::CommitExpired) else { return false };
         let is_its = |hold: &HoldState| hold.who.may_be(&step.who) && hold.offset == episode.offset;
+        let is_sure = self.context.sight.lapse_since(episode.opened, &step.who.client) == Lapse::None;
         let is_released = self.partition.holds.iter().any(|hold| is_its(hold) && hold.status == HoldStatus::Released);
-        if is_released || self.lost_nothing(&step.who, episode.claim) || !self.may_decide(&step.who, true) {
+        if is_released || self.lost_nothing(&step.who, episode.claim) || !self.may_decide(&step.who, is_sure) {
             return false;
         }
         // It has no other way back to its group, now that its Fetch will not be served.
@@ -163,11 +164,14 @@ impl Scene<'_> {
     fn has_restarted_elsewhere(&self, hold: &HoldState, step: &Step<'_>) -> bool {
         let client = &hold.who.client;
         let is_twins = |(reader, run): &(ReaderId, Run)| {
-            run.peer.client == *client && Some(*reader) != hold.reader && !run.broken && run.at >= hold.since - JUST_NOW
+            run.peer.client == *client
+                && Some(*reader) != hold.reader
+                && !run.broken
+                && (run.at >= hold.since || self.context.connections.is_reading(*reader))
         };
         hold.who.group.is_none()
             && hold.who.consumer() == step.who.consumer()
-            && hold.reader.is_some_and(|reader| !self.context.connections.is_reading(reader))
+            && !hold.reader.is_some_and(|reader| self.context.connections.is_reading(reader))
             && self.lapse_within(JUST_NOW, client) == Lapse::None
             && !self.partition.runs.entries().iter().any(is_twins)
             && !self.was_given(step)

@@ -20,7 +20,6 @@ impl Scene<'_> {
         }
         let mut episodes = std::mem::take(&mut self.partition.episodes);
         for episode in &mut episodes {
-            let doubt = self.doubt_of(episode);
             if self.partition.log.start() > Some(episode.offset) {
                 self.report_leap(episode, episode.offset);
             }
@@ -29,6 +28,7 @@ impl Scene<'_> {
             if has_lapsed && episode.reported != Reported::Nothing {
                 continue;
             }
+            let doubt = self.doubt_of(episode);
             if (!episode.is_weighed() || self.is_still_waiting(episode)) && !self.has_stopped_growing(episode) {
                 self.report_expired(episode, None, doubt);
             }
@@ -190,6 +190,7 @@ impl Scene<'_> {
     fn is_of_a_rival(&self, start: &Sighting, episode: &Episode) -> bool {
         episode.cause == Cause::LeaderRefused
             && start.answered < episode.opened
+            && self.context.sight.lapse_since(start.answered, &episode.who.client) == Lapse::None
             && start.broker.zip(episode.broker).is_some_and(|(shown_by, refused_by)| shown_by != refused_by)
             && !self.topic.leader_changed_since(self.number, start.answered)
     }

@@ -11,7 +11,7 @@ use crate::ledger::state::partition::{Carried, CommitStanding, Consumer, Handed,
 use crate::ledger::state::sight::Lapse;
 
 /// Kafka's default `offsets.retention.minutes`. A group that was away for longer would have no commit anyway.
-const COMMITS_KEPT: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+pub(super) const COMMITS_KEPT: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 /// sarama asks again as soon as it has its answer. A lag monitor waits between its rounds.
 const AT_ONCE: Duration = Duration::from_secs(2);
 

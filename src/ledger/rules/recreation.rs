@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::fetch::Fetcher;
+use super::quiet_resets::COMMITS_KEPT;
 use super::{JUST_NOW, Scene};
 use crate::event::{Name, Offset, Served, Time, Timestamp, TopicId};
 use crate::ledger::Kind;
@@ -15,13 +16,8 @@ impl Scene<'_> {
     pub fn on_recreated(&mut self, topic_id: TopicId, at: Time) {
         let confirmed_at = self.topic.confirmed_at;
         let log = Arc::new(std::mem::take(&mut self.partition.log));
-        // What passed for a truncation may have been the new topic's answer about an old epoch.
-        let sent_back_to = log.truncation.as_ref().filter(|cut| cut.at > confirmed_at).map(|cut| cut.lost.start);
-        for (_, mut position) in std::mem::take(&mut self.partition.positions) {
+        for (_, position) in std::mem::take(&mut self.partition.positions) {
             if position.reached.is_some() {
-                if let Some(end) = sent_back_to.filter(|&end| end < position.next) {
-                    position.reach(&(end..=end));
-                }
                 let origin = self.origin_of(&position, &log);
                 // Whatever went by name since the old id last passed may have been of the new topic.
                 let is_mixed = log.read_by_name_at > confirmed_at.max(position.at);
@@ -190,6 +186,8 @@ impl Scene<'_> {
         if let Some(old) = self.partition.carried.get_mut(&Consumer::Group(group.clone()))
             && old.origin == Origin::Unsure
             && old.was_committed
+            && self.partition.commits.get(group).is_none()
+            && self.context.now.since(old.position.at) < COMMITS_KEPT
             && old.had_commit
         {
             old.origin = Origin::OldTopic;

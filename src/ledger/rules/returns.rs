@@ -37,7 +37,8 @@ impl Scene<'_> {
             own.is_none_or(|own| {
                 !own.position.has_reached(offset)
                     || old.replaced_at > own.replaced_at
-                    || (step.who.group.is_none() || old.position.next == offset) && old.position.at > own.position.at
+                    || (step.who.group.is_none() || old.position.next == offset && own.position.next != offset)
+                        && old.position.at > own.position.at
             })
         };
         let other = carried.entries().iter().find(|(_, old)| is_same(old) && is_later(old));
@@ -149,9 +150,7 @@ impl Scene<'_> {
                 self.enter(draft);
             }
         }
-        if old.origin == Origin::Unsure {
-            step.doubt = step.doubt.or(refused.map(|_| Doubt::UnsureOfTopic));
-        }
+        step.doubt = step.doubt.or(refused.and_then(|_| self.doubt_about(&old, step)));
         let (strength, to) = if kept {
             (Strength::unless(doubt), step.offset)
         } else {

@@ -10,7 +10,7 @@ use crate::ledger::report::{Doubt, Report, Strength, fact};
 use crate::ledger::state::episode::Cause;
 use crate::ledger::state::epochs::Divergence;
 use crate::ledger::state::log::Log;
-use crate::ledger::state::partition::{Trigger, Who};
+use crate::ledger::state::partition::{Position, Trigger, Who};
 use crate::ledger::state::sessions::Stated;
 
 /// How long a position beyond the end waits for a truncation or a recreation to explain it.
@@ -28,6 +28,7 @@ impl Scene<'_> {
     /// The leader says that the largest epoch up to `asked` is `epoch`, and ends at `end`.
     pub fn on_epoch_end(&mut self, exchange: &Exchange, asked: Epoch, epoch: Epoch, end: Offset) {
         self.send_back(&exchange.peer.client, end);
+        self.follow_deeper_cut(exchange, asked, end);
         if let Some(divergence) = self.partition.log.epochs.refuted_by_end(asked, epoch, end, exchange.asked) {
             let proof = fact(exchange.answered, format_args!("the leader says that epoch {asked} ends at {end}"));
             // No election takes anything from the epoch that is still the leader's, but a new topic starts it again.
@@ -42,6 +43,20 @@ impl Scene<'_> {
         }
     }
 
+    /// A second cut can take back offsets of which no batch was seen, and so refute no epoch.
+    fn follow_deeper_cut(&mut self, exchange: &Exchange, asked: Epoch, end: Offset) {
+        let is_cut = |position: &&Position| {
+            position.who.client == exchange.peer.client
+                && position.served[0].is_some_and(|(epoch, to)| epoch == asked && to > end)
+        };
+        for group in self.partition.positions.values().filter(is_cut).filter_map(|position| position.who.group.as_ref())
+        {
+            if let Some(commit) = self.partition.commits.get_mut(group) {
+                commit.processed = commit.processed.min(end);
+            }
+        }
+    }
+
     /// A client that stands beyond `end` goes on from there.
     pub(super) fn send_back(&mut self, client: &Client, end: Offset) {
         let partition = &mut *self.partition;
@@ -52,14 +67,20 @@ impl Scene<'_> {
                 groups.push(&handed.group);
             }
         }
-        // One that validates its old offset against a recreated topic keeps that much of it.
-        for old in partition.carried.values_mut() {
-            let Who { client: own, group, .. } = &old.position.who;
-            let is_its = own == client || group.as_ref().is_some_and(|group| groups.contains(&group));
-            if is_its && end < old.position.next {
-                old.position.reach(&(end..=end));
-                (old.sent_back_to, has_moved) = (Some(end), true);
-            }
+        let is_moved = |position: &Position| {
+            let Who { client: own, group, .. } = &position.who;
+            (own == client || group.as_ref().is_some_and(|group| groups.contains(&group))) && end < position.next
+        };
+        // One that validates its old offset against a recreated topic keeps that much of it. The new id may show later.
+        for position in
+            partition.positions.values_mut().filter(|position| position.reached.is_some() && is_moved(position))
+        {
+            position.reach(&(end..=end));
+            has_moved = true;
+        }
+        for old in partition.carried.values_mut().filter(|old| is_moved(&old.position)) {
+            old.position.reach(&(end..=end));
+            (old.sent_back_to, has_moved) = (Some(end), true);
         }
         if has_moved {
             self.touch();
@@ -70,8 +91,13 @@ impl Scene<'_> {
     pub(super) fn on_diverged(&mut self, exchange: &Exchange, stated: Option<Stated>, epoch: Epoch, end: Offset) {
         let offset = stated.filter(|stated| stated.is_certain).map(|stated| stated.offset);
         let own = self.partition.positions.values().filter(|position| position.who.client == exchange.peer.client);
-        let last_batches = own.filter_map(|position| position.served[0]).filter(|(_, to)| Some(*to) == offset);
-        let asked = last_batches.map(|(served, _)| served).min().map_or(epoch, |served| served.max(epoch));
+        let last_epoch = |position: &Position| {
+            let (served, to) = position.served[0]?;
+            // One that is reading again has been further under that epoch.
+            let is_rereading = Some(position.next) == offset && position.served_at >= position.began;
+            (Some(to) == offset || is_rereading).then_some(served)
+        };
+        let asked = own.filter_map(last_epoch).min().map_or(epoch, |served| served.max(epoch));
         self.on_epoch_end(exchange, asked, epoch, end);
     }
 
@@ -171,7 +197,9 @@ impl Scene<'_> {
 
         self.partition.log.truncate(divergence, self.context.now);
         self.partition.holes.retain(|hole| hole.end <= at);
-        self.forget_processed_beyond(at);
+        for commit in self.partition.commits.values_mut() {
+            commit.processed = commit.processed.min(at);
+        }
         for episode in
             self.partition.episodes.iter_mut().filter(|episode| episode.offset > at && episode.cause.is_refusal())
         {

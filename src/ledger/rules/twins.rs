@@ -84,7 +84,10 @@ impl Scene<'_> {
         let is_doubtful = |run: &Run| match run.evidence {
             Evidence::Proof => false,
             // A commit that has caught up equals the end, where any tail starts.
-            Evidence::Commit => run.first.0 == step.offset && !self.was_given(step),
+            Evidence::Commit => {
+                run.first.0 == step.offset
+                    && !self.listed_to(&peer.client, run.first.1).any(|listed| listed.offset == step.offset)
+            }
             Evidence::Circumstance => true,
         };
         let is_beside = |reader: ReaderId, run: &Run| {

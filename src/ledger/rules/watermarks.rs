@@ -22,14 +22,19 @@ impl Scene<'_> {
             OffsetQuery::Other => {}
         }
         let Exchange { peer, asked, answered, .. } = exchange;
+        let mut is_first_answer = false;
         for episode in &mut self.partition.episodes {
             if episode.who.client == peer.client && episode.opened <= *answered {
+                is_first_answer |= episode.given.is_empty();
                 episode.rescued_to = (query == OffsetQuery::Rescued).then_some(offset).or(episode.rescued_to);
                 episode.given.retain(|(given, _)| *given != offset);
                 push_bounded(&mut episode.given, (offset, *answered), GIVEN_MAX);
             }
         }
-        if !self.partition.episodes.is_empty() {
+        // Forgotten in a crash, the answer would no longer bound the loss.
+        if is_first_answer {
+            self.touch_urgently();
+        } else if !self.partition.episodes.is_empty() {
             self.touch();
         }
         // A client may act on either of its last two answers to one question.
@@ -110,9 +115,6 @@ impl Scene<'_> {
             self.clear_up_origins();
             if after.0 < before.0 || after.1 < before.1 {
                 self.doubt_identity(answered);
-            }
-            if let Some(end) = after.1.filter(|&end| before.1.is_none_or(|earlier| end < earlier)) {
-                self.forget_processed_beyond(end);
             }
         }
     }

@@ -77,18 +77,93 @@ fn a_seek_that_is_committed_before_its_fetch_is_answered_is_still_a_jump() {
 }
 
 #[test]
-fn a_group_has_not_processed_what_a_log_holds_beyond_an_end_that_has_fallen() {
-    for was_cut_before in [false, true] {
+fn a_group_has_not_processed_what_a_second_cut_takes_back_unseen() {
+    let mut world = World::new();
+    let member = world.join("lib", "billing");
+    world.read(&member, 10, 0..20);
+    world.commit(&member, "billing", Committer::Member, Some(20));
+    world.elect(1, 2);
+    log_changes::epoch_end(&mut world, &member, 0, 10);
+    log_changes::epoch_end(&mut world, &member, 0, 0);
+    world.refuse(&member, 0);
+    world.show_start(5);
+    assert_eq!((world.finding(Expired).from, world.finding(Expired).to), (0, Some(5)));
+}
+
+#[test]
+fn a_high_watermark_that_dips_after_an_election_takes_nothing_from_what_a_group_has_processed() {
+    let mut world = World::new();
+    world.elect(1, 0);
+    let (member, admin) = (world.join("lib", "billing"), world.connect("admin"));
+    world.read(&member, 0, 0..100);
+    world.commit(&member, "billing", Committer::Member, Some(100));
+    world.close(&member);
+    world.commit(&admin, "billing", Committer::NonMember, Some(10));
+    world.elect(2, 1);
+    let (other, member) = (world.connect_to(2, "other"), world.connect_to(2, "lib"));
+    world.fetch(&other, 100, served(0..90, Vec::new()));
+    world.fetch(&other, 100, served(100..100, Vec::new()));
+    world.join_on(member.clone(), "billing");
+    world.hand(&member, "billing", Some(10));
+    world.refuse(&member, 10);
+    world.expect(&[(Rewind, Notice, 10..100)]);
+}
+
+#[test]
+fn a_former_leaders_log_start_counts_after_a_restart() {
+    let mut world = World::new();
+    world.elect(1, 0);
+    let other = world.connect("other");
+    world.read(&other, 50, 40..100);
+    world.restart(Unobserved::Restart);
+    world.elect(2, 1);
+    let app = world.connect_to(2, "app");
+    world.refuse(&app, 10);
+    world.expect(&[(Expired, Loss, 10..40)]);
+}
+
+#[test]
+fn a_group_that_has_left_relieves_nobody_by_its_client_id() {
+    let mut world = World::new();
+    let (app, member) = (world.connect("lib"), world.connect_from("10.0.0.8", "lib"));
+    world.refuse(&app, 10);
+    world.show_start(40);
+    world.join_on(member.clone(), "unrelated");
+    world.read(&member, 90, 40..100);
+    world.close(&member);
+    world.wait(3600);
+    world.show_start(60);
+    world.expect(&[(Expired, Loss, 10..60)]);
+}
+
+#[test]
+fn a_refused_member_that_comes_back_at_another_members_commit_has_lost_no_more() {
+    for commit in [60, 100] {
         let mut world = World::new();
-        let member = world.join("lib", "billing");
-        world.read(&member, 10, 0..20);
-        world.commit(&member, "billing", Committer::Member, Some(20));
-        if was_cut_before {
-            log_changes::epoch_end(&mut world, &member, 0, 10);
-        }
-        world.read(&member, 0, 0..0);
-        world.refuse(&member, 0);
-        world.show_start(5);
-        assert_eq!((world.finding(Expired).from, world.finding(Expired).to), (0, Some(5)));
+        let refused = world.join("lib", "billing");
+        world.refuse(&refused, 10);
+        world.show_start(40);
+        let (member, reader) = (world.connect_from("10.0.0.8", "lib"), world.connect_from("10.0.0.8", "lib"));
+        world.join_on(member.clone(), "billing");
+        world.read(&reader, 40, 40..commit);
+        world.close(&reader);
+        world.commit(&member, "billing", Committer::Member, Some(commit));
+        world.show_start(60);
+        world.hand(&refused, "billing", Some(commit));
+        world.list(&refused, LATEST, 100);
+        world.read(&refused, commit, 60..100);
+        world.expect(&[(Expired, Loss, 10..40)]);
+    }
+}
+
+#[test]
+fn where_a_refused_consumer_was_sent_is_saved_at_once() {
+    for (asker, is_urgent) in [("app", true), ("monitor", false)] {
+        let mut world = World::new();
+        let (app, asker) = (world.connect("app"), world.connect(asker));
+        world.refuse(&app, 10);
+        world.ledger.take_checkpoint_wish();
+        world.list(&asker, LATEST, 50);
+        assert_eq!(world.ledger.take_checkpoint_wish(), is_urgent);
     }
 }

@@ -275,3 +275,57 @@ fn a_member_that_was_sent_back_stays_there_when_a_later_answer_is_higher() {
     world.read(&reader, 20, 0..25);
     world.expect(&[(Recreated, Loss, 0..20)]);
 }
+
+#[test]
+fn an_answer_that_sends_one_client_back_moves_no_other() {
+    let mut world = World::new();
+    world.create(1);
+    world.elect(1, 0);
+    let (asker, app) = (world.connect("asker"), world.connect("app"));
+    world.read(&asker, 900, 0..1000);
+    world.read(&app, 900, 0..1000);
+    log_changes::epoch_end(&mut world, &asker, 0, 5);
+    world.create(2);
+    world.read(&app, 300, 0..400);
+    world.expect(&[(Recreated, Notice, 0..1000)]);
+}
+
+#[test]
+fn a_commit_that_the_new_topic_has_had_or_that_has_aged_out_is_no_proof_of_the_old() {
+    for (is_shown, days, verdict) in [(false, 0, Loss), (true, 0, Suspect), (false, 8, Suspect)] {
+        let mut world = World::new();
+        world.metadata(Some(1), 1, 1);
+        world.wait(3600);
+        let member = world.join("sarama", "billing");
+        world.fetch(&member, 0, served(0..50, vec![fresh(&world, 0..50)]));
+        world.commit(&member, "billing", Committer::Member, Some(50));
+        world.close(&member);
+        world.metadata(Some(2), 1, 1);
+        if is_shown {
+            let monitor = world.connect("monitor");
+            world.hand(&monitor, "billing", Some(50));
+        }
+        world.wait(days * 24 * 3600);
+        let member = world.join("sarama", "billing");
+        world.hand(&member, "billing", None);
+        world.read(&member, 50, 0..80);
+        world.expect(&[(Recreated, verdict, 0..50)]);
+    }
+}
+
+#[test]
+fn a_reset_from_an_old_offset_is_suspect_if_it_may_have_read_the_new_topic_unseen() {
+    for (is_blind, verdict) in [(false, Loss), (true, Suspect)] {
+        let mut world = World::new();
+        world.create(1);
+        let app = world.connect("app");
+        world.read(&app, 0, 0..20);
+        world.create(2);
+        if is_blind {
+            world.blind(Unobserved::QueueFull);
+        }
+        world.refuse(&app, 20);
+        world.reset_to_latest(&app, 0..10);
+        assert_eq!(world.finding(ResetSkip).verdict, verdict);
+    }
+}

@@ -213,3 +213,15 @@ fn a_first_answer_under_an_epoch_whose_offsets_have_been_reused_meanwhile_is_tak
     world.fetch_since(asked, &app, 0, served(0..50, vec![records(0..50)]));
     world.expect(&[(Truncated, Loss, 30..50)]);
 }
+
+#[test]
+fn a_diverging_epoch_is_about_the_last_batch_of_a_consumer_that_reads_again() {
+    let mut world = World::new();
+    world.elect(1, 1);
+    let app = world.connect("app");
+    world.fetch(&app, 0, served(0..90, vec![records(0..50), in_epoch(1, records(50..90))]));
+    world.fetch(&app, 40, served(0..90, vec![records(40..50), in_epoch(1, records(50..70))]));
+    world.elect(1, 2);
+    world.fetch(&app, 70, FetchOutcome::Diverged { epoch: 0, end: 30 });
+    world.expect(&[(Truncated, Loss, 30..90)]);
+}

@@ -316,3 +316,16 @@ fn a_kafkajs_reset_request_is_remembered_across_a_restart() {
     world.read(&app, 100, 40..100);
     world.expect(&[(Expired, Loss, 10..40), (ResetSkip, Loss, 40..100)]);
 }
+
+#[test]
+fn a_tail_that_starts_at_the_commit_before_the_member_does_not_keep_its_group() {
+    let mut world = World::new();
+    let (member, tail, app) = (world.join("lib", "billing"), world.connect("lib"), world.connect("lib"));
+    world.hand(&member, "billing", Some(50));
+    world.reset_to_latest(&tail, 0..50);
+    world.read(&app, 50, 0..100);
+    world.read(&app, 100, 80..100);
+    world.refuse(&tail, 50);
+    world.expect(&[(Expired, Loss, 50..80)]);
+    assert_eq!(world.groups_of_findings(), [""]);
+}

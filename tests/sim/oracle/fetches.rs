@@ -41,7 +41,10 @@ impl Oracle {
         account.mislead(Mixup::ReplacedLog, reads && mixes_topics);
         // A first Fetch at an offset that it chose anew, and had reached in the old topic, is that of a kept offset.
         let is_new_topic = log.timelines[account.served_timeline].incarnation != incarnation;
-        account.mislead(Mixup::ReplacedLog, chose && is_new_topic && account.has_been_seen_at(offset));
+        account.mislead(
+            Mixup::ReplacedLog,
+            chose && !account.under_way && is_new_topic && account.has_been_seen_at(offset),
+        );
         account.mislead(Mixup::Bypass, reads && has_bypassed && (account.newborn || account.upheaval.is_some()));
         // A move to the commit is a new run. So is any move, if a twin may have carried the run on at another broker, or
         // if news of an election may have passed since the last answer.

@@ -247,3 +247,21 @@ fn a_diversion_does_not_make_a_reset_of_a_refused_twins_lag_query() {
     assert_eq!(world.ask(&twin, with_another_topic), Answer::Pass);
     assert!(world.is_rescued(&twin));
 }
+
+#[test]
+fn an_offset_that_the_guard_has_moved_is_not_unreachable_after_a_restart() {
+    let mut world = guarded(false, true, false);
+    world.create(1);
+    let app = world.connect("app");
+    world.read(&app, 0, 0..30);
+    world.read(&app, 30, 0..40);
+    world.create(2);
+    assert!(world.is_diverted(&app, 24));
+    world.refuse(&app, 24);
+    world.restart(Unobserved::Restart);
+    let (app, other) = (world.connect("app"), world.connect("other"));
+    world.read(&other, 50, 0..50);
+    world.refuse(&app, 24);
+    world.read(&other, 50, 0..50);
+    world.expect(&[]);
+}

@@ -175,3 +175,19 @@ fn a_reader_that_is_being_served_may_seek_to_where_a_hold_has_landed() {
     world.read(&twin, 70, 40..100);
     assert!(!world.is_diverted(&twin, 40));
 }
+
+#[test]
+fn a_commit_that_was_handed_out_before_blindness_holds_nobody() {
+    for is_blind in [false, true] {
+        let mut world = guarded(true, false, false);
+        let member = world.join("sarama", "billing");
+        world.hand(&member, "billing", Some(10));
+        if is_blind {
+            world.blind(Unobserved::QueueFull);
+        }
+        world.wait(10);
+        let reader = world.check_both_ends("sarama", 40..100);
+        assert_eq!(world.is_diverted(&reader, 100), !is_blind);
+        assert_eq!(world.actions(GuardAction::Undecided), u64::from(is_blind));
+    }
+}

@@ -112,3 +112,43 @@ fn a_new_leader_that_starts_lower_is_no_other_topic() {
     world.read(&app, 50, 15..80);
     assert_eq!((is_diverted, world.finding(Recreated).verdict), (false, Suspect));
 }
+
+#[test]
+fn a_restart_at_another_offset_ends_a_hold_after_its_own_earlier_run_and_after_a_restart_of_gapwatch() {
+    for restarts in [false, true] {
+        let mut world = guarded(true, false, false);
+        let (earlier, app) = (world.connect_to(2, "job"), world.connect_to(2, "job"));
+        world.read(&earlier, 0, 0..10);
+        world.close(&earlier);
+        assert_eq!(world.guard_refusal(&app, 10), HELD);
+        world.close(&app);
+        if restarts {
+            world.restart(Unobserved::Restart);
+            world.wait(3600);
+        }
+        let app = world.check_both_ends("job", 40..100);
+        world.read(&app, 50, 40..100);
+        assert!(world.ledger.holds().is_empty());
+    }
+}
+
+#[test]
+fn a_group_keeps_its_own_old_position_beside_a_twin_that_stood_there_later() {
+    let mut world = guarded(false, true, false);
+    world.create(1);
+    let (member, twin) = (world.join("lib", "billing"), world.connect("lib"));
+    world.read(&twin, 0, 0..50);
+    world.read(&member, 20, 0..50);
+    world.commit(&member, "billing", Committer::Member, Some(50));
+    world.read(&twin, 50, 0..50);
+    world.close(&twin);
+    world.create(2);
+    assert!(world.is_diverted(&member, 50));
+    world.refuse(&member, 50);
+    assert!(world.is_rescued(&member));
+    world.list(&member, OffsetQuery::Rescued, 0);
+    world.read(&member, 0, 0..80);
+    world.join_on(member.clone(), "billing");
+    world.hand(&member, "billing", None);
+    assert!(world.is_rescued(&member));
+}
