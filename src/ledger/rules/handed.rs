@@ -336,8 +336,12 @@ impl Scene<'_> {
         if self.partition.episodes.is_empty() {
             return;
         }
-        // An application may commit the target of its seek before it fetches there.
+        // An application may commit the target of its seek before it fetches there. So it counts as read only if the
+        // group has been served since the refusal, or a new run with no group has read up to it.
         let read_at = self.position_of(group).filter(|_| self.is_being_read(group)).map(|position| position.served_at);
+        let nameless =
+            self.partition.positions.values().filter(|other| other.who.group.is_none() && other.next == commit);
+        let read_at = read_at.max(nameless.map(|other| other.served_at.min(other.began)).max());
         self.partition.episodes.retain(|episode| {
             let will_fetch = episode.reader.is_some_and(|reader| self.context.connections.is_reading(reader))
                 && read_at < Some(episode.opened);

@@ -157,6 +157,20 @@ fn a_refused_member_that_comes_back_at_another_members_commit_has_lost_no_more()
 }
 
 #[test]
+fn a_commit_that_a_new_run_has_read_up_to_ends_the_groups_refusal() {
+    let mut world = World::new();
+    let refused = world.join("lib", "billing");
+    world.refuse(&refused, 10);
+    let (member, reader) = (world.connect_from("10.0.0.8", "lib"), world.connect_from("10.0.0.8", "lib"));
+    world.join_on(member.clone(), "billing");
+    world.read(&reader, 40, 40..60);
+    world.close(&reader);
+    world.commit(&member, "billing", Committer::Member, Some(60));
+    world.reset_to_latest(&refused, 50..100);
+    world.expect(&[(Expired, Loss, 10..40)]);
+}
+
+#[test]
 fn where_a_refused_consumer_was_sent_is_saved_at_once() {
     for (asker, is_urgent) in [("app", true), ("monitor", false)] {
         let mut world = World::new();
