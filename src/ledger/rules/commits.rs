@@ -52,7 +52,9 @@ impl Scene<'_> {
         if is_own {
             // An offset beyond the end is of another log, and would excuse every loss until this one has grown past it.
             if Some(offset) <= end {
-                commit.processed = commit.processed.max(offset);
+                // If its last commit is beyond the end, the log was replaced under it.
+                let is_replaced = old.as_ref().is_some_and(|old| Some(old.offset) > end);
+                commit.processed = if is_replaced { offset } else { commit.processed.max(offset) };
             }
             self.attribute_by_commit(client, group, offset, old.as_ref().map_or(0, |old| old.offset));
             self.confirm_guess(group, offset);

@@ -84,7 +84,7 @@ impl Scene<'_> {
                 self.on_diverged(exchange, stated, epoch, end)
             }
             // A follower's latest epoch ends where it has copied to.
-            FetchOutcome::Diverged { end, .. } => self.send_back(&exchange.peer.client, end),
+            FetchOutcome::Diverged { end, .. } => self.send_back(&exchange.peer.client, None, end),
             FetchOutcome::UnknownTopic => {
                 self.doubt_identity(exchange.answered);
                 if !fetcher.by_id {

@@ -195,7 +195,8 @@ impl Scene<'_> {
         let has_expired = Some(commit) < self.partition.log.start();
         let has_lapsed = self.context.sight.lapse_since(episode.repeated, &episode.who.client) > Lapse::Restart;
         let was_relieved = handed.at > episode.repeated && self.may_be_relieved(&episode.who, episode.repeated);
-        has_lapsed && has_expired || was_relieved && (has_expired || commit > episode.offset)
+        let is_landing = episode.given_at(commit).is_some_and(|given| given < handed.at);
+        has_lapsed && has_expired || was_relieved && (has_expired || commit > episode.offset && !is_landing)
     }
 
     /// sarama and kafka-go rejoin after a refusal, and go by their commit from then on.
@@ -339,8 +340,11 @@ impl Scene<'_> {
         // An application may commit the target of its seek before it fetches there. So it counts as read only if the
         // group has been served since the refusal, or a new run with no group has read up to it.
         let read_at = self.position_of(group).filter(|_| self.is_being_read(group)).map(|position| position.served_at);
-        let nameless =
-            self.partition.positions.values().filter(|other| other.who.group.is_none() && other.next == commit);
+        let nameless = self.partition.positions.values().filter(|other| {
+            other.who.group.is_none()
+                && other.next == commit
+                && self.context.groups.includes(group, &other.who.client, self.context.now)
+        });
         let read_at = read_at.max(nameless.map(|other| other.served_at.min(other.began)).max());
         self.partition.episodes.retain(|episode| {
             let will_fetch = episode.reader.is_some_and(|reader| self.context.connections.is_reading(reader))

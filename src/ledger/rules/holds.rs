@@ -167,11 +167,18 @@ impl Scene<'_> {
             run.peer.client == *client
                 && Some(*reader) != hold.reader
                 && !run.broken
-                && (run.at >= hold.since || self.context.connections.is_reading(*reader))
+                && (run.at >= hold.since
+                    || self.context.connections.is_reading(*reader)
+                    || run.at >= hold.since - JUST_NOW && *run.window.end() > hold.offset)
+        };
+        // With no reader and no restart since, the hold is another replica's, whose connections do not show here.
+        let has_gone = match hold.reader {
+            Some(reader) => !self.context.connections.is_reading(reader),
+            None => self.context.sight.lapse_since(hold.since, client) != Lapse::None,
         };
         hold.who.group.is_none()
             && hold.who.consumer() == step.who.consumer()
-            && !hold.reader.is_some_and(|reader| self.context.connections.is_reading(reader))
+            && has_gone
             && self.lapse_within(JUST_NOW, client) == Lapse::None
             && !self.partition.runs.entries().iter().any(is_twins)
             && !self.was_given(step)

@@ -192,14 +192,14 @@ impl Scene<'_> {
             let group = self.context.groups.by_name.get(&handed.group);
             handed.peer.client == episode.who.client
                 && episode.who.group.as_ref().is_none_or(|own| *own == handed.group)
-                && group.is_some_and(|group| (episode.repeated..=handed.at).contains(&group.rebalanced_at))
+                && group.is_some_and(|group| episode.repeated <= handed.at.min(group.rebalanced_at))
                 && handed.offset.is_some_and(|commit| {
                     commit < episode.offset
                         && log.start().is_some_and(|start| start <= commit)
                         && Some(commit) <= log.end()
                 })
         };
-        episode.was_beyond_the_end
+        (episode.was_beyond_the_end || log.end().is_some_and(|end| end < episode.offset))
             && episode.cause == Cause::LeaderRefused
             && self.partition.handed.iter().any(is_usable)
     }

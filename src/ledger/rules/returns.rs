@@ -185,7 +185,12 @@ impl Scene<'_> {
 
     /// Its group shows on some connections and not on others, so it may have read the new topic under another key.
     fn may_have_come_over(&self, step: &Step<'_>) -> bool {
-        let is_commit = self.partition.commits.values().any(|commit| commit.offset == step.offset);
+        // The end, where a reset lands, is the commit of every group that has caught up.
+        let was_given = self.was_given(step);
+        let is_commit = self.partition.commits.entries().iter().any(|(group, commit)| {
+            commit.offset == step.offset
+                && (!was_given || self.context.groups.includes(group, &step.who.client, self.context.now))
+        });
         let has_read_up_to_it = |position: &Position| {
             let is_its = position.who.client == step.who.client && position.who.may_be(&step.who);
             // Another member may have read up to the commit that this one was handed.

@@ -27,7 +27,7 @@ impl Scene<'_> {
 
     /// The leader says that the largest epoch up to `asked` is `epoch`, and ends at `end`.
     pub fn on_epoch_end(&mut self, exchange: &Exchange, asked: Epoch, epoch: Epoch, end: Offset) {
-        self.send_back(&exchange.peer.client, end);
+        self.send_back(&exchange.peer.client, Some(asked), end);
         self.follow_deeper_cut(exchange, asked, end);
         if let Some(divergence) = self.partition.log.epochs.refuted_by_end(asked, epoch, end, exchange.asked) {
             let proof = fact(exchange.answered, format_args!("the leader says that epoch {asked} ends at {end}"));
@@ -58,7 +58,7 @@ impl Scene<'_> {
     }
 
     /// A client that stands beyond `end` goes on from there.
-    pub(super) fn send_back(&mut self, client: &Client, end: Offset) {
+    pub(super) fn send_back(&mut self, client: &Client, asked: Option<Epoch>, end: Offset) {
         let partition = &mut *self.partition;
         let (mut groups, mut has_moved) = (Vec::new(), false);
         for handed in partition.handed.iter_mut().chain(&mut partition.queried) {
@@ -71,10 +71,12 @@ impl Scene<'_> {
             let Who { client: own, group, .. } = &position.who;
             (own == client || group.as_ref().is_some_and(|group| groups.contains(&group))) && end < position.next
         };
+        // One that has read a later epoch is not the one that asked.
+        let may_have_asked = |position: &Position| {
+            position.reached.is_some() && position.served[0].zip(asked).is_none_or(|((last, _), asked)| last <= asked)
+        };
         // One that validates its old offset against a recreated topic keeps that much of it. The new id may show later.
-        for position in
-            partition.positions.values_mut().filter(|position| position.reached.is_some() && is_moved(position))
-        {
+        for position in partition.positions.values_mut().filter(|own| may_have_asked(own) && is_moved(own)) {
             position.reach(&(end..=end));
             has_moved = true;
         }

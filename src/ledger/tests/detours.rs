@@ -181,3 +181,34 @@ fn where_a_refused_consumer_was_sent_is_saved_at_once() {
         assert_eq!(world.ledger.take_checkpoint_wish(), is_urgent);
     }
 }
+
+#[test]
+fn a_landing_that_was_committed_is_a_skip_although_a_members_namesake_reads() {
+    let mut world = World::new();
+    let member = world.join("lib", "billing");
+    world.hand(&member, "billing", Some(10));
+    world.refuse(&member, 10);
+    let other = world.connect_from("10.0.0.8", "lib");
+    world.join_on(other.clone(), "billing");
+    let tail = world.connect_from("10.0.0.8", "lib");
+    world.read(&tail, 90, 40..100);
+    world.list(&member, LATEST, 100);
+    world.commit(&member, "billing", Committer::Member, Some(100));
+    world.join_on(member.clone(), "billing");
+    world.hand(&member, "billing", Some(100));
+    world.read(&member, 100, 40..100);
+    world.expect(&[(Expired, Loss, 10..40), (ResetSkip, Loss, 40..100)]);
+}
+
+#[test]
+fn a_strangers_run_does_not_end_a_groups_refusal() {
+    let mut world = World::new();
+    let member = world.join("lib", "billing");
+    world.hand(&member, "billing", Some(10));
+    world.refuse(&member, 10);
+    let stranger = world.connect_from("10.9.9.9", "console-consumer");
+    world.read(&stranger, 40, 40..100);
+    world.commit(&member, "billing", Committer::Member, Some(100));
+    world.read(&member, 100, 40..100);
+    world.expect(&[(Expired, Loss, 10..40), (Jump, Suspect, 40..100)]);
+}

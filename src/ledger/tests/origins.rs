@@ -329,3 +329,35 @@ fn a_reset_from_an_old_offset_is_suspect_if_it_may_have_read_the_new_topic_unsee
         assert_eq!(world.finding(ResetSkip).verdict, verdict);
     }
 }
+
+#[test]
+fn another_groups_commit_at_the_end_does_not_weaken_a_skip_in_the_new_topic() {
+    let mut world = World::new();
+    world.create(1);
+    let app = world.connect("rdkafka");
+    world.read(&app, 900, 0..1000);
+    world.create(2);
+    let (member, reader) = (world.connect_from("10.0.0.8", "rdkafka"), world.connect_from("10.0.0.8", "rdkafka"));
+    world.read(&reader, 0, 0..10);
+    let other = world.join("other", "audit");
+    world.read(&other, 0, 0..10);
+    world.commit(&other, "audit", Committer::Member, Some(10));
+    let _ = member;
+    world.refuse(&app, 1000);
+    world.reset_to_latest(&app, 0..10);
+    assert_eq!(world.finding(ResetSkip).verdict, Loss);
+}
+
+#[test]
+fn a_group_has_not_processed_what_lies_below_its_commit_in_a_log_that_was_replaced_in_silence() {
+    let mut world = World::new();
+    let member = world.join("kafkajs", "billing");
+    world.read(&member, 900, 0..1000);
+    world.commit(&member, "billing", Committer::Member, Some(1000));
+    world.refuse(&member, 1000);
+    world.reset_to_earliest(&member, 0..10);
+    world.commit(&member, "billing", Committer::Member, Some(10));
+    world.refuse(&member, 10);
+    world.reset_to_latest(&member, 500..800);
+    world.expect(&[(Expired, Loss, 10..500), (ResetSkip, Loss, 500..800), (PastEnd, Suspect, 10..1000)]);
+}

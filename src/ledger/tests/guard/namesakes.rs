@@ -152,3 +152,40 @@ fn a_group_keeps_its_own_old_position_beside_a_twin_that_stood_there_later() {
     world.hand(&member, "billing", None);
     assert!(world.is_rescued(&member));
 }
+
+#[test]
+fn a_twin_that_reconnects_across_a_hold_does_not_end_it() {
+    let mut world = guarded(true, false, false);
+    let (app, twin) = (world.connect_to(2, "lib"), world.connect_to(2, "lib"));
+    world.read(&app, 0, 0..10);
+    world.read(&twin, 50, 0..70);
+    assert_eq!(world.guard_refusal(&app, 10), HELD);
+    world.close(&app);
+    world.close(&twin);
+    let twin = world.connect_to(2, "lib");
+    world.read(&twin, 70, 40..100);
+    let standing = world.ledger.holds().len();
+    let app = world.check_both_ends("lib", 40..100);
+    assert_eq!((standing, world.is_diverted(&app, 40)), (1, true));
+}
+
+#[test]
+fn a_twins_question_about_an_older_epoch_moves_no_position() {
+    let mut world = guarded(false, true, false);
+    world.create(1);
+    world.elect(1, 1);
+    let app = world.join("lib", "billing");
+    world.fetch(&app, 900, served(0..1000, vec![in_epoch(1, records(900..1000))]));
+    let twin = world.join("lib", "audit");
+    world.hand(&twin, "audit", Some(5));
+    log_changes::epoch_end(&mut world, &twin, 0, 10);
+    world.close(&twin);
+    world.close(&app);
+    world.wait(3600);
+    world.create(2);
+    let app = world.join("lib", "billing");
+    world.hand(&app, "billing", Some(300));
+    let is_diverted = world.is_diverted(&app, 300);
+    world.read(&app, 300, 0..400);
+    assert_eq!((is_diverted, world.finding(Recreated).verdict), (false, Notice));
+}

@@ -38,3 +38,17 @@ fn at_the_bound_another_replicas_hold_displaces_none_that_stands() {
     world.hear_from(&mut theirs);
     assert_eq!(world.ledger.holds(), before);
 }
+
+#[test]
+fn a_twin_on_another_replica_does_not_end_a_hold() {
+    let (mut world, mut theirs) = (guarded(true, false, false), guarded(true, false, false));
+    let app = world.connect("lib");
+    assert_eq!(world.guard_refusal(&app, 10), HELD);
+    theirs.wait(5);
+    theirs.hear_from(&mut world);
+    let twin = theirs.connect("lib");
+    theirs.read(&twin, 70, 40..100);
+    world.wait(10);
+    world.hear_from(&mut theirs);
+    assert_eq!(world.ledger.holds().len(), 1);
+}

@@ -210,6 +210,25 @@ fn a_member_that_rejoins_after_a_seek_beyond_the_end_may_check_a_commit_that_is_
             world.join_on(member.clone(), "billing");
         }
         world.hand(&member, "billing", Some(commit));
+        if rejoins {
+            world.join("another", "billing");
+        }
         assert_eq!(world.is_rescued(&member), is_rescued, "commit {commit}, rejoins: {rejoins}");
     }
+}
+
+#[test]
+fn a_member_that_an_election_left_beyond_the_end_may_check_its_commit() {
+    let mut world = guarded(false, true, false);
+    world.elect(1, 0);
+    let (member, app) = (world.join("sarama", "billing"), world.connect("sarama"));
+    world.hand(&member, "billing", Some(20));
+    world.read(&app, 20, 0..70);
+    world.elect(2, 1);
+    let (app, other) = (world.connect_to(2, "sarama"), world.connect_to(2, "other"));
+    world.refuse(&app, 70);
+    world.read(&other, 50, 0..50);
+    world.join_on(member.clone(), "billing");
+    world.hand(&member, "billing", Some(20));
+    assert!(!world.is_rescued(&app));
 }
