@@ -212,3 +212,124 @@ fn a_strangers_run_does_not_end_a_groups_refusal() {
     world.read(&member, 100, 40..100);
     world.expect(&[(Expired, Loss, 10..40), (Jump, Suspect, 40..100)]);
 }
+
+#[test]
+fn a_refused_member_that_is_handed_a_commit_which_another_made_unseen_has_lost_no_more() {
+    let mut world = World::new();
+    let refused = world.join("lib", "billing");
+    world.refuse(&refused, 10);
+    let (member, reader) = (world.connect_from("10.0.0.8", "lib"), world.connect_from("10.0.0.8", "lib"));
+    world.join_on(member, "billing");
+    world.read(&reader, 40, 40..100);
+    world.hand(&refused, "billing", Some(100));
+    world.reset_to_latest(&refused, 60..100);
+    world.expect(&[(Expired, Loss, 10..40)]);
+}
+
+#[test]
+fn a_commit_that_is_handed_out_after_a_clean_restart_leaves_the_refusal_in_the_evidence() {
+    let mut world = World::new();
+    let member = world.join("lib", "billing");
+    world.refuse(&member, 10);
+    world.restart(Unobserved::Restart);
+    let member = world.join("lib", "billing");
+    world.hand(&member, "billing", Some(10));
+    world.reset_to_latest(&member, 40..100);
+    assert!(world.finding(ResetSkip).evidence.iter().any(|line| line.contains("OFFSET_OUT_OF_RANGE")));
+}
+
+#[test]
+fn a_members_run_that_stands_elsewhere_does_not_explain_a_commit() {
+    let mut world = World::new();
+    let refused = world.join("lib", "billing");
+    world.refuse(&refused, 10);
+    let (member, tail) = (world.connect_from("10.0.0.8", "lib"), world.connect_from("10.0.0.8", "lib"));
+    world.join_on(member, "billing");
+    world.read(&tail, 90, 40..100);
+    world.commit(&refused, "billing", Committer::Member, Some(70));
+    world.read(&refused, 70, 40..100);
+    world.expect(&[(Expired, Loss, 10..40), (Jump, Suspect, 40..70)]);
+}
+
+#[test]
+fn an_answer_at_the_refused_offset_does_not_bound_the_loss() {
+    let mut world = World::new();
+    let app = world.connect("app");
+    world.refuse(&app, 10);
+    world.list(&app, LATEST, 10);
+    world.show_start(40);
+    world.expect(&[(Expired, Loss, 10..40)]);
+}
+
+#[test]
+fn a_later_answer_to_a_refused_consumer_outlives_a_restart() {
+    let mut world = World::new();
+    let app = world.connect("app");
+    world.refuse(&app, 10);
+    let query = OffsetQuery::Latest(Isolation::ReadCommitted);
+    world.list(&app, query, 10);
+    world.save();
+    world.list(&app, query, 50);
+    world.restart(Unobserved::Restart);
+    world.show_start(60);
+    world.expect(&[(Expired, Loss, 10..50)]);
+}
+
+#[test]
+fn a_fall_back_is_suspect_if_the_log_start_has_fallen_since_the_loss() {
+    for (start, verdict) in [(40, Loss), (50, Loss), (30, Suspect)] {
+        let mut world = World::new();
+        let member = world.join("lib", "billing");
+        world.refuse(&member, 20);
+        world.show_start(40);
+        world.show_start(start);
+        world.hand(&member, "billing", Some(10));
+        world.refuse(&member, 10);
+        let fallen = world.findings.values().find(|finding| finding.from == 10).unwrap();
+        assert_eq!(fallen.verdict, verdict, "{start}");
+    }
+}
+
+#[test]
+fn a_seek_to_the_very_end_that_is_refused_has_passed_the_log() {
+    let mut world = World::new();
+    let (app, other) = (world.connect("app"), world.connect("other"));
+    world.refuse(&app, 10);
+    world.read(&other, 100, 40..100);
+    world.refuse(&app, 100);
+    world.expect(&[(Expired, Loss, 10..40), (Jump, Suspect, 40..100)]);
+}
+
+#[test]
+fn a_member_whose_group_has_read_since_it_was_handed_its_commit_is_not_stranded() {
+    let mut world = World::new();
+    let (member, other) = (world.join("lib", "billing"), world.join("other", "billing"));
+    world.read(&other, 40, 40..50);
+    world.hand(&member, "billing", Some(10));
+    world.read(&other, 50, 40..60);
+    world.wait(20);
+    world.expect(&[]);
+}
+
+#[test]
+fn a_group_that_was_refused_keeps_its_episode_when_a_members_grace_ends() {
+    let mut world = World::new();
+    let (member, other) = (world.join("lib", "billing"), world.join("other", "billing"));
+    world.refuse(&other, 20);
+    world.hand(&member, "billing", Some(10));
+    world.show_start(40);
+    world.wait(20);
+    world.expect(&[(Expired, Loss, 20..40)]);
+}
+
+#[test]
+fn a_member_whose_commit_is_in_the_log_is_not_stranded_by_anothers_grace() {
+    let mut world = World::new();
+    let (billing, shipping) = (world.join("one", "billing"), world.join("other", "shipping"));
+    world.show_start(40);
+    world.hand(&billing, "billing", Some(10));
+    world.wait(10);
+    world.hand(&shipping, "shipping", Some(20));
+    world.wait(6);
+    world.expect(&[(Expired, Loss, 10..40)]);
+}

@@ -87,3 +87,13 @@ fn a_pin_on_a_marker_keeps_the_first_data_after_it_exact() {
         assert_eq!(counts.map(|count| (count.min, count.max)), [(0, 0), (1, 1)]);
     }
 }
+
+#[test]
+fn a_count_is_forgotten_only_if_it_reaches_out_of_what_is_absent() {
+    for (absent, is_forgotten) in [(10..20, false), (5..25, false), (12..20, true), (10..18, true)] {
+        let mut history = History::default();
+        history.learn([Stretch::of(&thinned(10..20, 4))]);
+        history.learn_absent(absent.clone());
+        assert_eq!(history.forgotten_below() == 20, is_forgotten, "{absent:?}");
+    }
+}

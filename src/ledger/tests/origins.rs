@@ -361,3 +361,83 @@ fn a_group_has_not_processed_what_lies_below_its_commit_in_a_log_that_was_replac
     world.reset_to_latest(&member, 500..800);
     world.expect(&[(Expired, Loss, 10..500), (ResetSkip, Loss, 500..800), (PastEnd, Suspect, 10..1000)]);
 }
+
+#[test]
+fn the_old_topics_tail_comes_after_the_last_batch_only_if_it_begins_where_that_ended() {
+    for (offset, has_time) in [(20, true), (15, false)] {
+        let mut world = World::new();
+        world.create(1);
+        let app = world.connect("app");
+        world.fetch(&app, 10, served(0..50, vec![records(10..20)]));
+        world.create(2);
+        world.read(&app, offset, 0..30);
+        let tail = world.findings.values().find(|finding| finding.to == Some(50)).unwrap();
+        assert_eq!(tail.after.is_some_and(|after| after.as_millisecond() == 19_000), has_time);
+    }
+}
+
+#[test]
+fn a_tail_that_is_not_restated_is_suspect_if_a_crash_may_have_forgotten_what_was_read() {
+    for (lapse, verdict) in [(Unobserved::Restart, Loss), (Unobserved::Crash, Suspect)] {
+        let mut world = World::new();
+        world.create(1);
+        let member = world.join("lib", "billing");
+        world.read(&member, 10, 0..20);
+        world.fetch(&member, 20, served(0..50, Vec::new()));
+        world.restart(lapse);
+        world.create(2);
+        let member = world.join("lib", "billing");
+        world.read(&member, 15, 0..30);
+        assert_eq!(world.findings.values().find(|finding| finding.to == Some(50)).unwrap().verdict, verdict);
+    }
+}
+
+#[test]
+fn a_kept_offset_is_suspect_if_the_new_id_had_shown_before_a_crash() {
+    let mut world = World::new();
+    world.create(1);
+    let app = world.connect("app");
+    world.read(&app, 0, 0..20);
+    world.create(2);
+    world.restart(Unobserved::Crash);
+    let app = world.connect("app");
+    world.read(&app, 20, 0..30);
+    world.expect(&[(Recreated, Suspect, 0..20)]);
+}
+
+#[test]
+fn only_its_own_client_can_have_read_the_new_topic_up_to_an_offset_that_is_no_commit() {
+    for (host, verdict) in [("10.0.0.7", Suspect), ("10.0.0.8", Loss)] {
+        let mut world = World::new();
+        world.create(1);
+        let member = world.join("lib", "billing");
+        world.read(&member, 10, 0..20);
+        world.create(2);
+        let other = world.connect_from(host, "lib");
+        world.read(&other, 5, 0..30);
+        world.read(&member, 20, 0..30);
+        assert!(world.findings.values().any(|found| found.recoverable && found.verdict == verdict), "{host}");
+    }
+}
+
+#[test]
+fn a_cut_at_the_log_start_leaves_that_start_known() {
+    let mut world = World::new();
+    let (app, late) = (world.connect("app"), world.connect("late"));
+    world.read(&app, 40, 40..50);
+    log_changes::epoch_end(&mut world, &app, 0, 40);
+    world.refuse(&late, 10);
+    assert_eq!(world.finding(Expired).to, Some(40));
+}
+
+#[test]
+fn a_first_epoch_is_no_election_that_could_have_lowered_the_log_start() {
+    for (epoch, verdict) in [(0, Loss), (1, Suspect)] {
+        let mut world = stopped_after_fresh_records(20);
+        world.metadata(Some(2), 1, 1);
+        world.elect(1, epoch);
+        let app = world.connect("app");
+        world.read(&app, 50, 0..80);
+        world.expect(&[(Recreated, verdict, 0..50)]);
+    }
+}

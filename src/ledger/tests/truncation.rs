@@ -225,3 +225,18 @@ fn a_diverging_epoch_is_about_the_last_batch_of_a_consumer_that_reads_again() {
     world.fetch(&app, 70, FetchOutcome::Diverged { epoch: 0, end: 30 });
     world.expect(&[(Truncated, Loss, 30..90)]);
 }
+
+#[test]
+fn an_answer_that_a_cut_overtook_extends_its_truncation_and_is_no_new_occurrence() {
+    let mut world = World::new();
+    world.create(1);
+    world.elect(1, 1);
+    let (app, other) = (world.connect("app"), world.connect("other"));
+    world.read(&app, 0, 0..50);
+    let asked = world.now;
+    log_changes::epoch_end(&mut world, &other, 0, 30);
+    world.fetch(&other, 40, served(0..45, vec![in_epoch(1, records(40..45))]));
+    world.fetch_since(asked, &app, 50, served(0..60, vec![records(50..60)]));
+    let own: Vec<_> = world.findings.values().filter(|finding| &*finding.client_id == "app").collect();
+    assert_eq!(own.iter().map(|own| (own.from, own.to, own.occurrences)).collect::<Vec<_>>(), [(30, Some(60), 1)]);
+}

@@ -329,3 +329,82 @@ fn a_tail_that_starts_at_the_commit_before_the_member_does_not_keep_its_group() 
     world.expect(&[(Expired, Loss, 50..80)]);
     assert_eq!(world.groups_of_findings(), [""]);
 }
+
+#[test]
+fn a_start_at_a_commit_of_0_is_in_doubt_wherever_another_starts() {
+    let mut world = World::new();
+    let (member, app, other) = (world.join("lib", "billing"), world.connect("lib"), world.connect("lib"));
+    world.hand(&member, "billing", Some(0));
+    world.read(&app, 0, 0..20);
+    world.read(&other, 11, 0..20);
+    expire(&mut world, &app);
+    assert_eq!(world.groups_of_findings(), [""]);
+}
+
+#[test]
+fn a_start_at_the_commit_names_the_connections_other_partitions_unless_that_commit_is_0() {
+    for (commit, group) in [(10, "billing"), (0, "")] {
+        let mut world = World::new();
+        let (member, app) = (world.join("lib", "billing"), world.connect("lib"));
+        world.hand(&member, "billing", Some(commit));
+        world.read(&app, commit, 0..20);
+        let mut fetch = world.fetch_body(Session::Full { closes: None }, Some(5), Some(served(0..5, Vec::new())));
+        fetch.asked[0].partitions[0].0 = 1;
+        let FetchAnswer::Answered { topics, .. } = &mut fetch.answer else { unreachable!() };
+        topics[0].partitions[0].partition = 1;
+        world.exchange(&app, Body::Fetch(fetch));
+        assert_eq!(world.group_of_last_reader(), group);
+    }
+}
+
+#[test]
+fn another_groups_member_is_a_rival_only_if_its_commit_is_below_the_log_start() {
+    for (commit, verdict) in [(39, Suspect), (40, Loss)] {
+        let (mut world, _) = handed_an_expired_commit();
+        let app = world.connect("lib");
+        world.refuse(&app, 10);
+        world.close(&app);
+        world.show_start(40);
+        let (shipping, next) = (world.join("lib", "shipping"), world.connect("lib"));
+        world.hand(&shipping, "shipping", Some(commit));
+        world.list(&next, LATEST, 100);
+        world.read(&next, 100, 40..100);
+        assert_eq!(world.finding(ResetSkip).verdict, verdict);
+    }
+}
+
+#[test]
+fn a_refusal_that_is_not_yet_reported_loses_a_group_that_is_taken_back() {
+    let (mut world, _, app) = guessed();
+    world.refuse(&app, 20);
+    let other = world.connect("lib");
+    world.fetch(&other, 7, served(5..20, Vec::new()));
+    world.show_start(30);
+    assert_eq!(world.groups_of_findings(), [""]);
+}
+
+#[test]
+fn two_groups_of_one_client_that_lose_the_same_range_get_a_finding_each() {
+    let mut world = World::new();
+    let app = world.connect("lib");
+    world.refuse(&app, 10);
+    world.show_start(40);
+    world.join_on(app.clone(), "billing");
+    world.refuse(&app, 10);
+    world.reset_to_earliest(&app, 40..100);
+    let shipping = world.join("lib", "shipping");
+    world.refuse(&shipping, 10);
+    assert_eq!(world.groups_of_findings(), ["billing", "shipping"]);
+}
+
+#[test]
+fn a_run_that_its_group_left_in_a_rebalance_is_no_twin() {
+    let (mut world, member) = handed_an_expired_commit();
+    let app = world.connect("lib");
+    world.refuse(&app, 10);
+    world.reset_to_earliest(&app, 40..100);
+    world.join_on(member, "billing");
+    let next = world.connect("lib");
+    world.refuse(&next, 10);
+    assert_eq!(world.lost, 30);
+}

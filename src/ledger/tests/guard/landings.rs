@@ -191,3 +191,27 @@ fn a_commit_that_was_handed_out_before_blindness_holds_nobody() {
         assert_eq!(world.actions(GuardAction::Undecided), u64::from(is_blind));
     }
 }
+
+#[test]
+fn a_reader_that_is_being_served_is_held_only_after_an_error_or_a_new_assignment() {
+    for (is_handed, has_failed, offset, is_held) in
+        [(false, false, 100, false), (true, false, 100, true), (false, true, 100, true), (true, false, 60, false)]
+    {
+        let mut world = guarded(true, false, false);
+        let (held, reader) = (world.connect("lib"), world.connect_to(2, "lib"));
+        let (member, stranger) = (world.join("lib", "billing"), world.join("stranger", "shipping"));
+        world.hand(&member, "billing", Some(70));
+        world.read(&reader, 50, 0..60);
+        assert_eq!(world.guard_refusal(&held, 10), HELD);
+        world.hand(&stranger, "shipping", Some(70));
+        if is_handed {
+            world.hand(&member, "billing", Some(10));
+        }
+        if has_failed {
+            world.fetch(&reader, 60, FetchOutcome::Failed);
+        }
+        world.list(&reader, OffsetQuery::Earliest, 40);
+        world.list(&reader, LATEST, offset);
+        assert_eq!(world.is_diverted(&reader, offset), is_held, "{is_handed} {has_failed} {offset}");
+    }
+}

@@ -189,3 +189,21 @@ fn a_twins_question_about_an_older_epoch_moves_no_position() {
     world.read(&app, 300, 0..400);
     assert_eq!((is_diverted, world.finding(Recreated).verdict), (false, Notice));
 }
+
+#[test]
+fn a_twin_that_is_connected_or_has_read_since_keeps_a_restart_from_ending_a_hold() {
+    for reads_since in [false, true] {
+        let mut world = guarded(true, false, false);
+        let (app, twin) = (world.connect("lib"), world.connect("lib"));
+        world.read(&twin, 0, 0..5);
+        assert_eq!(world.guard_refusal(&app, 10), HELD);
+        if reads_since {
+            world.read(&twin, 5, 0..8);
+            world.close(&twin);
+        }
+        world.close(&app);
+        let next = world.connect("lib");
+        world.read(&next, 50, 40..100);
+        assert_eq!(world.ledger.holds().len(), 1);
+    }
+}

@@ -232,3 +232,14 @@ fn a_member_that_an_election_left_beyond_the_end_may_check_its_commit() {
     world.hand(&member, "billing", Some(20));
     assert!(!world.is_rescued(&app));
 }
+
+#[test]
+fn a_member_that_was_refused_at_the_very_end_is_rescued_whatever_its_commit() {
+    let mut world = guarded(false, true, false);
+    let member = world.join("sarama", "billing");
+    world.read(&member, 30, 20..50);
+    world.refuse(&member, 50);
+    world.join_on(member.clone(), "billing");
+    world.hand(&member, "billing", Some(30));
+    assert!(world.is_rescued(&member));
+}
