@@ -379,7 +379,7 @@ fn a_refusal_that_is_not_yet_reported_loses_a_group_that_is_taken_back() {
     world.refuse(&app, 20);
     let other = world.connect("lib");
     world.fetch(&other, 7, served(5..20, Vec::new()));
-    world.show_start(30);
+    expire(&mut world, &app);
     assert_eq!(world.groups_of_findings(), [""]);
 }
 
