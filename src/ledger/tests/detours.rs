@@ -333,3 +333,15 @@ fn a_member_whose_commit_is_in_the_log_is_not_stranded_by_anothers_grace() {
     world.wait(6);
     world.expect(&[(Expired, Loss, 10..40)]);
 }
+
+#[test]
+fn a_member_whose_group_has_reconnected_since_is_not_stranded_at_its_commit() {
+    let mut world = World::new();
+    let (member, other) = (world.join("lib", "billing"), world.join("other", "billing"));
+    world.read(&other, 20, 0..30);
+    world.hand(&member, "billing", Some(10));
+    let again = world.join("other", "billing");
+    world.read(&again, 30, 25..30);
+    world.wait(20);
+    world.expect(&[]);
+}

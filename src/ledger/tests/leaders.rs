@@ -126,3 +126,21 @@ fn a_fetch_that_only_a_leader_serves_shows_the_log_start_whatever_metadata_said(
         world.expect(&[(Expired, Loss, 10..40)][..usize::from(leader_only)]);
     }
 }
+
+#[test]
+fn an_answer_from_before_its_brokers_election_is_a_followers_only_where_followers_serve() {
+    for (has_redirected, is_late, counts) in [(true, true, false), (false, true, true), (true, false, true)] {
+        let mut world = World::new();
+        world.elect(1, 0);
+        let (first, other, app) = (world.connect("other"), world.connect_to(2, "other"), world.connect_to(2, "app"));
+        if has_redirected {
+            world.fetch(&first, 50, FetchOutcome::Redirected { log_start: None, high_watermark: None, replica: 2 });
+        }
+        let before = world.now;
+        world.elect(2, 1);
+        world.wait(1);
+        world.fetch_since(if is_late { before } else { world.now }, &other, 50, served(40..50, Vec::new()));
+        world.refuse(&app, 10);
+        world.expect(&[(Expired, Loss, 10..40)][..usize::from(counts)]);
+    }
+}

@@ -441,3 +441,57 @@ fn a_first_epoch_is_no_election_that_could_have_lowered_the_log_start() {
         world.expect(&[(Recreated, verdict, 0..50)]);
     }
 }
+
+#[test]
+fn the_old_topics_tail_ends_where_its_consumer_last_saw_a_log_that_had_been_cut() {
+    let mut world = World::new();
+    world.metadata(Some(1), 1, 1);
+    let app = world.connect("app");
+    world.fetch(&app, 10, served(0..90, vec![records(10..20)]));
+    world.metadata(Some(1), 1, 1);
+    world.fetch(&app, 20, served(0..50, Vec::new()));
+    world.metadata(Some(2), 1, 1);
+    world.read(&app, 20, 0..30);
+    world.expect(&[(Recreated, Loss, 0..20), (Recreated, Loss, 20..50)]);
+}
+
+#[test]
+fn the_old_topics_tail_runs_to_the_end_that_an_empty_answer_by_id_showed() {
+    let mut world = World::new();
+    world.create(1);
+    world.elect(1, 0);
+    let app = world.connect_to(2, "app");
+    world.fetch(&app, 10, served(0..20, vec![records(10..20)]));
+    world.fetch(&app, 20, served(0..50, Vec::new()));
+    world.create(2);
+    world.read(&app, 20, 0..30);
+    world.expect(&[(Recreated, Loss, 0..20), (Recreated, Loss, 20..50)]);
+}
+
+#[test]
+fn one_groups_return_leaves_the_old_position_of_another_with_the_same_client() {
+    let mut world = World::new();
+    world.create(1);
+    let (billing, shipping) = (world.join("lib", "billing"), world.join("lib", "shipping"));
+    world.read(&shipping, 30, 0..40);
+    world.read(&billing, 10, 0..20);
+    world.create(2);
+    world.read(&billing, 0, 0..5);
+    world.read(&shipping, 40, 0..50);
+    assert!(world.findings.values().any(|found| (found.verdict, found.to) == (Loss, Some(40)) && found.recoverable));
+}
+
+#[test]
+fn of_two_old_positions_that_reach_an_offset_that_in_the_later_topic_counts() {
+    let mut world = World::new();
+    world.create(1);
+    let member = world.join("lib", "billing");
+    world.fetch(&member, 10, served(0..90, vec![records(10..30)]));
+    world.create(2);
+    let reader = world.connect("lib");
+    world.fetch(&reader, 5, served(0..50, vec![records(5..25)]));
+    world.create(3);
+    let member = world.join("lib", "billing");
+    world.read(&member, 20, 0..30);
+    world.expect(&[(Recreated, Loss, 0..20), (Recreated, Loss, 20..50)]);
+}

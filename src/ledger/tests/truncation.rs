@@ -240,3 +240,38 @@ fn an_answer_that_a_cut_overtook_extends_its_truncation_and_is_no_new_occurrence
     let own: Vec<_> = world.findings.values().filter(|finding| &*finding.client_id == "app").collect();
     assert_eq!(own.iter().map(|own| (own.from, own.to, own.occurrences)).collect::<Vec<_>>(), [(30, Some(60), 1)]);
 }
+
+#[test]
+fn a_member_that_resumes_is_not_taken_to_have_had_an_epoch_that_may_have_been_cut() {
+    for lapse in ["none", "election", "lower start", "blindness"] {
+        let mut world = World::new();
+        world.elect(1, 1);
+        let other = world.connect("other");
+        world.read(&other, 10, 10..50);
+        match lapse {
+            "election" => world.elect(1, 2),
+            "lower start" => world.show_start(5),
+            "blindness" => world.blind(Unobserved::QueueFull),
+            _ => {}
+        }
+        let member = world.join("lib", "billing");
+        world.hand(&member, "billing", Some(50));
+        world.fetch(&member, 50, served(10..50, Vec::new()));
+        world.elect(1, 3);
+        log_changes::epoch_end(&mut world, &other, 0, 30);
+        assert_eq!(world.groups_of_findings().contains(&"billing"), lapse == "none", "{lapse}");
+    }
+}
+
+#[test]
+fn a_cut_explains_the_refusal_of_a_commit_that_no_fetch_had_reached() {
+    let mut world = World::new();
+    world.elect(1, 1);
+    let (other, member) = (world.connect("other"), world.join("lib", "billing"));
+    world.read(&other, 10, 0..50);
+    world.hand(&member, "billing", Some(50));
+    world.refuse(&member, 50);
+    log_changes::epoch_end(&mut world, &other, 0, 30);
+    world.reset_to_latest(&member, 0..45);
+    assert_eq!((world.finding(ResetSkip).from, world.finding(ResetSkip).to), (30, Some(45)));
+}

@@ -408,3 +408,73 @@ fn a_run_that_its_group_left_in_a_rebalance_is_no_twin() {
     world.refuse(&next, 10);
     assert_eq!(world.lost, 30);
 }
+
+#[test]
+fn a_start_at_a_queried_commit_is_the_groups_unless_list_offsets_gave_that_offset() {
+    for (end, group) in [(100, "billing"), (50, "")] {
+        let mut world = World::new();
+        let (asker, app) = (world.connect("lib"), world.connect("lib"));
+        world.hand(&asker, "billing", Some(50));
+        world.list(&app, LATEST, end);
+        world.read(&app, 50, 0..100);
+        assert_eq!(world.group_of_last_reader(), group);
+    }
+}
+
+#[test]
+fn a_member_that_is_served_at_a_refused_offset_has_that_refusal_no_more() {
+    let mut world = World::new();
+    let gone = world.connect("lib");
+    world.refuse(&gone, 10);
+    world.close(&gone);
+    world.show_start(40);
+    let member = world.join("lib", "billing");
+    world.read(&member, 70, 40..100);
+    world.expect(&[(Expired, Loss, 10..40)]);
+    assert_eq!(world.groups_of_findings(), [""]);
+}
+
+#[test]
+fn a_commit_at_the_log_start_makes_no_rival_of_a_member_that_waits_to_fetch() {
+    let mut world = World::new();
+    let (billing, shipping) = (world.join("lib", "billing"), world.join("lib", "shipping"));
+    world.hand(&billing, "billing", Some(10));
+    world.hand(&shipping, "shipping", Some(40));
+    let (app, _) = (check_bounds(&mut world, 40..100), check_bounds(&mut world, 40..100));
+    world.read(&app, 100, 40..100);
+    world.expect(&[(Expired, Loss, 10..40), (ResetSkip, Loss, 40..100)]);
+}
+
+#[test]
+fn an_answer_that_a_member_has_started_on_makes_no_guess_of_a_twins_offset() {
+    let (mut world, ..) = guessed();
+    let twin = world.connect("lib");
+    world.refuse(&twin, 2);
+    world.expect(&[(Expired, Loss, 2..5)]);
+}
+
+#[test]
+fn a_twin_that_is_refused_at_the_end_is_not_the_member_reading() {
+    let (mut world, _) = handed_an_expired_commit();
+    let twin = world.connect("lib");
+    world.list(&twin, LATEST, 100);
+    world.refuse(&twin, 100);
+    world.show_start(40);
+    world.wait(20);
+    world.expect(&[(Expired, Loss, 10..40)]);
+}
+
+#[test]
+fn a_twin_that_has_not_read_since_the_commit_was_handed_out_is_not_the_member_reading() {
+    let mut world = World::new();
+    let twin = world.connect("lib");
+    world.read(&twin, 50, 40..100);
+    world.fetch(&twin, 100, FetchOutcome::Failed);
+    let (billing, shipping) = (world.join("lib", "billing"), world.join("lib", "shipping"));
+    world.hand(&billing, "billing", Some(10));
+    world.hand(&shipping, "shipping", None);
+    world.list(&twin, OffsetQuery::Earliest, 40);
+    world.reset_to_latest(&twin, 40..100);
+    world.wait(20);
+    world.expect(&[(Expired, Loss, 10..40)]);
+}

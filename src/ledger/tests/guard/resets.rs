@@ -243,3 +243,15 @@ fn a_member_that_was_refused_at_the_very_end_is_rescued_whatever_its_commit() {
     world.hand(&member, "billing", Some(30));
     assert!(world.is_rescued(&member));
 }
+
+#[test]
+fn a_reset_on_a_side_connection_is_rescued_although_its_client_was_answered_before_the_last_refusal() {
+    let mut world = guarded(true, true, false);
+    let (member, app, side) = (world.join("kgo", "billing"), world.connect("kgo"), world.connect("kgo"));
+    world.hand(&member, "billing", Some(10));
+    assert_eq!(world.guard_refusal(&app, 10), HELD);
+    world.list(&side, OffsetQuery::Earliest, 40);
+    world.release();
+    assert_eq!(world.guard_refusal(&app, 10), Answer::Pass);
+    assert!(world.is_rescued(&side));
+}

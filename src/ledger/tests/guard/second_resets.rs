@@ -146,3 +146,16 @@ fn a_stopped_group_whose_topic_is_recreated_again_before_it_commits_is_rescued()
     let member = world.join("lib", "billing");
     assert!(world.restarts_at_the_beginning(&member, &member));
 }
+
+#[test]
+fn a_connection_counts_as_the_rescued_members_only_if_its_run_stood_at_the_old_offset() {
+    let (mut world, member, app) = World::recreated_under_a_member(false, true);
+    let twin = world.connect("lib");
+    world.read(&twin, 70, 0..80);
+    assert!(world.is_diverted(&app, 50));
+    world.refuse(&app, 50);
+    assert!(world.is_rescued(&twin));
+    world.list(&twin, OffsetQuery::Rescued, 0);
+    world.reassign(&member);
+    assert!(!world.restarts_at_the_beginning(&member, &twin));
+}
