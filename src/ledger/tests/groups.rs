@@ -305,3 +305,17 @@ fn a_commit_whose_fetches_a_crash_may_have_forgotten_is_no_bypass() {
         assert_eq!(world.unobserved(Unobserved::Bypass), bypasses);
     }
 }
+
+#[test]
+fn a_group_has_not_processed_what_lies_below_its_commit_in_a_log_that_was_replaced_in_silence() {
+    let mut world = World::new();
+    let member = world.join("kafkajs", "billing");
+    world.read(&member, 900, 0..1000);
+    world.commit(&member, "billing", Committer::Member, Some(1000));
+    world.refuse(&member, 1000);
+    world.reset_to_earliest(&member, 0..10);
+    world.commit(&member, "billing", Committer::Member, Some(10));
+    world.refuse(&member, 10);
+    world.reset_to_latest(&member, 500..800);
+    world.expect(&[(Expired, Loss, 10..500), (ResetSkip, Loss, 500..800), (PastEnd, Suspect, 10..1000)]);
+}

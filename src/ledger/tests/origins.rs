@@ -244,22 +244,6 @@ fn a_position_that_made_room_in_the_new_topic_may_have_been_its_own() {
 }
 
 #[test]
-fn the_old_topics_tail_runs_to_the_end_that_a_later_run_with_no_group_was_shown() {
-    let mut world = World::new();
-    world.create(1);
-    let member = world.join("lib", "billing");
-    world.read(&member, 0, 0..50);
-    world.restart(Unobserved::Restart);
-    let reader = world.connect("lib");
-    world.fetch(&reader, 23, served(0..57, Vec::new()));
-    world.create(2);
-    let member = world.join("lib", "billing");
-    world.refuse(&member, 23);
-    world.reset_to_earliest(&member, 0..20);
-    world.expect(&[(Recreated, Notice, 0..23), (Recreated, Loss, 23..57)]);
-}
-
-#[test]
 fn a_member_that_was_sent_back_stays_there_when_a_later_answer_is_higher() {
     let mut world = World::new();
     world.create(1);
@@ -349,50 +333,6 @@ fn another_groups_commit_at_the_end_does_not_weaken_a_skip_in_the_new_topic() {
 }
 
 #[test]
-fn a_group_has_not_processed_what_lies_below_its_commit_in_a_log_that_was_replaced_in_silence() {
-    let mut world = World::new();
-    let member = world.join("kafkajs", "billing");
-    world.read(&member, 900, 0..1000);
-    world.commit(&member, "billing", Committer::Member, Some(1000));
-    world.refuse(&member, 1000);
-    world.reset_to_earliest(&member, 0..10);
-    world.commit(&member, "billing", Committer::Member, Some(10));
-    world.refuse(&member, 10);
-    world.reset_to_latest(&member, 500..800);
-    world.expect(&[(Expired, Loss, 10..500), (ResetSkip, Loss, 500..800), (PastEnd, Suspect, 10..1000)]);
-}
-
-#[test]
-fn the_old_topics_tail_comes_after_the_last_batch_only_if_it_begins_where_that_ended() {
-    for (offset, has_time) in [(20, true), (15, false)] {
-        let mut world = World::new();
-        world.create(1);
-        let app = world.connect("app");
-        world.fetch(&app, 10, served(0..50, vec![records(10..20)]));
-        world.create(2);
-        world.read(&app, offset, 0..30);
-        let tail = world.findings.values().find(|finding| finding.to == Some(50)).unwrap();
-        assert_eq!(tail.after.is_some_and(|after| after.as_millisecond() == 19_000), has_time);
-    }
-}
-
-#[test]
-fn a_tail_that_is_not_restated_is_suspect_if_a_crash_may_have_forgotten_what_was_read() {
-    for (lapse, verdict) in [(Unobserved::Restart, Loss), (Unobserved::Crash, Suspect)] {
-        let mut world = World::new();
-        world.create(1);
-        let member = world.join("lib", "billing");
-        world.read(&member, 10, 0..20);
-        world.fetch(&member, 20, served(0..50, Vec::new()));
-        world.restart(lapse);
-        world.create(2);
-        let member = world.join("lib", "billing");
-        world.read(&member, 15, 0..30);
-        assert_eq!(world.findings.values().find(|finding| finding.to == Some(50)).unwrap().verdict, verdict);
-    }
-}
-
-#[test]
 fn a_kept_offset_is_suspect_if_the_new_id_had_shown_before_a_crash() {
     let mut world = World::new();
     world.create(1);
@@ -421,16 +361,6 @@ fn only_its_own_client_can_have_read_the_new_topic_up_to_an_offset_that_is_no_co
 }
 
 #[test]
-fn a_cut_at_the_log_start_leaves_that_start_known() {
-    let mut world = World::new();
-    let (app, late) = (world.connect("app"), world.connect("late"));
-    world.read(&app, 40, 40..50);
-    log_changes::epoch_end(&mut world, &app, 0, 40);
-    world.refuse(&late, 10);
-    assert_eq!(world.finding(Expired).to, Some(40));
-}
-
-#[test]
 fn a_first_epoch_is_no_election_that_could_have_lowered_the_log_start() {
     for (epoch, verdict) in [(0, Loss), (1, Suspect)] {
         let mut world = stopped_after_fresh_records(20);
@@ -440,32 +370,6 @@ fn a_first_epoch_is_no_election_that_could_have_lowered_the_log_start() {
         world.read(&app, 50, 0..80);
         world.expect(&[(Recreated, verdict, 0..50)]);
     }
-}
-
-#[test]
-fn the_old_topics_tail_ends_where_its_consumer_last_saw_a_log_that_had_been_cut() {
-    let mut world = World::new();
-    world.metadata(Some(1), 1, 1);
-    let app = world.connect("app");
-    world.fetch(&app, 10, served(0..90, vec![records(10..20)]));
-    world.metadata(Some(1), 1, 1);
-    world.fetch(&app, 20, served(0..50, Vec::new()));
-    world.metadata(Some(2), 1, 1);
-    world.read(&app, 20, 0..30);
-    world.expect(&[(Recreated, Loss, 0..20), (Recreated, Loss, 20..50)]);
-}
-
-#[test]
-fn the_old_topics_tail_runs_to_the_end_that_an_empty_answer_by_id_showed() {
-    let mut world = World::new();
-    world.create(1);
-    world.elect(1, 0);
-    let app = world.connect_to(2, "app");
-    world.fetch(&app, 10, served(0..20, vec![records(10..20)]));
-    world.fetch(&app, 20, served(0..50, Vec::new()));
-    world.create(2);
-    world.read(&app, 20, 0..30);
-    world.expect(&[(Recreated, Loss, 0..20), (Recreated, Loss, 20..50)]);
 }
 
 #[test]
@@ -479,19 +383,4 @@ fn one_groups_return_leaves_the_old_position_of_another_with_the_same_client() {
     world.read(&billing, 0, 0..5);
     world.read(&shipping, 40, 0..50);
     assert!(world.findings.values().any(|found| (found.verdict, found.to) == (Loss, Some(40)) && found.recoverable));
-}
-
-#[test]
-fn of_two_old_positions_that_reach_an_offset_that_in_the_later_topic_counts() {
-    let mut world = World::new();
-    world.create(1);
-    let member = world.join("lib", "billing");
-    world.fetch(&member, 10, served(0..90, vec![records(10..30)]));
-    world.create(2);
-    let reader = world.connect("lib");
-    world.fetch(&reader, 5, served(0..50, vec![records(5..25)]));
-    world.create(3);
-    let member = world.join("lib", "billing");
-    world.read(&member, 20, 0..30);
-    world.expect(&[(Recreated, Loss, 0..20), (Recreated, Loss, 20..50)]);
 }

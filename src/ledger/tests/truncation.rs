@@ -275,3 +275,13 @@ fn a_cut_explains_the_refusal_of_a_commit_that_no_fetch_had_reached() {
     world.reset_to_latest(&member, 0..45);
     assert_eq!((world.finding(ResetSkip).from, world.finding(ResetSkip).to), (30, Some(45)));
 }
+
+#[test]
+fn a_cut_at_the_log_start_leaves_that_start_known() {
+    let mut world = World::new();
+    let (app, late) = (world.connect("app"), world.connect("late"));
+    world.read(&app, 40, 40..50);
+    log_changes::epoch_end(&mut world, &app, 0, 40);
+    world.refuse(&late, 10);
+    assert_eq!(world.finding(Expired).to, Some(40));
+}
