@@ -1,6 +1,7 @@
 //! What the rules of every partition share.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use super::guard::GuardBook;
 use super::report::book::Book;
@@ -11,6 +12,9 @@ use super::state::sessions::SessionKey;
 use super::state::sight::Sight;
 use super::{OffsetCounts, OffsetTally, Settings, Tally};
 use crate::event::{Blindness, Name, Time, Unobserved};
+
+/// Blindness that goes on asks for a checkpoint no more often than this, since the ledger is short of time already.
+const BLIND_CHECKPOINT_INTERVAL: Duration = Duration::from_secs(2);
 
 /// A unit of a checkpoint.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,6 +40,8 @@ pub struct Context {
     pub unsaved: VecDeque<Row>,
     pub is_ledger_unsaved: bool,
     pub wishes_checkpoint: bool,
+    /// When blindness last wished a checkpoint, unless something else has wished one since.
+    blindness_wished_at: Option<Time>,
     pub consumers_evicted: u64,
     /// By client id and topic. Bounded by the events between two calls of `take_tally`.
     offsets: Map<(Name, Name), OffsetCounts>,
@@ -57,6 +63,7 @@ impl Context {
             unsaved: VecDeque::new(),
             is_ledger_unsaved: false,
             wishes_checkpoint: false,
+            blindness_wished_at: None,
             consumers_evicted: 0,
             offsets: Map::default(),
             unobserved: Map::default(),
@@ -75,10 +82,19 @@ impl Context {
         }
     }
 
+    pub fn wish_checkpoint(&mut self) {
+        (self.wishes_checkpoint, self.blindness_wished_at) = (true, None);
+    }
+
     pub fn lose_sight(&mut self, blindness: &Blindness) {
         self.sight.lose(blindness, self.now);
         self.count_unobserved(blindness.reason);
         self.touch_ledger();
+        // After a crash, what was saved before the blindness would pass for the last word.
+        let is_due = self.blindness_wished_at.is_none_or(|at| self.now.since(at) >= BLIND_CHECKPOINT_INTERVAL);
+        if is_due && !matches!(blindness.reason, Unobserved::Restart | Unobserved::Crash) {
+            (self.wishes_checkpoint, self.blindness_wished_at) = (true, Some(self.now));
+        }
     }
 
     pub fn count_unobserved(&mut self, reason: Unobserved) {

@@ -90,7 +90,7 @@ impl Ledger {
             let facts = &mut self.topics.by_name[topic].facts;
             self.topics.leaders -= facts.leaders.len();
             facts.start_over();
-            self.context.wishes_checkpoint = true;
+            self.context.wish_checkpoint();
         }
         self.topics.set_id(topic, id, at);
         self.touch_topic(topic);

@@ -57,7 +57,7 @@ impl Scene<'_> {
     /// For a change whose loss in a crash could make a wrong finding.
     fn touch_urgently(&mut self) {
         self.touch();
-        self.context.wishes_checkpoint = true;
+        self.context.wish_checkpoint();
     }
 
     /// Weighs a report against this log. Returns the finding's id, unless the range is known to hold no record.

@@ -223,3 +223,28 @@ fn another_replicas_newer_row_erases_no_epoch() {
     epoch_end(&mut world, &app, 0, 30);
     world.expect(&[(Truncated, Loss, 30..50)]);
 }
+
+#[test]
+fn a_crash_does_not_forget_the_blindness_just_before_it() {
+    let mut world = World::new();
+    let app = world.connect("app");
+    world.blind(Unobserved::QueueFull);
+    world.refuse(&app, 10);
+    world.save_if_wished();
+    world.blind(Unobserved::QueueFull);
+    world.save_if_wished();
+    world.start_again(Unobserved::Crash);
+    world.show_start(40);
+    world.expect(&[(Expired, Suspect, 10..40)]);
+}
+
+#[test]
+fn a_ledger_that_stays_blind_does_not_spend_its_time_on_checkpoints() {
+    let mut world = World::new();
+    let wishes = [0, 0, 1, 1, 0].map(|seconds| {
+        world.wait(seconds);
+        world.blind(Unobserved::QueueFull);
+        world.ledger.take_checkpoint_wish()
+    });
+    assert_eq!(wishes, [true, false, false, true, false]);
+}

@@ -131,9 +131,20 @@ impl World {
         self.disk.extend(self.ledger.checkpoint(usize::MAX).into_iter().map(|row| (row.key, row.value)));
     }
 
-    /// Saves the rows that are marked as changed, as a stop does, and starts again from the disk.
+    fn save_if_wished(&mut self) {
+        if self.ledger.take_checkpoint_wish() {
+            self.save();
+        }
+    }
+
+    /// Saves the rows that are marked as changed, as a stop does, and starts again.
     fn restart(&mut self, reason: Unobserved) {
         self.save();
+        self.start_again(reason);
+    }
+
+    /// A new ledger, which knows only what is on the disk.
+    fn start_again(&mut self, reason: Unobserved) {
         self.ledger = Ledger::new(self.settings.clone());
         for (key, value) in &self.disk {
             if let Some(value) = value {
