@@ -96,9 +96,10 @@ fn sweep(scene: &mut Scene<'_>) -> bool {
     let (now, limits, connections) = (scene.context.now, scene.context.settings.limits, &scene.context.connections);
     let partition = &mut *scene.partition;
     partition.runs.retain(|&reader, run| connections.is_reading(reader) || now.since(run.at) < JUST_NOW);
+    // A Fetch that was sent just after the answer is seen only once it has waited at the broker.
     partition
         .listed
-        .retain(|listed| connections.get(listed.connection()).is_some() || now.since(listed.answered) < JUST_NOW);
+        .retain(|listed| connections.get(listed.connection()).is_some() || now.since(listed.answered) < 2 * JUST_NOW);
     partition.handed.retain(|handed| now.since(handed.at) < HANDED_TTL);
     partition.queried.retain(|queried| is_query_current(queried, connections, now));
     partition.listed.shrink_to_fit();

@@ -270,7 +270,7 @@ impl Scene<'_> {
         });
         let just_now = step.fetcher.exchange.asked - JUST_NOW;
         let since = step.previous.as_ref().map_or(just_now, |run| run.at.max(just_now));
-        let has_listed = self.listed_by_name(&step.who.client, since).any(|listed| !listed.is_used);
+        let has_listed = self.listed_before(step, since).any(|listed| !listed.is_used);
         let is_first = step.previous.as_ref().is_none_or(|run| !run.window.contains(&step.offset));
         is_first
             && !is_own

@@ -41,12 +41,12 @@ impl Scene<'_> {
 
     /// sarama and kafka-go ask for both ends only to check an offset of their own.
     fn has_asked_for_start(&self, step: &Step<'_>, since: Time) -> bool {
-        self.listed_by_name(&step.who.client, since).any(|listed| listed.query == OffsetQuery::Earliest)
+        self.listed_before(step, since).any(|listed| listed.query == OffsetQuery::Earliest)
     }
 
     /// How far this Fetch lies below each end that its client was told.
     fn distances_from_end<'a>(&'a self, step: &'a Step<'_>, since: Time) -> impl Iterator<Item = Offset> {
-        let listed = self.listed_by_name(&step.who.client, since);
+        let listed = self.listed_before(step, since);
         let ends = listed.filter(|listed| matches!(listed.query, OffsetQuery::Latest(_)));
         ends.filter_map(|end| end.offset.checked_sub(step.offset))
     }

@@ -1,5 +1,6 @@
 //! The log's start and end. Only the leader's count: a follower's lag, and so can appear to go backwards.
 
+use super::fetch::Step;
 use super::{Fetcher, JUST_NOW, Scene};
 use crate::event::{Client, Exchange, Isolation, ListedOffset, Offset, OffsetQuery, PartitionLeader, Time};
 use crate::ledger::state::log::{Log, Sighting};
@@ -121,14 +122,18 @@ impl Scene<'_> {
 
     /// What ListOffsets has told `client` since `since`, on a connection that is still open or only just now.
     pub(super) fn listed_to<'a>(&'a self, client: &'a Client, since: Time) -> impl Iterator<Item = &'a Listed> {
-        self.listed_by_name(client, since).filter(|listed| !listed.is_outdated)
+        self.listed_as_of(client, since, self.context.now).filter(|listed| !listed.is_outdated)
     }
 
-    /// The same, with what may have been said of an earlier topic of this name.
-    pub(super) fn listed_by_name<'a>(&'a self, client: &'a Client, since: Time) -> impl Iterator<Item = &'a Listed> {
+    /// The same when a Fetch was sent, with what may have been said of an earlier topic of this name.
+    pub(super) fn listed_before<'a>(&'a self, step: &'a Step<'_>, since: Time) -> impl Iterator<Item = &'a Listed> {
+        self.listed_as_of(&step.who.client, since, step.fetcher.exchange.asked)
+    }
+
+    fn listed_as_of<'a>(&'a self, client: &'a Client, since: Time, at: Time) -> impl Iterator<Item = &'a Listed> {
         self.partition.listed.iter().filter(move |listed| {
-            let is_current = self.context.now.since(listed.answered) < JUST_NOW
-                || self.context.connections.get(listed.connection()).is_some();
+            let is_current =
+                at.since(listed.answered) < JUST_NOW || self.context.connections.get(listed.connection()).is_some();
             listed.peer.client == *client && listed.asked >= since && is_current
         })
     }

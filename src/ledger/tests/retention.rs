@@ -123,6 +123,20 @@ fn a_seek_after_the_error_is_suspect() {
 }
 
 #[test]
+fn a_tail_is_still_known_for_one_when_its_first_fetch_has_waited_at_the_broker() {
+    let mut world = World::new();
+    let (lister, app) = (world.connect("app"), world.connect("app"));
+    world.list(&lister, LATEST, 100);
+    world.close(&lister);
+    world.wait(50);
+    let asked = world.now;
+    world.wait(30);
+    world.fetch_since(asked, &app, 20, FetchOutcome::OutOfRange);
+    world.reset_to_earliest(&app, 40..100);
+    world.expect(&[(Expired, Suspect, 20..40)]);
+}
+
+#[test]
 fn asking_for_the_oldest_is_suspect_but_the_skip_stands() {
     let mut world = World::new();
     let app = world.connect("app");
