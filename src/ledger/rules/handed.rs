@@ -247,7 +247,9 @@ impl Scene<'_> {
         let wants_it = connection.is_some()
             && group.is_some_and(|group| {
                 let is_subscribed = group.subscribed_since(&self.topic.name).is_some();
-                group.is_present(now) && (is_subscribed || !(is_member || group.shuns(&self.topic.name)))
+                // A rebalance may have taken the partition away, with nobody yet seen to take it over.
+                let is_assigned = group.is_present(now) && group.rebalanced_at <= handed.repeated;
+                is_assigned && (is_subscribed || !(is_member || group.shuns(&self.topic.name)))
             });
         let is_watched = self.context.sight.lapse_since(handed.at, &handed.peer.client) == Lapse::None;
         let last = self.partition.handed.iter().rfind(|other| other.group == handed.group);

@@ -42,6 +42,21 @@ fn a_member_is_not_stranded_by_a_partition_that_was_handed_on_to_one_that_has_go
 }
 
 #[test]
+fn a_member_is_stranded_after_a_rebalance_only_if_it_is_handed_the_partition_again() {
+    for is_handed_again in [false, true] {
+        let mut world = World::new();
+        let member = world.join("lib", "billing");
+        world.hand(&member, "billing", Some(10));
+        let member = world.join_on(member, "billing");
+        if is_handed_again {
+            world.hand(&member, "billing", Some(10));
+        }
+        end_grace(&mut world);
+        world.expect(&[(Expired, Loss, 10..40)][..usize::from(is_handed_again)]);
+    }
+}
+
+#[test]
 fn a_member_is_not_stranded_at_a_commit_that_a_tool_has_moved_on() {
     let mut world = World::new();
     let (member, tool) = (world.join("lib", "billing"), world.connect("tool"));
