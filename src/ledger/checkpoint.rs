@@ -25,10 +25,15 @@ impl Ledger {
         self.context.unsaved.len()
     }
 
-    /// Up to `limit` changed rows, the one changed first in front.
+    /// Up to `limit` changed rows, the one changed first in front. New blindness comes on top, ahead of its turn.
     pub fn checkpoint(&mut self, limit: usize) -> Vec<Saved> {
         let rows: Vec<Row> = self.context.unsaved.drain(..limit.min(self.context.unsaved.len())).collect();
-        rows.into_iter().map(|row| Saved { key: key_of(&row), value: self.save(&row) }).collect()
+        let is_sight_behind = std::mem::take(&mut self.context.is_sight_unsaved) && !rows.contains(&Row::Ledger);
+        let sight = is_sight_behind.then(|| Saved { key: key_of(&Row::Ledger), value: self.encode_ledger() });
+        sight
+            .into_iter()
+            .chain(rows.into_iter().map(|row| Saved { key: key_of(&row), value: self.save(&row) }))
+            .collect()
     }
 
     /// One partition's row, ahead of its turn.
@@ -66,7 +71,7 @@ impl Ledger {
         match row {
             Row::Ledger => {
                 self.context.is_ledger_unsaved = false;
-                encode(&(&self.context.cluster, &self.context.sight))
+                self.encode_ledger()
             }
             Row::Topic(name) => {
                 let facts = &mut self.topics.by_name.get_mut(name)?.facts;
@@ -86,6 +91,10 @@ impl Ledger {
                 encode(&(key, session))
             }
         }
+    }
+
+    fn encode_ledger(&self) -> Option<Vec<u8>> {
+        encode(&(&self.context.cluster, &self.context.sight))
     }
 
     fn restore_ledger(&mut self, cluster: Option<Name>, sight: Sight) {

@@ -40,8 +40,10 @@ pub struct Context {
     pub unsaved: VecDeque<Row>,
     pub is_ledger_unsaved: bool,
     pub wishes_checkpoint: bool,
-    /// When blindness last wished a checkpoint, unless something else has wished one since.
-    blindness_wished_at: Option<Time>,
+    /// Blindness that no checkpoint has yet.
+    pub is_sight_unsaved: bool,
+    /// When everybody's blindness and one client's last wished a checkpoint, unless something else has wished one since.
+    blindness_wished_at: [Option<Time>; 2],
     pub consumers_evicted: u64,
     /// By client id and topic. Bounded by the events between two calls of `take_tally`.
     offsets: Map<(Name, Name), OffsetCounts>,
@@ -63,7 +65,8 @@ impl Context {
             unsaved: VecDeque::new(),
             is_ledger_unsaved: false,
             wishes_checkpoint: false,
-            blindness_wished_at: None,
+            is_sight_unsaved: false,
+            blindness_wished_at: [None; 2],
             consumers_evicted: 0,
             offsets: Map::default(),
             unobserved: Map::default(),
@@ -83,7 +86,7 @@ impl Context {
     }
 
     pub fn wish_checkpoint(&mut self) {
-        (self.wishes_checkpoint, self.blindness_wished_at) = (true, None);
+        (self.wishes_checkpoint, self.blindness_wished_at) = (true, [None; 2]);
     }
 
     pub fn lose_sight(&mut self, blindness: &Blindness) {
@@ -91,9 +94,11 @@ impl Context {
         self.count_unobserved(blindness.reason);
         self.touch_ledger();
         // After a crash, what was saved before the blindness would pass for the last word.
-        let is_due = self.blindness_wished_at.is_none_or(|at| self.now.since(at) >= BLIND_CHECKPOINT_INTERVAL);
+        self.is_sight_unsaved = true;
+        let wished_at = &mut self.blindness_wished_at[usize::from(blindness.client.is_some())];
+        let is_due = wished_at.is_none_or(|at| self.now.since(at) >= BLIND_CHECKPOINT_INTERVAL);
         if is_due && !matches!(blindness.reason, Unobserved::Restart | Unobserved::Crash) {
-            (self.wishes_checkpoint, self.blindness_wished_at) = (true, Some(self.now));
+            (self.wishes_checkpoint, *wished_at) = (true, Some(self.now));
         }
     }
 

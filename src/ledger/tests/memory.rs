@@ -248,3 +248,27 @@ fn a_ledger_that_stays_blind_does_not_spend_its_time_on_checkpoints() {
     });
     assert_eq!(wishes, [true, false, false, true, false]);
 }
+
+#[test]
+fn one_clients_blindness_does_not_delay_the_checkpoint_of_everybodys() {
+    let mut world = World::new();
+    let client = Some(world.connect("app").client.clone());
+    world.handle(Event::Blind(Blindness { reason: Unobserved::Unreadable, client }));
+    assert!(world.ledger.take_checkpoint_wish());
+    world.blind(Unobserved::QueueFull);
+    assert!(world.ledger.take_checkpoint_wish());
+}
+
+#[test]
+fn blindness_is_saved_with_the_first_slice_of_a_checkpoint() {
+    let mut world = World::new();
+    let app = world.connect("app");
+    world.save();
+    world.refuse(&app, 10);
+    world.blind(Unobserved::QueueFull);
+    let slice = world.ledger.checkpoint(world.ledger.unsaved() - 1);
+    world.disk.extend(slice.into_iter().map(|row| (row.key, row.value)));
+    world.start_again(Unobserved::Crash);
+    world.show_start(40);
+    world.expect(&[(Expired, Suspect, 10..40)]);
+}
