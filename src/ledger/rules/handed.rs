@@ -98,9 +98,14 @@ impl Scene<'_> {
             return;
         }
         self.partition.handed.retain(|old| !is_superseded(old));
-        let limits = &self.context.settings.limits;
-        push_bounded(&mut self.partition.handed, answer, limits.consumers_per_partition);
-        if offset.is_some() && self.context.waiting.len() < limits.partitions {
+        push_bounded(&mut self.partition.handed, answer, self.context.settings.limits.consumers_per_partition);
+        if offset.is_some() {
+            self.begin_grace();
+        }
+    }
+
+    fn begin_grace(&mut self) {
+        if self.context.waiting.len() < self.context.settings.limits.partitions {
             self.context.waiting.push_back((self.context.now + GRACE, self.topic.name.clone(), self.number));
         }
     }
@@ -218,13 +223,20 @@ impl Scene<'_> {
         let (now, Some(start)) = (self.context.now, self.partition.log.start()) else { return };
         let is_due =
             |handed: &Handed| now.since(handed.at) >= GRACE && handed.offset.is_some_and(|commit| commit < start);
-        let mut due = Vec::new();
+        let (mut due, mut is_put_off) = (Vec::new(), false);
         for at in 0..self.partition.handed.len() {
             let handed = &self.partition.handed[at];
             if is_due(handed) && !handed.maybe_reading && !handed.is_waived && !self.has_episode(&handed.group) {
+                if self.may_be_passing_on(handed) {
+                    is_put_off = true;
+                    continue;
+                }
                 self.partition.handed[at].is_waived = true;
                 due.push(self.partition.handed[at].clone());
             }
+        }
+        if is_put_off {
+            self.begin_grace();
         }
         // Of a group's members, the last to be handed the partition has it.
         for handed in due.into_iter().rev() {
@@ -237,6 +249,14 @@ impl Scene<'_> {
         self.review_episodes();
     }
 
+    /// A rebalance may have taken the partition away, and its next owner has not had the time to show.
+    fn may_be_passing_on(&self, handed: &Handed) -> bool {
+        let group = self.context.groups.by_name.get(&handed.group);
+        group.is_some_and(|group| {
+            group.rebalanced_at > handed.repeated && self.context.now.since(group.rebalanced_at) < GRACE
+        })
+    }
+
     /// The member still has the partition, and nobody of its group has got on.
     fn is_waiting_at(&self, handed: &Handed, start: Offset) -> bool {
         let now = self.context.now;
@@ -247,9 +267,7 @@ impl Scene<'_> {
         let wants_it = connection.is_some()
             && group.is_some_and(|group| {
                 let is_subscribed = group.subscribed_since(&self.topic.name).is_some();
-                // A rebalance may have taken the partition away, with nobody yet seen to take it over.
-                let is_assigned = group.is_present(now) && group.rebalanced_at <= handed.repeated;
-                is_assigned && (is_subscribed || !(is_member || group.shuns(&self.topic.name)))
+                group.is_present(now) && (is_subscribed || !(is_member || group.shuns(&self.topic.name)))
             });
         let is_watched = self.context.sight.lapse_since(handed.at, &handed.peer.client) == Lapse::None;
         let last = self.partition.handed.iter().rfind(|other| other.group == handed.group);

@@ -125,7 +125,7 @@ impl Scene<'_> {
         self.listed_as_of(client, since, self.context.now).filter(|listed| !listed.is_outdated)
     }
 
-    /// The same when a Fetch was sent, with what may have been said of an earlier topic of this name.
+    /// The same, aged only up to when a Fetch was sent, and with what may be about an earlier topic of this name.
     pub(super) fn listed_before<'a>(&'a self, step: &'a Step<'_>, since: Time) -> impl Iterator<Item = &'a Listed> {
         self.listed_as_of(&step.who.client, since, step.fetcher.exchange.asked)
     }

@@ -42,18 +42,17 @@ fn a_member_is_not_stranded_by_a_partition_that_was_handed_on_to_one_that_has_go
 }
 
 #[test]
-fn a_member_is_stranded_after_a_rebalance_only_if_it_is_handed_the_partition_again() {
-    for is_handed_again in [false, true] {
-        let mut world = World::new();
-        let member = world.join("lib", "billing");
-        world.hand(&member, "billing", Some(10));
-        let member = world.join_on(member, "billing");
-        if is_handed_again {
-            world.hand(&member, "billing", Some(10));
-        }
-        end_grace(&mut world);
-        world.expect(&[(Expired, Loss, 10..40)][..usize::from(is_handed_again)]);
-    }
+fn a_rebalance_gives_the_next_owner_time_to_show_before_a_member_is_stranded() {
+    let mut world = World::new();
+    let member = world.join("lib", "billing");
+    world.hand(&member, "billing", Some(10));
+    world.wait(10);
+    world.join("other", "billing");
+    world.show_start(40);
+    world.wait(10);
+    world.expect(&[]);
+    world.wait(15);
+    world.expect(&[(Expired, Loss, 10..40)]);
 }
 
 #[test]
