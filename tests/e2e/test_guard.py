@@ -263,7 +263,7 @@ def test_a_held_client_cannot_spin_the_broker(cluster):
             began = time.monotonic()
             for _ in range(3):
                 answer = client.call(raw.FETCH, 16, raw.fetch_body(topic_id, {0: 10}))
-                assert int.from_bytes(answer[37:39], "big") == 29
+                assert raw.error(answer) == 29
             assert time.monotonic() - began >= 1.5
 
 

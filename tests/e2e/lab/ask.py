@@ -3,13 +3,23 @@
 from __future__ import annotations
 
 import struct
+import uuid
 
 from lab import raw
+from lab.proxy import Proxy
 from lab.raw import Connection
 from lab.topic import Topic
 
 EARLIEST, LATEST = -2, -1
+OFFSET_OUT_OF_RANGE = 1
 _LIST_OFFSETS, _OFFSET_FETCH, _OFFSET_FOR_LEADER_EPOCH, _CONSUMER_GROUP_HEARTBEAT = 2, 9, 23, 68
+
+
+def connect(proxy: Proxy, topic: Topic, client_id: str = "app") -> tuple[Connection, bytes]:
+    """To the only broker, with the topic's id."""
+    with Connection(proxy.port, client_id) as bootstrap:
+        port, topic_id = bootstrap.metadata(topic.name)
+    return Connection(port, client_id), topic_id
 
 
 def fetch(connection: Connection, topic_id: bytes, offset: int) -> memoryview:
@@ -18,18 +28,19 @@ def fetch(connection: Connection, topic_id: bytes, offset: int) -> memoryview:
 
 def fetch_by_name(connection: Connection, topic: Topic, offset: int) -> int:
     """One batch under Fetch v12. Gives the partition's error code."""
-    wanted = _only_partition(topic, struct.pack(">iiqiqi", 0, -1, offset, -1, -1, 1))
-    body = struct.pack(">iiiibii", -1, 0, 1, 1, 0, 0, -1) + wanted + b"\x01\x01\0"
-    return _after_name(connection.call(raw.FETCH, 12, body), topic, ">5xh")[0]
+    return _after_name(_fetch_by_name(connection, topic, offset, -1), topic, ">5xh")[0]
 
 
 def diverging_end(connection: Connection, topic_id: bytes, offset: int, last_fetched_epoch: int) -> int | None:
     """Where the broker says that the epoch ends, if that is before `offset`. There must be no records to fetch."""
     wanted = raw.array([struct.pack(">iiqiqi", 0, -1, offset, last_fetched_epoch, -1, 1)])
     body = struct.pack(">iiibii", 0, 1, 1, 0, 0, -1) + raw.array([topic_id + wanted]) + b"\x01\x01\0"
-    # After the partition's records: one tagged field, number 0, of 13 bytes.
-    _, found, diverging = bytes(connection.call(raw.FETCH, 16, body))[68:].partition(b"\x01\x00\x0d")
-    return int(struct.unpack_from(">iq", diverging)[1]) if found else None
+    return _diverging_end(bytes(connection.call(raw.FETCH, 16, body))[68:])
+
+
+def diverging_end_by_name(connection: Connection, topic: Topic, offset: int, last_fetched_epoch: int) -> int | None:
+    answer = bytes(_fetch_by_name(connection, topic, offset, last_fetched_epoch))
+    return _diverging_end(answer.partition(topic.name.encode())[2][36:])
 
 
 def list_offset(connection: Connection, topic: Topic, timestamp: int) -> int:
@@ -53,18 +64,33 @@ class Member:
     """Of the topic's own group, under KIP-848. The connection must be to the coordinator."""
 
     def __init__(self, connection: Connection, topic: Topic) -> None:
-        self._connection, self._name, self._epoch = connection, raw.compact(topic.name.encode()), 0
+        self._connection, self._name = connection, raw.compact(topic.name.encode())
+        self._id = raw.compact(uuid.uuid4().hex.encode())
+        self.join()
+
+    def join(self) -> None:
+        self._epoch = 0
         self._heartbeat(raw.count(1) + self._name)
 
     def give_up_partitions(self) -> None:
         self._heartbeat(b"\0")
 
     def _heartbeat(self, subscription: bytes) -> None:
-        # The name serves for the group and for the member.
-        body = self._name * 2 + struct.pack(">i2xi", self._epoch, 300_000) + subscription + b"\0" + raw.array([])
-        answer = self._connection.call(_CONSUMER_GROUP_HEARTBEAT, 0, body + b"\0")
+        body = self._name + self._id + struct.pack(">i2xi", self._epoch, 300_000) + subscription
+        answer = self._connection.call(_CONSUMER_GROUP_HEARTBEAT, 0, body + b"\0" + raw.array([]) + b"\0")
         assert not any(answer[9:11]), bytes(answer)
-        (self._epoch,) = struct.unpack_from(">i", answer, 12 + len(self._name))
+        (self._epoch,) = struct.unpack_from(">i", answer, 12 + len(self._id))
+
+
+def _fetch_by_name(connection: Connection, topic: Topic, offset: int, last_fetched_epoch: int) -> memoryview:
+    wanted = _only_partition(topic, struct.pack(">iiqiqi", 0, -1, offset, last_fetched_epoch, -1, 1))
+    return connection.call(raw.FETCH, 12, struct.pack(">iiiibii", -1, 0, 1, 1, 0, 0, -1) + wanted + b"\x01\x01\0")
+
+
+def _diverging_end(from_records_on: bytes) -> int | None:
+    # After the partition's records: one tagged field, number 0, of 13 bytes.
+    _, found, diverging = from_records_on.partition(b"\x01\x00\x0d")
+    return int(struct.unpack_from(">iq", diverging)[1]) if found else None
 
 
 def _only_partition(topic: Topic, fields: bytes) -> bytes:

@@ -38,11 +38,12 @@ def array(items: list[bytes]) -> bytes:
 
 
 def fetch_body(topic_id: bytes, offsets: dict[int, int], limit: int = 1 << 20, *, wait_ms: int = 0,
-               session: tuple[int, int] = (0, -1)) -> bytes:
+               min_bytes: int = 1, rack: str = "", session: tuple[int, int] = (0, -1)) -> bytes:
     """Fetch v16 at these offsets by partition; `session` is an id and an epoch."""
     partitions = [struct.pack(">iiqiqi", partition, -1, offset, -1, -1, limit) for partition, offset in offsets.items()]
     topics = [topic_id + array(partitions)] if offsets else []
-    return struct.pack(">iiibii", wait_ms, 1, 50 << 20, 0, *session) + array(topics) + b"\x01\x01\0"
+    head = struct.pack(">iiibii", wait_ms, min_bytes, 50 << 20, 0, *session)
+    return head + array(topics) + array([]) + compact(rack.encode()) + b"\0"
 
 
 def commit_body(group: str, topic: str, offset: int) -> bytes:
@@ -58,9 +59,19 @@ def produce_body(topic: str, batches: bytes) -> bytes:
     return b"\0" + struct.pack(">hi", 1, 30_000) + topics + b"\0"
 
 
+def error(answer: memoryview) -> int:
+    """The code in the answer to a `fetch_body` for one partition."""
+    return int.from_bytes(answer[37:39], "big")
+
+
+def log_start(answer: memoryview) -> int:
+    """In such an answer."""
+    return int.from_bytes(answer[55:63], "big", signed=True)
+
+
 def records(answer: memoryview) -> memoryview:
-    """The batches in the answer to a `fetch_body` for one partition."""
-    assert not any(answer[37:39]), f"the broker answered with error {int.from_bytes(answer[37:39], 'big')}"
+    """The batches in such an answer."""
+    assert not error(answer), f"the broker answered with error {error(answer)}"
     length, at = varint(answer, 68)
     return answer[at:at + length - 1]
 
@@ -94,8 +105,11 @@ class Connection:
 
     def call(self, key: int, version: int, body: bytes) -> memoryview:
         """The answer, from its correlation id on. It is valid until the next one."""
-        self.socket.sendall(self.frame(key, version, body))
+        self.send(key, version, body)
         return self.receive()
+
+    def send(self, key: int, version: int, body: bytes) -> None:
+        self.socket.sendall(self.frame(key, version, body))
 
     def frame(self, key: int, version: int, body: bytes) -> bytes:
         """A request of a flexible version."""
