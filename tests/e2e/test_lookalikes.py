@@ -4,22 +4,24 @@ import pytest
 from confluent_kafka.admin import ResourceType
 
 from lab import raw
-from lab.ask import EARLIEST, LATEST, diverging_end, epoch_end, fetch, fetch_by_name, list_offset
+from lab.ask import (
+    EARLIEST,
+    LATEST,
+    OFFSET_OUT_OF_RANGE,
+    connect,
+    diverging_end,
+    diverging_end_by_name,
+    epoch_end,
+    fetch,
+    fetch_by_name,
+    list_offset,
+)
 from lab.guard import reassign
 from lab.proxy import finding, watch
 from lab.topic import Topic
 from lab.wait import until
 
 pytestmark = pytest.mark.log
-
-OFFSET_OUT_OF_RANGE = 1
-
-
-def connect(proxy, topic):
-    """To the leader, with the topic's id."""
-    with raw.Connection(int(proxy.bootstrap.rpartition(":")[2]), "mirror") as bootstrap:
-        port, topic_id = bootstrap.metadata(topic.name)
-    return raw.Connection(port, "mirror"), topic_id
 
 
 def test_an_epoch_that_ends_early_in_a_new_topic_is_no_truncation(cluster, proxy):
@@ -33,6 +35,24 @@ def test_an_epoch_that_ends_early_in_a_new_topic_is_no_truncation(cluster, proxy
         assert epoch_end(connection, topic, 0) == 20
         proxy.expect(topic, finding("truncated", "suspect", 20, 50))
         fetch(connection, connection.metadata(topic.name)[1], 20)
+    proxy.expect(topic, finding("recreated", "loss", 0, 20))
+
+
+@pytest.mark.parametrize("sent_back_by", ["OffsetForLeaderEpoch", "a diverging epoch"])
+def test_an_offset_that_the_new_topic_sent_it_back_to_before_its_id_passed_is_kept(cluster, proxy, sent_back_by):
+    topic = Topic(cluster)
+    topic.write(50)
+    connection, old_id = connect(proxy, topic)
+    with connection:
+        assert fetch(connection, old_id, 30)
+        topic.recreate()
+        topic.write(20)
+        if sent_back_by == "OffsetForLeaderEpoch":
+            assert epoch_end(connection, topic, 0) == 20
+        else:
+            assert diverging_end_by_name(connection, topic, 50, 0) == 20
+        topic.write(5)
+        assert fetch(connection, connection.metadata(topic.name)[1], 20)
     proxy.expect(topic, finding("recreated", "loss", 0, 20))
 
 
