@@ -8,6 +8,7 @@ from lab.ask import (
     EARLIEST,
     LATEST,
     OFFSET_OUT_OF_RANGE,
+    Member,
     connect,
     diverging_end,
     diverging_end_by_name,
@@ -54,6 +55,29 @@ def test_an_offset_that_the_new_topic_sent_it_back_to_before_its_id_passed_is_ke
         topic.write(5)
         assert fetch(connection, connection.metadata(topic.name)[1], 20)
     proxy.expect(topic, finding("recreated", "loss", 0, 20))
+
+
+@pytest.mark.parametrize(("room", "verdict"), [(2, "suspect"), (4, "notice")])
+def test_a_position_that_made_room_in_the_new_topic_may_have_been_its_own(cluster, room, verdict):
+    """The member has read all of the new topic, on a connection that showed no group."""
+    topic = Topic(cluster)
+    topic.write(20)
+    topic.set_commit(topic.name, 10)
+    with watch(cluster, "--max-consumers-per-partition", str(room)) as proxy:
+        coordinator, old_id = connect(proxy, topic, "app")
+        with coordinator:
+            Member(coordinator, topic)
+            assert fetch(coordinator, old_id, 10)
+            topic.recreate()
+            topic.write(20)
+            for client_id in ("app", "second", "third"):
+                connection, new_id = connect(proxy, topic, client_id)
+                with connection:
+                    assert fetch(connection, new_id, 0)
+            proxy.expect_metric("gapwatch_ledger_consumers_evicted_total", int(room == 2))
+            topic.write(10)
+            assert fetch(coordinator, new_id, 20)
+        proxy.expect(topic, finding("recreated", verdict, 0, 20, group=topic.name))
 
 
 def test_a_refusal_by_a_new_topic_that_then_grows_is_not_unreachable(cluster, proxy):
