@@ -6,9 +6,10 @@ import pytest
 from confluent_kafka import ElectionType, TopicPartition
 from confluent_kafka.admin import ResourceType
 
-from lab import clients
+from lab import ask, clients, raw
 from lab.cache import DRIVERS
 from lab.cluster import Cluster
+from lab.guard import reassign
 from lab.jvm import java_driver
 from lab.proxy import finding, watch
 from lab.system import peer_ports
@@ -36,6 +37,27 @@ def replicated(cluster, config=None):
     topic = Topic(cluster, config, replicas=[[2, 3]])
     until(lambda: len(topic.state().isrs) == 2)
     return topic
+
+
+def with_follower_ahead(cluster):
+    """Broker 2 leads and has [4, 24). Broker 3 follows, and its own retention has left it [14, 24)."""
+    size = 900_000
+    topic = Topic(cluster, replicas=[[2]])
+    topic.write(24, batch=1, size=size)
+    topic.delete_below(4)
+    # Retention drops whole segments. The leader keeps its one, and the follower makes two of ten records each.
+    topic.configure({"segment.bytes": str(10 * size + size // 2), "retention.bytes": str(9 * size)})
+    reassign(cluster, topic, 2, 3)
+    until(lambda: len(topic.state().isrs) == 2)
+    with raw.Connection(cluster.port(3)) as follower:
+        until(lambda: ask.fetch_by_name(follower, topic, 13) == ask.OFFSET_OUT_OF_RANGE)
+        assert ask.fetch_by_name(follower, topic, 14) == 0
+    assert topic.start() == 4
+    return topic
+
+
+def connect(proxy, node, client_id):
+    return raw.Connection(proxy.port + 1 + node, client_id)
 
 
 def offsets(read):
@@ -153,3 +175,17 @@ def test_fetching_from_a_follower_is_healthy(cluster, proxy):
             assert reader.offsets(20) == list(range(20 * turn, 20 * turn + 20))
         until(lambda: any(fetch["node"] == 3 for fetch in cluster.fetches(topic.name)))
     proxy.expect(topic)
+
+
+@pytest.mark.log
+def test_a_followers_log_start_is_not_the_leaders_although_no_metadata_has_told_them_apart(cluster, proxy):
+    topic = with_follower_ahead(cluster)
+    with raw.Connection(proxy.port) as bootstrap:
+        bootstrap.metadata(topic.name)
+    proxy.stop()  # It keeps its routes, and forgets who leads.
+    proxy.start()
+    with connect(proxy, 3, "other") as follower, connect(proxy, 2, "app") as leader:
+        assert ask.fetch_by_name(follower, topic, 24) == 0
+        assert ask.fetch_by_name(leader, topic, 1) == ask.OFFSET_OUT_OF_RANGE
+        assert ask.fetch_by_name(leader, topic, ask.list_offset(leader, topic, ask.EARLIEST)) == 0
+    proxy.expect(topic, finding("expired", "loss", 1, 4))
