@@ -1,5 +1,6 @@
 """Three brokers: leaders move, cleanly or not, and no client may find its way round the proxy."""
 
+import select
 import sys
 
 import pytest
@@ -9,7 +10,7 @@ from confluent_kafka.admin import ResourceType
 from lab import ask, clients, raw
 from lab.cache import DRIVERS
 from lab.cluster import Cluster
-from lab.guard import reassign
+from lab.guard import move_leader, reassign
 from lab.jvm import java_driver
 from lab.proxy import finding, watch
 from lab.system import peer_ports
@@ -189,3 +190,23 @@ def test_a_followers_log_start_is_not_the_leaders_although_no_metadata_has_told_
         assert ask.fetch_by_name(leader, topic, 1) == ask.OFFSET_OUT_OF_RANGE
         assert ask.fetch_by_name(leader, topic, ask.list_offset(leader, topic, ask.EARLIEST)) == 0
     proxy.expect(topic, finding("expired", "loss", 1, 4))
+
+
+@pytest.mark.log
+def test_an_answer_that_a_follower_began_before_its_election_shows_no_log_start(cluster, proxy):
+    topic = with_follower_ahead(cluster)
+    with raw.Connection(proxy.port) as bootstrap:
+        _, topic_id = bootstrap.metadata(topic.name)
+    with connect(proxy, 2, "slow") as leader, connect(proxy, 3, "slow") as slow, connect(proxy, 3, "app") as app:
+        until(lambda: not raw.records(leader.call(raw.FETCH, 16, raw.fetch_body(topic_id, {0: 14}, rack="rack-3"))))
+        # The answer is larger than the sockets' buffers, so it has not passed until it is read.
+        slow.send(raw.FETCH, 16, raw.fetch_body(topic_id, {0: 14}, 50 << 20))
+        until(lambda: select.select([slow.socket], [], [], 0)[0])
+        move_leader(cluster, topic)
+        app.metadata(topic.name)
+        assert proxy.metric("gapwatch_offsets_total", client_id="slow") is None
+        assert raw.log_start(slow.receive()) == 14
+        assert ask.fetch_by_name(app, topic, 1) == ask.OFFSET_OUT_OF_RANGE
+        proxy.expect(topic, finding("expired", "loss", 1, 4))  # As far as a leader has shown, in its redirect.
+        assert ask.list_offset(app, topic, ask.EARLIEST) == 14
+    proxy.expect(topic, finding("expired", "loss", 1, 14))
