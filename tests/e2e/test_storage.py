@@ -1,10 +1,12 @@
-"""The data directory under a real process: a disk that takes nothing, a damaged file, a second gapwatch, an upgrade."""
+"""The data directory under a real process: a full disk, a kill, a damaged file, a second gapwatch, an upgrade."""
 
 import json
 import resource
+import time
 
 import pytest
 
+from lab import ask
 from lab.postgres import Postgres, query
 from lab.proxy import ROOT, finding, watch
 from lab.topic import Reader, trimmed
@@ -12,6 +14,7 @@ from lab.wait import until
 
 pytestmark = pytest.mark.groups
 FIXTURES = ROOT / "tests" / "fixtures" / "store"
+CHECKPOINT_INTERVAL_SECONDS = 2
 
 
 def lose(cluster, proxy, client_id="reader"):
@@ -19,6 +22,11 @@ def lose(cluster, proxy, client_id="reader"):
     with Reader(proxy.bootstrap, topic, 10, client_id=client_id) as reader:
         assert reader.offsets(60) == list(range(40, 100))
     return topic
+
+
+def await_checkpoint(proxy, since):
+    """Gives the time up to which the ledger is on the disk."""
+    return until(lambda: (at := proxy.metric("gapwatch_store_last_checkpoint_timestamp_seconds")) >= since and at)
 
 
 def test_a_loss_pages_while_the_disk_takes_nothing_and_is_stored_once_it_does(cluster, proxy):
@@ -39,6 +47,35 @@ def test_a_loss_pages_while_the_disk_takes_nothing_and_is_stored_once_it_does(cl
     proxy.start()
     proxy.expect(topic, finding("expired", "loss", 10, 40))
     assert proxy.metric("gapwatch_lost_records_total") == 30
+
+
+@pytest.mark.parametrize("follows_one_clients", [False, True], ids=["alone", "after one client's"])
+def test_blindness_is_saved_at_once_and_outlives_a_kill(cluster, follows_one_clients):
+    topic = trimmed(cluster)
+    with watch(cluster, "--max-buffered-frame-size", "16KiB") as proxy:
+        began = time.time()
+        (app, _), (other, _) = ask.connect(proxy, topic), ask.connect(proxy, topic, "other")
+        await_checkpoint(proxy, began)
+        with app, other:
+            refused = time.time()
+            assert ask.fetch_by_name(app, topic, 10) == ask.OFFSET_OUT_OF_RANGE
+            await_checkpoint(proxy, refused)
+            if follows_one_clients:
+                unread = time.time()
+                ask.list_offset(other, topic.named("x" * 20_000), ask.LATEST)
+                proxy.expect_metric("gapwatch_unobserved_total", 1, reason="too_large")
+                await_checkpoint(proxy, unread)
+            switching = time.time()
+            proxy.post("/api/v1/switches", {"tracking": False})
+            blind = time.time()
+            # A checkpoint has just been made, so the next regular one is most of an interval away.
+            assert await_checkpoint(proxy, switching) - blind < CHECKPOINT_INTERVAL_SECONDS / 2
+            proxy.stop(kill=True)
+        proxy.start()
+        monitor, _ = ask.connect(proxy, topic, "monitor")
+        with monitor:
+            assert ask.list_offset(monitor, topic, ask.EARLIEST) == 40
+        proxy.expect(topic, finding("expired", "suspect", 10, 40))
 
 
 def test_a_corrupt_file_is_set_aside_and_the_work_goes_on(cluster, proxy):
