@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from lab import ask
+from lab import ask, raw
 from lab.proxy import finding
 from lab.topic import Topic
 
@@ -31,3 +31,35 @@ def test_a_loss_ends_where_its_consumer_was_sent_however_late_the_log_start_show
         assert ask.fetch_by_name(app, topic, 45) == ask.OFFSET_OUT_OF_RANGE
         assert ask.fetch_by_name(app, topic, ask.list_offset(app, topic, ask.EARLIEST)) == 0
     proxy.expect(topic, finding("expired", "loss", 10, 45), finding("expired", "loss", 45, 76))
+
+
+@pytest.mark.log
+def test_a_tail_is_still_known_for_one_when_its_first_fetch_has_waited_at_the_broker(cluster, proxy):
+    """One tail is overtaken while it waits. The other begins at an offset that it had passed in an earlier topic."""
+    def start_tail(topic, length):
+        lister, topic_id = ask.connect(proxy, topic)
+        with lister:
+            offset = ask.list_offset(lister, topic, ask.LATEST) - length
+        tail, _ = ask.connect(proxy, topic)
+        tail.send(raw.FETCH, 16, raw.fetch_body(topic_id, {0: offset}, wait_ms=600_000, min_bytes=100_000))
+        return tail
+
+    overtaken, recreated = Topic(cluster), Topic(cluster)
+    overtaken.write(100)
+    recreated.write(50)
+    earlier, old_id = ask.connect(proxy, recreated)
+    with earlier:
+        assert ask.fetch(earlier, old_id, 0)
+        assert not ask.fetch(earlier, old_id, 50)
+    recreated.recreate()
+    recreated.write(30)
+    with start_tail(overtaken, 80) as refused, start_tail(recreated, 10) as served:
+        time.sleep(JUST_NOW_SECONDS + 1)
+        overtaken.delete_below(40)
+        for topic in (overtaken, recreated):
+            topic.write(1, size=200_000)
+        assert raw.records(served.receive())
+        assert raw.error(refused.receive()) == ask.OFFSET_OUT_OF_RANGE
+        assert ask.fetch_by_name(refused, overtaken, ask.list_offset(refused, overtaken, ask.EARLIEST)) == 0
+    proxy.expect(overtaken, finding("expired", "suspect", 20, 40))
+    proxy.expect(recreated, finding("recreated", "suspect", 0, 20))
