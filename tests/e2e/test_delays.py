@@ -5,8 +5,10 @@ import time
 import pytest
 
 from lab import ask, raw
+from lab.guard import left_behind
 from lab.proxy import finding
 from lab.topic import Topic
+from lab.wait import until
 
 # For so long, an answer to ListOffsets counts as just given.
 JUST_NOW_SECONDS = 60
@@ -63,3 +65,19 @@ def test_a_tail_is_still_known_for_one_when_its_first_fetch_has_waited_at_the_br
         assert ask.fetch_by_name(refused, overtaken, ask.list_offset(refused, overtaken, ask.EARLIEST)) == 0
     proxy.expect(overtaken, finding("expired", "suspect", 20, 40))
     proxy.expect(recreated, finding("recreated", "suspect", 0, 20))
+
+
+@pytest.mark.groups
+def test_a_rebalance_gives_the_next_owner_time_to_show_before_a_member_is_stranded(cluster, proxy):
+    topic = left_behind(cluster)
+    (first, _), (second, _), (monitor, _) = (ask.connect(proxy, topic, name) for name in ("first", "second", "monitor"))
+    with first, second, monitor:
+        assert ask.list_offset(monitor, topic, ask.EARLIEST) == 40
+        ask.Member(first, topic)
+        assert ask.committed(first, topic) == 10
+        time.sleep(GRACE_SECONDS / 3)
+        rebalanced = time.monotonic()
+        ask.Member(second, topic)
+        until(lambda: proxy.findings(topic), 4 * GRACE_SECONDS)
+        assert time.monotonic() - rebalanced >= GRACE_SECONDS
+        proxy.expect(topic, finding("expired", "loss", 10, 40, group=topic.name, client_id="first"))
