@@ -6,6 +6,7 @@ use super::Scene;
 use super::fetch::Step;
 use crate::event::{Offset, Span};
 use crate::ledger::report::{Doubt, Report, Strength, fact};
+use crate::ledger::state::List;
 use crate::ledger::state::partition::{Run, Trigger};
 use crate::ledger::{Kind, OffsetCounts};
 
@@ -38,7 +39,7 @@ impl Scene<'_> {
     }
 
     pub fn withdraw_holes(&mut self) {
-        self.partition.holes = Vec::new();
+        self.partition.holes = List::new();
         for revisit in self.take_revisits(|when| *when == Trigger::Compaction) {
             let context = &mut *self.context;
             if let Some(hole) = context.book.withdraw(&revisit.finding, "the topic is compacted", context.now) {
@@ -124,7 +125,7 @@ fn outside(mut range: Range<Offset>, known: &[Range<Offset>]) -> Vec<Range<Offse
     parts
 }
 
-fn remember(known: &mut Vec<Range<Offset>>, hole: Range<Offset>) {
+fn remember(known: &mut List<Range<Offset>>, hole: Range<Offset>) {
     known.insert(known.partition_point(|known| known.start < hole.start), hole);
     if known.len() > HOLES_MAX
         && let Some(at) = (1..known.len()).min_by_key(|&at| known[at].start.saturating_sub(known[at - 1].end))

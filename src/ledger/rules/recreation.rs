@@ -7,6 +7,8 @@ use super::quiet_resets::COMMITS_KEPT;
 use super::{JUST_NOW, Scene};
 use crate::event::{Name, Offset, Served, Time, Timestamp, TopicId};
 use crate::ledger::Kind;
+use crate::ledger::state::List;
+use crate::ledger::state::connections::ReaderId;
 use crate::ledger::state::episode::{Cause, Episode, Reported};
 use crate::ledger::state::log::{Log, Sighting};
 use crate::ledger::state::partition::{Carried, Consumer, Origin, Position, Trigger};
@@ -55,7 +57,7 @@ impl Scene<'_> {
         }
         partition.runs.values_mut().for_each(|run| run.broken = true);
         partition.handed.iter_mut().for_each(|handed| handed.vanished = None);
-        partition.holes = Vec::new();
+        partition.holes = List::new();
         self.withdraw_explained(&[Kind::PastEnd, Kind::Truncated], "the topic was recreated");
         (self.partition.revisits, self.partition.holds) = Default::default();
         self.context.guard.forget_holds(&self.topic.name, self.number);

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::List;
 use super::connections::ReaderId;
 use super::partition::Who;
 use crate::event::{NodeId, Offset, Time, Timestamp};
@@ -27,7 +28,7 @@ pub struct Episode {
     /// It may only have meant "the oldest" or "the last n".
     pub wants_oldest: bool,
     /// The newest offsets that ListOffsets has given its client since.
-    pub given: Vec<(Offset, Time)>,
+    pub given: List<(Offset, Time)>,
     pub reported: Reported,
     pub evidence: Vec<String>,
     /// The log start that the guard gave it in place of the end, and the records that this kept it from skipping.
@@ -108,7 +109,7 @@ impl Episode {
             reader: None,
             end_before: None,
             wants_oldest: false,
-            given: Vec::new(),
+            given: List::new(),
             reported: Reported::Nothing,
             evidence: Vec::new(),
             rescued_to: None,

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::push_bounded;
+use super::{List, push_bounded};
 use crate::event::{Epoch, Offset, Span, Time};
 
 /// An unclean election takes back the newest epochs, so older ones can go.
@@ -25,7 +25,7 @@ pub struct Divergence {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Epochs(Vec<SeenEpoch>);
+pub struct Epochs(List<SeenEpoch>);
 
 impl Epochs {
     pub fn learn(&mut self, span: &Span, now: Time) {

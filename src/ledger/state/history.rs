@@ -203,7 +203,7 @@ impl History {
             }
             !goes
         });
-        self.stretches.shrink_to(self.stretches.len().max(max) + max / 6);
+        self.stretches.shrink_to(max);
     }
 
     /// Where the stretches that `pins` protect begin.

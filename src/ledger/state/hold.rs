@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::List;
 use super::connections::ReaderId;
 use super::partition::Who;
 use crate::event::{NodeId, Offset, Time};
@@ -36,7 +37,7 @@ pub enum HoldStatus {
 }
 
 /// Makes room for one more under `max`. False if all stand.
-pub fn make_room(holds: &mut Vec<HoldState>, max: usize) -> bool {
+pub fn make_room(holds: &mut List<HoldState>, max: usize) -> bool {
     if holds.len() < max {
         return true;
     }

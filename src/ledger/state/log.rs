@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::epochs::{Divergence, Epochs};
 use super::history::{History, Stretch};
-use super::push_bounded;
+use super::{List, push_bounded};
 use crate::event::{Epoch, NodeId, Offset, Span, Time, Timestamp};
 
 const TIMESTAMPS_MAX: usize = 6;
@@ -38,7 +38,7 @@ impl Sighting {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Frontier {
     at: Offset,
-    producers: Vec<u64>,
+    producers: List<u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -55,10 +55,10 @@ pub struct Log {
     end_floor: Option<Offset>,
     pub history: History,
     pub epochs: Epochs,
-    pub truncation: Option<Truncation>,
+    pub truncation: Option<Box<Truncation>>,
     /// A few batches' timestamps by offset, ascending.
-    timestamps: Vec<(Offset, Timestamp)>,
-    frontiers: Vec<Frontier>,
+    timestamps: List<(Offset, Timestamp)>,
+    frontiers: List<Frontier>,
     /// Two earlier log starts, the older first.
     pace: Option<[(Offset, Time); 2]>,
     pub shown_transactions: bool,
@@ -165,7 +165,7 @@ impl Log {
     pub fn truncate(&mut self, divergence: &Divergence, now: Time) {
         let at = divergence.at;
         let old_end = self.history.stretches().last().map(Stretch::to).max(self.end()).unwrap_or(at);
-        self.truncation = Some(Truncation { lost: at..old_end, at: now });
+        self.truncation = Some(Box::new(Truncation { lost: at..old_end, at: now }));
         // No log is cut below its start, so this is another.
         self.start.take_if(|start| at < start.offset);
         self.history.forget_from(at);
@@ -217,7 +217,7 @@ impl Log {
         if is_all_closed && self.frontiers.is_empty() {
             return;
         }
-        let mut producers = Vec::new();
+        let mut producers = List::new();
         self.frontiers.retain_mut(|frontier| {
             let is_passed = (read.start..=read.end).contains(&frontier.at);
             if is_passed {

@@ -16,8 +16,11 @@ pub(super) mod topics;
 /// Iterates in an order that does not depend on the hasher's seed, so that a run can be replayed.
 pub(super) type Map<K, V> = indexmap::IndexMap<K, V, foldhash::fast::RandomState>;
 
+/// Takes one word while it is empty, where a `Vec` takes three. Most of a partition's lists are empty.
+pub(super) type List<T> = thin_vec::ThinVec<T>;
+
 /// Appends to a list that forgets its oldest entry at `max`.
-pub(super) fn push_bounded<T>(list: &mut Vec<T>, item: T, max: usize) {
+pub(super) fn push_bounded<T>(list: &mut List<T>, item: T, max: usize) {
     if list.len() >= max {
         list.remove(0);
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::List;
 use super::connections::ReaderId;
 use super::episode::Episode;
 use super::hold::{self, HoldState, HoldStatus};
@@ -20,13 +21,13 @@ pub struct Partition {
     /// Positions in an earlier topic of this name, until their consumers show up in this one.
     pub carried: SmallMap<Consumer, Carried>,
     pub commits: SmallMap<Name, GroupCommit>,
-    pub episodes: Vec<Episode>,
+    pub episodes: List<Episode>,
     /// The holes already reported, ascending.
-    pub holes: Vec<Range<Offset>>,
-    pub revisits: Vec<Revisit>,
+    pub holes: List<Range<Offset>>,
+    pub revisits: List<Revisit>,
     pub seen_at: Time,
     #[serde(default)]
-    pub holds: Vec<HoldState>,
+    pub holds: List<HoldState>,
     /// Somebody has read here and has no position: it made room for another, or its answer may be of an earlier topic.
     #[serde(skip)]
     pub may_lack_a_position: bool,
@@ -36,13 +37,13 @@ pub struct Partition {
     #[serde(skip)]
     pub runs: SmallMap<ReaderId, Run>,
     #[serde(skip)]
-    pub listed: Vec<Listed>,
+    pub listed: List<Listed>,
     /// OffsetFetch answers to a group's own connections, until a Fetch follows them.
     #[serde(skip)]
-    pub handed: Vec<Handed>,
+    pub handed: List<Handed>,
     /// OffsetFetch answers to anybody else: lag monitors, and consumers that assign their own partitions.
     #[serde(skip)]
-    pub queried: Vec<Handed>,
+    pub queried: List<Handed>,
     /// The groups that the guard has sent to the start of this topic, until they commit in it.
     #[serde(skip)]
     pub rescued: SmallMap<Name, Rescued>,

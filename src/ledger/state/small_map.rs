@@ -4,12 +4,14 @@ use std::borrow::Borrow;
 
 use serde::{Deserialize, Serialize};
 
+use super::List;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct SmallMap<K, V>(Vec<(K, V)>);
+pub struct SmallMap<K, V>(List<(K, V)>);
 
 impl<K, V> Default for SmallMap<K, V> {
     fn default() -> Self {
-        Self(Vec::new())
+        Self(List::new())
     }
 }
 
@@ -126,7 +128,7 @@ impl<K: Ord, V> SmallMap<K, V> {
 
 impl<K, V> IntoIterator for SmallMap<K, V> {
     type Item = (K, V);
-    type IntoIter = std::vec::IntoIter<(K, V)>;
+    type IntoIter = thin_vec::IntoIter<(K, V)>;
 
     fn into_iter(self) -> Self::IntoIter {
         self.0.into_iter()

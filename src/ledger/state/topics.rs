@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::partition::Partition;
 use super::small_map::SmallMap;
-use super::{Map, push_bounded};
+use super::{List, Map, push_bounded};
 use crate::event::{Epoch, Name, NodeId, PartitionLeader, Time, TopicId, TopicRef};
 use crate::ledger::Settings;
 
@@ -101,7 +101,7 @@ pub struct TopicFacts {
     #[serde(skip)]
     is_width_implied: bool,
     #[serde(skip)]
-    growths: Vec<Growth>,
+    growths: List<Growth>,
     #[serde(skip)]
     declared_compacted: bool,
     #[serde(skip)]
