@@ -2,10 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use gapwatch::ledger::{Kind, Verdict};
 
@@ -29,14 +27,17 @@ pub struct Census {
     skips_owed: usize,
     skips_excused: usize,
     unseen_and_empty: usize,
-    mixed_up: BTreeMap<(Fault, Mixup), u64>,
+    true_skips_withdrawn: usize,
+    /// The seed of each wrong loss.
+    mixed_up: BTreeMap<(Fault, Mixup), Vec<u64>>,
 }
 
 impl Census {
-    pub fn take(seeds: Range<u64>) -> Self {
-        let (census, next) = (Mutex::new(Self::default()), AtomicU64::new(seeds.start));
+    pub fn take(seeds: &[u64]) -> Self {
+        let (census, seeds) = (Mutex::new(Self::default()), Mutex::new(seeds.iter().copied()));
+        let next = || seeds.lock().unwrap().next();
         let work = || {
-            while let Some(seed) = Some(next.fetch_add(1, Ordering::Relaxed)).filter(|seed| seeds.contains(seed)) {
+            while let Some(seed) = next() {
                 let judgement = catch_unwind(|| world::run(seed, STEPS_MAX, Some, None)).ok();
                 let mut census = census.lock().unwrap();
                 census.add(seed, judgement);
@@ -64,7 +65,7 @@ impl Census {
     }
 
     pub fn excused(&self, fault: Fault) -> u64 {
-        self.mixed_up.iter().filter(|((other, _), _)| *other == fault).map(|(_, losses)| losses).sum()
+        self.mixed_up.iter().filter(|((other, _), _)| *other == fault).map(|(_, seeds)| seeds.len() as u64).sum()
     }
 
     pub fn has_every_edit(&self) -> bool {
@@ -83,8 +84,9 @@ impl Census {
         self.skips_owed += judgement.skips_owed;
         self.skips_excused += judgement.skips_excused;
         self.unseen_and_empty += judgement.unseen_and_empty;
+        self.true_skips_withdrawn += judgement.true_skips_withdrawn;
         for MixedUp { fault, mixup, .. } in judgement.mixed_up {
-            *self.mixed_up.entry((fault, mixup)).or_default() += 1;
+            self.mixed_up.entry((fault, mixup)).or_default().push(seed);
         }
     }
 }
@@ -101,8 +103,10 @@ impl fmt::Display for Census {
         writeln!(formatter, "{} skips that a finding had to cover", self.skips_owed)?;
         writeln!(formatter, "{} skips while gapwatch was blind, or that the wire cannot show", self.skips_excused)?;
         writeln!(formatter, "{} losses with no record, in a range that nobody had seen", self.unseen_and_empty)?;
-        for ((fault, mixup), losses) in &self.mixed_up {
-            writeln!(formatter, "{losses} losses wrong in their {fault:?}, where the wire misleads: {mixup:?}")?;
+        writeln!(formatter, "{} true losses that a twin's start turned into suspects", self.true_skips_withdrawn)?;
+        for ((fault, mixup), seeds) in &self.mixed_up {
+            writeln!(formatter, "{} losses wrong in their {fault:?}, where the wire misleads: {mixup:?}", seeds.len())?;
+            writeln!(formatter, "  such as in seeds {:?}", &seeds[..seeds.len().min(FAILURES_MAX)])?;
         }
         writeln!(formatter, "{} edits by the guard: {:?}", self.edits.values().sum::<u64>(), self.edits)?;
         let mut by_property = BTreeMap::new();
@@ -117,10 +121,17 @@ impl fmt::Display for Census {
     }
 }
 
-/// Runs one seed again, and gives what happened in it. A failing run is cut to the fewest steps that still fail.
+/// Runs one seed again, and gives what happened in it. A run that goes wrong is cut to the fewest steps that do so as badly.
 pub fn replay(seed: u64) -> String {
-    let fails = |steps| catch_unwind(|| world::run(seed, steps, Some, None).violations.is_empty()).ok() != Some(true);
-    let steps = fails(STEPS_MAX).then(|| (0..STEPS_MAX).find(|&steps| fails(steps))).flatten().unwrap_or(STEPS_MAX);
+    let harm = |steps| {
+        let worst = |judgement: Judgement| judgement.mixed_up.iter().map(|mixed_up| mixed_up.fault).max();
+        let judgement = catch_unwind(|| world::run(seed, steps, Some, None)).ok();
+        judgement
+            .filter(|judgement| judgement.violations.is_empty())
+            .map_or((true, None), |passed| (false, worst(passed)))
+    };
+    let whole = Some(harm(STEPS_MAX)).filter(|&whole| whole != (false, None));
+    let steps = whole.and_then(|whole| (0..STEPS_MAX).find(|&steps| harm(steps) == whole)).unwrap_or(STEPS_MAX);
     let mut trace = Vec::new();
     let judgement = catch_unwind(AssertUnwindSafe(|| world::run(seed, steps, Some, Some(&mut trace))));
     let violations = judgement.iter().flat_map(|judgement| &judgement.violations);

@@ -2,7 +2,8 @@
 //! walker and ledger, and an oracle that knows what each consumer got checks the findings.
 //!
 //! - `SIM_SEEDS=50000 cargo test --test sim` runs that many seeds, from `SIM_FIRST` on. `make soak` runs a million.
-//! - `SIM_SEED=17 cargo test --test sim seeds -- --nocapture` prints the trace of one.
+//! - `SIM_SEED=17 cargo test --test sim seeds -- --nocapture` prints the trace of one. Of a list, such as
+//!   `SIM_SEED=17,40`, it prints that of the first to fail.
 //!
 //! In a trace, `*` marks what happens to the cluster or to gapwatch, `!` what the ledger says, and `c3>b1` a request on
 //! connection 3 to broker 1. `t[4,7)e1` is a batch under leader epoch 1: `t` transactional, `m` a marker, `#2` thinned to
@@ -31,28 +32,26 @@ const EXCUSED_MAX: [(Fault, u64); 4] =
 /// A few thousand seeds can hold this many more.
 const CHANCE: u64 = 5;
 
-fn setting(name: &str) -> Option<u64> {
-    let value = std::env::var(name).ok()?;
-    Some(value.parse().unwrap_or_else(|_| panic!("{name} must be a whole number, not {value:?}")))
+fn setting(name: &str) -> Vec<u64> {
+    let parse = |value: &str| value.parse().unwrap_or_else(|_| panic!("{name} takes whole numbers, not {value:?}"));
+    std::env::var(name).map_or(Vec::new(), |values| values.split(',').map(parse).collect())
 }
 
 #[test]
 fn seeds_uphold_every_property() {
-    let seeds = match (setting("SIM_SEED"), setting("SIM_FIRST").unwrap_or(0)) {
-        (Some(seed), _) => seed..seed + 1,
-        (None, first) => first..first + setting("SIM_SEEDS").unwrap_or(SEEDS),
-    };
-    let census = Census::take(seeds.clone());
-    if let Some(seed) = census.failures.keys().next().copied().or(setting("SIM_SEED")) {
+    let chosen = setting("SIM_SEED");
+    let (first, count) = (setting("SIM_FIRST").pop().unwrap_or(0), setting("SIM_SEEDS").pop().unwrap_or(SEEDS));
+    let census = Census::take(&if chosen.is_empty() { (first..first + count).collect() } else { chosen.clone() });
+    if let Some(&seed) = census.failures.keys().next().or(chosen.first()) {
         println!("{}\nTo replay: SIM_SEED={seed} cargo test --test sim seeds -- --nocapture\n", replay(seed));
     }
     println!("{census}");
     assert!(census.failures.is_empty(), "{} seeds fail", census.failures.len());
-    if seeds.end - seeds.start >= SEEDS {
+    if chosen.is_empty() && count >= SEEDS {
         assert_eq!(census.idle_rules(), [], "these never arose");
         assert!(census.has_every_edit(), "the guard was idle");
         for (fault, in_a_million) in EXCUSED_MAX {
-            let allowed = (seeds.end - seeds.start) * in_a_million / 1_000_000 + CHANCE;
+            let allowed = count * in_a_million / 1_000_000 + CHANCE;
             assert!(census.excused(fault) <= allowed, "an excuse may be covering the ledger's fault: {fault:?}");
         }
     }

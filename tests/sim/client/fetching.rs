@@ -131,7 +131,8 @@ impl Reader {
                     .iter()
                     .find(|stated| stated.place == answer.wanted.place);
                 answer.wanted.offset = stated.unwrap().offset;
-                stage.oracle.diverted(self.app, answer.wanted.place, answer.wanted.offset, stage.now);
+                let Wanted { place, offset, .. } = answer.wanted;
+                stage.oracle.diverted(&stage.cluster[place], self.app, place, offset, stage.now);
             }
             if response.error.is_some() || response.throttled {
                 self.cursors.iter().for_each(|cursor| stage.oracle.interrupted(self.app, cursor.place));

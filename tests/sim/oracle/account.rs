@@ -217,6 +217,13 @@ impl Account {
         }
     }
 
+    /// Asking a new topic for `offset`, it has dropped what it had prefetched beyond that from the old one.
+    pub fn drop_prefetched(&mut self, log: &Log, offset: u64) {
+        if self.upheaval.is_some_and(|upheaval| upheaval.recreated) && !self.has_reset {
+            self.miss(log, self.served_timeline, offset..u64::MAX, Kind::Recreated);
+        }
+    }
+
     pub fn mislead(&mut self, mixup: Mixup, when: bool) {
         self.misled = self.misled.or(when.then_some(mixup));
     }

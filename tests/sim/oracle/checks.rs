@@ -106,6 +106,11 @@ impl Oracle {
                 let (mixup, detail) = (Mixup::Withdrawn, violation.detail);
                 self.mixed_up.insert(finding.id.clone(), MixedUp { mixup, fault: Fault::Offsets, detail });
             }
+            match self.mixed_up.get_mut(&finding.id) {
+                Some(wrong) => wrong.mixup = Mixup::Withdrawn,
+                None if finding.kind == Kind::ResetSkip => self.weaken_skips_of_twins(cluster, finding),
+                None => {}
+            }
             self.unseen_and_empty.remove(&finding.id);
             // An `unreachable` goes because the consumer has come back and been served, which settles what it was owed.
             return self
@@ -139,6 +144,18 @@ impl Oracle {
             }
         }
         self.updates.push(update);
+    }
+
+    /// One twin skips and another starts below it. The wire is the same if they swap parts, so a suspect is enough.
+    fn weaken_skips_of_twins(&mut self, cluster: &Cluster, withdrawn: &Finding) {
+        let twins = self.named(&withdrawn.client_host, &withdrawn.client_id, "");
+        let place = cluster.place_named(&withdrawn.topic, withdrawn.partition).filter(|_| twins.len() > 1);
+        self.true_skips_withdrawn += 1;
+        for debt in self.debts.iter_mut().filter(|debt| twins.contains(&debt.app) && Some(debt.place) == place) {
+            if debt.demand == Demand::Loss && Some(debt.range.end) == withdrawn.to {
+                debt.demand = Demand::Finding;
+            }
+        }
     }
 
     /// What is wrong with a loss that fails `property`.
@@ -187,7 +204,9 @@ impl Oracle {
             return Err((Property::QuietWhenHealthy, "nothing happened to this consumer"));
         }
         let mut readings = self.readings(cluster, place, finding, &apps);
-        if finding.kind == Kind::Hole && self.has_holes_in_several_logs(&cluster[place], place) {
+        // A finding that has made room for another counts only the holes that were met since.
+        let may_be_partial = self.limits.findings < Limits::default().findings;
+        if finding.kind == Kind::Hole && (may_be_partial || self.has_holes_in_several_logs(&cluster[place], place)) {
             return self.examine_envelope(&cluster[place], place, finding);
         }
         if finding.verdict == Verdict::Loss {

@@ -74,6 +74,7 @@ impl Oracle {
             edits: self.edits,
             unseen_and_empty: self.unseen_and_empty.len(),
             mixed_up: self.mixed_up.into_values().collect(),
+            true_skips_withdrawn: self.true_skips_withdrawn,
             ..judgement
         }
     }

@@ -55,10 +55,7 @@ impl Oracle {
         account.stand_at(offset);
         account.pass_to(log, offset);
         account.mislead(Mixup::ReplacedLog, reads && account.upheaval.is_some_and(|upheaval| !upheaval.shown));
-        if account.upheaval.is_some_and(|upheaval| upheaval.recreated) && !account.has_reset {
-            // It has dropped what it had prefetched from the old topic.
-            account.miss(log, account.served_timeline, offset..u64::MAX, Kind::Recreated);
-        }
+        account.drop_prefetched(log, offset);
         let restates =
             reads && offset > 0 && !account.has_reset && (account.window.start..=account.window.end).contains(&offset);
         // Only its last refusal still counts when it is served.

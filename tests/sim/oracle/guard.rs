@@ -62,8 +62,9 @@ impl Oracle {
     }
 
     /// The broker has refused a Fetch at `offset` because the guard had moved it.
-    pub fn diverted(&mut self, app: usize, place: Place, offset: u64, now: Time) {
+    pub fn diverted(&mut self, log: &Log, app: usize, place: Place, offset: u64, now: Time) {
         let account = self.account(app, place);
+        account.drop_prefetched(log, offset);
         account.diverted.get_or_insert((offset, now));
         account.is_turned_away = true;
         account.stand_at(offset);

@@ -64,6 +64,8 @@ pub struct Judgement {
     pub unseen_and_empty: usize,
     /// Wrong losses that the wire could not tell from true ones.
     pub mixed_up: Vec<MixedUp>,
+    /// True losses that a twin's start turned into suspects.
+    pub true_skips_withdrawn: usize,
     /// Nothing happened to any consumer.
     pub healthy: bool,
     /// Skips that a finding had to cover, and those excused by blindness or by the limits of the wire.
@@ -180,6 +182,7 @@ pub struct Oracle {
     unseen_and_empty: BTreeSet<String>,
     /// By the finding's id.
     mixed_up: BTreeMap<String, MixedUp>,
+    true_skips_withdrawn: usize,
 }
 
 impl Oracle {
@@ -202,6 +205,7 @@ impl Oracle {
             violations: Vec::new(),
             unseen_and_empty: BTreeSet::new(),
             mixed_up: BTreeMap::new(),
+            true_skips_withdrawn: 0,
         }
     }
 }

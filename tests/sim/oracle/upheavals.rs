@@ -145,7 +145,7 @@ impl Oracle {
             }
             if account.upheaval.is_none_or(|upheaval| !upheaval.recreated) {
                 let is_reading = account.upheaval.is_none() && account.cause == Cause::None;
-                account.tail = account.due.filter(|_| is_reading).unwrap_or(u64::MAX);
+                account.tail = account.due.filter(|_| is_reading).unwrap_or(u64::MAX).max(account.processed);
             }
             let is_starting = account.due.is_none() && !account.under_way;
             if is_starting || account.guessing || matches!(account.cause, Cause::Reset(_)) {
