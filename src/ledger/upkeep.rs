@@ -105,6 +105,8 @@ fn sweep(scene: &mut Scene<'_>) -> bool {
     partition.listed.shrink_to_fit();
     partition.handed.shrink_to_fit();
     partition.queried.shrink_to_fit();
+    partition.presumed.retain(|skip| now.since(skip.at) < JUST_NOW);
+    partition.presumed.shrink_to_fit();
 
     let is_fresh = |at: Time| now.since(at) < limits.memory;
     let is_reading = |reader: Option<_>| reader.is_some_and(|reader| connections.is_reading(reader));

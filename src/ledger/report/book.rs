@@ -34,8 +34,8 @@ impl Book {
         self.findings.len()
     }
 
-    pub fn kind_of(&self, id: &str) -> Option<Kind> {
-        self.findings.get(id).map(|finding| finding.kind)
+    pub fn get(&self, id: &str) -> Option<&Finding> {
+        self.findings.get(id)
     }
 
     /// Returns the id of the finding that the draft became or folded into.

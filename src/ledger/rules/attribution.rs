@@ -235,10 +235,15 @@ impl Scene<'_> {
         if commit <= previous || is_explained || self.is_being_read(group) {
             return;
         }
-        let nameless = self.open_runs().filter(|(_, run)| run.group.is_none() && run.peer.client == *client);
+        let has_passed = |run: &Run| (run.first.0..=*run.window.end()).contains(&commit);
+        let is_open = |reader: ReaderId| self.context.connections.is_reading(reader);
+        // A member that stops may close its Fetch connection before its last commit.
+        let nameless = self.partition.runs.entries().iter().filter(|(reader, run)| {
+            run.group.is_none() && run.peer.client == *client && (is_open(*reader) || has_passed(run))
+        });
         let [(reader, run)] = nameless.take(2).collect::<Vec<_>>()[..] else { return };
         let unnamed = self.partition.positions.get(&Consumer::Client(client.clone()));
-        let Some(position) = unnamed.filter(|_| (run.first.0..=*run.window.end()).contains(&commit)) else { return };
+        let Some(position) = unnamed.filter(|_| is_open(*reader) && has_passed(run)) else { return };
         let (reader, who) = (*reader, Who { group: Some(group.clone()), ..position.who.clone() });
         self.adopt_position(&who, reader);
         if let Some(run) = self.partition.runs.get_mut(&reader) {

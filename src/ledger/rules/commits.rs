@@ -99,6 +99,9 @@ impl Scene<'_> {
             (Some(offset), old) => {
                 let old = old.cloned();
                 let commit = self.advance(group, offset, old.as_ref(), at, true);
+                if commit.bypassing {
+                    self.forget_handed_below(group, offset);
+                }
                 self.store_commit(group, commit);
             }
         }
@@ -126,9 +129,12 @@ impl Scene<'_> {
 
     fn may_have_read(&self, group: &Name, offset: Offset, old: &GroupCommit) -> bool {
         let covers = |position: &Position| position.has_reached(offset) || position.next == offset;
+        // Twins share a position until the group of one shows, and that one takes it along.
+        let may_be_members =
+            |who: &Who| who.group.is_none() || self.context.groups.includes(group, &who.client, self.context.now);
         let nobody = || Client { host: Name::default(), id: Name::default() };
         self.position_of(group).is_some_and(|position| covers(position) || position.at > old.changed_at)
-            || self.partition.positions.values().any(|position| position.who.group.is_none() && covers(position))
+            || self.partition.positions.values().any(|position| may_be_members(&position.who) && covers(position))
             || self.partition.episodes.iter().any(|episode| episode.given_at(offset).is_some())
             || self.partition.positions.values().any(|position| self.may_read_elsewhere(position, group))
             || self.partition.handed.iter().any(|handed| {

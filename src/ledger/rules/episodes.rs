@@ -13,7 +13,7 @@ use crate::ledger::state::push_bounded;
 use crate::ledger::state::sight::Lapse;
 
 /// A library reconnects and goes on within this. A Fetch of no known group that comes later is not a group's.
-const RECONNECTING: Duration = Duration::from_secs(10);
+pub(super) const RECONNECTING: Duration = Duration::from_secs(10);
 
 impl Scene<'_> {
     /// Says whether the refusal is a retry of one that is open.
@@ -138,9 +138,9 @@ impl Scene<'_> {
         let mut episode = Episode::new(step.who.clone(), cause_of(step), offset, exchange.answered);
         (episode.broker, episode.reader) = (exchange.peer.broker, Some(step.fetcher.reader));
         (episode.claim, episode.leapt_from) = (self.claim_of(step.who.group.as_ref(), offset), leapt_from);
-        let handed = handed.filter(|handed| handed.offset == Some(offset));
-        if let Some(handed) = handed {
-            episode.evidence.push(fact(handed.at, format_args!("OffsetFetch handed a member the commit {offset}")));
+        let handed = handed.filter(|handed| handed.leads_to(offset));
+        if let Some(&Handed { at, offset: Some(commit), .. }) = handed {
+            episode.evidence.push(fact(at, format_args!("OffsetFetch handed a member the commit {commit}")));
         }
         let end = self.partition.log.end.filter(|end| self.is_same_leader(end, step) && end.answered <= exchange.asked);
         episode.was_beyond_the_end = end.is_some_and(|end| end.offset < offset);

@@ -133,6 +133,9 @@ impl Scene<'_> {
         self.partition.log.learn(offset, spans, fetcher.exchange.answered);
         self.report_served_too_late(&step, &served.spans[spans.len()..]);
 
+        if !step.continues {
+            self.doubt_presumed_skips(&step);
+        }
         let handed = self.take_handed(&step);
         let mut settled = self.take_episode(&mut step, handed.as_ref());
         if let Some(episode) = &mut settled {
@@ -159,7 +162,7 @@ impl Scene<'_> {
         self.follow_rescued(&step);
         if !step.continues {
             if handed.is_none_or(|handed| !handed.leads_to(offset)) && self.queries_before(&step).next().is_none() {
-                self.use_listed(&step.who.client, offset);
+                self.use_listed(&step);
             }
             self.outgrow_holds(&step);
         }
@@ -179,6 +182,9 @@ impl Scene<'_> {
     fn on_refused(&mut self, fetcher: Fetcher<'_>, stated: Stated) {
         let is_at_leader = self.is_leader(fetcher);
         let mut step = self.step(fetcher, stated.offset, stated.is_certain, true, is_at_leader);
+        if !step.continues {
+            self.doubt_presumed_skips(&step);
+        }
         let handed = self.take_handed(&step);
         if handed.is_some() || !self.repeat_episode(&mut step) {
             let mut earlier = self.take_episode(&mut step, handed.as_ref());

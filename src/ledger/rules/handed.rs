@@ -68,7 +68,8 @@ impl Scene<'_> {
             };
             let queried = &mut self.partition.queried;
             queried.retain(|old| (!is_superseded(old) || is_anothers(old)) && is_query_current(old, connections, at));
-            if offset.is_some() {
+            // "No commit" matters only as the sign of a member's twin.
+            if offset.is_some() || self.partition.handed.iter().any(|handed| handed.peer.client == peer.client) {
                 push_bounded(&mut self.partition.queried, answer, QUERIED_MAX);
             }
             return;
@@ -86,7 +87,7 @@ impl Scene<'_> {
                 && if offset.is_some() {
                     is_recent(old)
                 } else {
-                    !is_tied && is_connected && old.peer.connection != peer.connection
+                    !is_tied && (is_connected || old.is_tied) && old.peer.connection != peer.connection
                 }
         };
         if let Some(at) = self.partition.handed.iter().position(|old| is_superseded(old) && is_repeated(old)) {
@@ -98,7 +99,9 @@ impl Scene<'_> {
             return;
         }
         self.partition.handed.retain(|old| !is_superseded(old));
-        push_bounded(&mut self.partition.handed, answer, self.context.settings.limits.consumers_per_partition);
+        let max = self.context.settings.limits.consumers_per_partition;
+        self.context.consumers_evicted += u64::from(self.partition.handed.len() >= max);
+        push_bounded(&mut self.partition.handed, answer, max);
         if offset.is_some() {
             self.begin_grace();
         }

@@ -14,6 +14,7 @@ mod quiet_resets;
 mod recreation;
 mod rescue;
 mod returns;
+mod second_thoughts;
 mod tails;
 mod truncation;
 mod twins;

@@ -113,7 +113,9 @@ impl Scene<'_> {
             let kind = if is_reset { Kind::ResetSkip } else { Kind::Jump };
             let reported_to = if let Reported::ExpiredTo(to) = episode.reported { to } else { 0 };
             let from = episode.claim.max(start.unwrap_or(0)).max(reported_to);
-            self.report(self.episode_report(&episode, kind, from..resumed, doubt));
+            if let Some(id) = self.report(self.episode_report(&episode, kind, from..resumed, doubt)) {
+                self.presume_skip(id, from..resumed, &episode, step);
+            }
         }
     }
 

@@ -70,9 +70,14 @@ impl Scene<'_> {
         if fetcher.by_id || self.topic.former_ids.is_empty() || fetcher.exchange.asked >= self.topic.identified_at {
             return false;
         }
-        let is_its = |position: &Position| match position.reader {
-            Some(reader) if self.context.connections.is_reading(reader) => reader == fetcher.reader,
-            _ => position.who.client == fetcher.peer().client,
+        // A client has one connection for Fetches to a broker, and keeps that to an earlier leader.
+        let is_here = |reader: &ReaderId| {
+            self.context.connections.is_reading(*reader)
+                && self.partition.runs.get(reader).is_none_or(|run| run.peer.broker == fetcher.peer().broker)
+        };
+        let is_its = |position: &Position| match position.reader.filter(is_here) {
+            Some(reader) => reader == fetcher.reader,
+            None => position.who.client == fetcher.peer().client,
         };
         let Some(last) = served.spans.last() else { return true };
         for old in self.partition.carried.values_mut().filter(|old| is_its(&old.position)) {
@@ -123,6 +128,7 @@ impl Scene<'_> {
         let commit = position.who.group.as_ref().and_then(|group| self.partition.commits.get(group));
         let was_committed = had_commit
             && commit.is_some_and(|commit| commit.offset == position.next || commit.changed_at > position.moved_at());
+        let processed = commit.map_or(0, |commit| commit.processed);
         let (consumer, carried) = (position.who.consumer(), &mut self.partition.carried);
         if carried.get(&consumer).is_none() {
             let max = self.context.settings.limits.consumers_per_partition;
@@ -139,6 +145,7 @@ impl Scene<'_> {
             had_commit,
             rescued_at: None,
             was_committed,
+            processed,
             lost_epoch: None,
             sent_to_start_at: None,
             is_undecided: false,
@@ -207,9 +214,10 @@ impl Scene<'_> {
         for old in self.partition.carried.values_mut().filter(|old| old.origin == Origin::Unsure) {
             let since_last_read =
                 |sighting: Option<Sighting>| sighting.filter(|then| then.answered >= old.position.moved_at());
-            let start = since_last_read(old.log.start).map(|start| start.offset);
+            // The old topic's leader may have been a follower of the new one, with a log start of its own.
+            let is_lower = |(now, then): (Sighting, Sighting)| now.offset < then.offset && now.broker == then.broker;
             let position = since_last_read(old.log.end).map(|_| old.position.next);
-            if log.start.is_some_and(|now| Some(now.offset) < start)
+            if log.start.zip(since_last_read(old.log.start)).is_some_and(is_lower)
                 || log.end.is_some_and(|now| Some(now.offset) < position)
             {
                 old.origin = Origin::OldTopic;

@@ -82,7 +82,11 @@ impl Scene<'_> {
     }
 
     pub(super) fn was_given(&self, step: &Step<'_>) -> bool {
-        self.listed_to(&step.who.client, Time::default()).any(|listed| listed.offset == step.offset)
+        self.was_given_since(step, Time::default())
+    }
+
+    pub(super) fn was_given_since(&self, step: &Step<'_>, since: Time) -> bool {
+        self.listed_to(&step.who.client, since).any(|listed| listed.offset == step.offset)
     }
 
     /// Judges a consumer's first successful Fetch under the new id. `episode` is the one that it settles.
@@ -141,7 +145,7 @@ impl Scene<'_> {
             // A crash forgets the last of what it read.
             let has_crashed = self.context.sight.lapse_since(old.position.at, &step.who.client) == Lapse::Crash;
             let doubt = doubt.or((has_crashed && restated.is_none()).then_some(Doubt::WasBlind));
-            let from = restated.unwrap_or(old.position.next);
+            let from = restated.unwrap_or(old.position.next).max(old.processed);
             let tail = from..old.position.end.unwrap_or(0);
             let mut report =
                 Report::new(Kind::Recreated, &step.who, tail.clone(), Strength::unless(doubt), evidence.clone());
@@ -194,7 +198,7 @@ impl Scene<'_> {
         let has_read_up_to_it = |position: &Position| {
             let is_its = position.who.client == step.who.client && position.who.may_be(&step.who);
             // Another member may have read up to the commit that this one was handed.
-            let is_members = is_commit && position.who.group.is_none() && position.who.client.id == step.who.client.id;
+            let is_members = is_commit && position.who.may_share_a_group_with(&step.who);
             (is_its || is_members) && position.has_reached(step.offset)
         };
         step.previous.as_ref().is_some_and(|run| !run.broken)

@@ -31,7 +31,9 @@ impl Scene<'_> {
     /// The values of n for which a run that begins with this Fetch asks for "the last n".
     pub(super) fn tail_lengths(&self, step: &Step<'_>) -> Option<RangeInclusive<Offset>> {
         let last_fetch = self.partition.positions.get(&step.who.consumer()).map(|position| position.at);
-        let since = last_fetch.unwrap_or_default().max(step.fetcher.exchange.asked - JUST_NOW);
+        // What it was told of an earlier topic led to an earlier run.
+        let recreated_at = (!self.topic.former_ids.is_empty()).then_some(self.topic.identified_at);
+        let since = last_fetch.max(recreated_at).unwrap_or_default().max(step.fetcher.exchange.asked - JUST_NOW);
         let lengths = || self.distances_from_end(step, since).filter(|_| step.who.group.is_none());
         let longest =
             if step.offset == 0 && !self.has_asked_for_start(step, since) { Offset::MAX } else { lengths().max()? };

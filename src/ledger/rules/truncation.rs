@@ -167,6 +167,10 @@ impl Scene<'_> {
         let refuted = refuted.filter(|seen| !self.context.sight.was_blind_since(seen.grown_at));
         let mut reports = Vec::new();
         for position in self.partition.positions.values_mut() {
+            // A cut that is only suspected may be a recreation, which needs the old topic's end.
+            if strength == Strength::Loss {
+                position.end = position.end.map(|end| end.min(at));
+            }
             let mut taken = None;
             for (epoch, to) in position.served.iter_mut().chain([&mut position.served_earlier]).flatten() {
                 if divergence.epochs.contains(epoch) && *to > at {
@@ -222,7 +226,7 @@ impl Scene<'_> {
         let (now, book) = (self.context.now, &mut self.context.book);
         self.partition.revisits.retain(|revisit| {
             let Trigger::LogReplaced(found) = revisit.when else { return true };
-            let is_explained = book.kind_of(&revisit.finding).is_none_or(|kind| kinds.contains(&kind));
+            let is_explained = book.get(&revisit.finding).is_none_or(|found| kinds.contains(&found.kind));
             if is_explained && now.since(found) < EXPLAINED_WITHIN {
                 book.withdraw(&revisit.finding, why, now);
             }

@@ -3,8 +3,8 @@
 
 use std::collections::BTreeSet;
 
-use super::Scene;
 use super::fetch::Step;
+use super::{JUST_NOW, Scene};
 use crate::event::{Name, Offset, Time};
 use crate::ledger::state::connections::ReaderId;
 use crate::ledger::state::episode::{Episode, Reported};
@@ -24,12 +24,45 @@ impl Scene<'_> {
         let must_reset = |other: &Handed| other.offset.is_none_or(|commit| Some(commit) < start);
         let may_start_here =
             |other: &Handed| other.offset == Some(step.offset) || must_reset(other) && self.was_given(step);
+        // One that assigns its own partitions, or whose group the ledger has no room for, asks as no member.
+        let is_about_to_reset = |query: &Handed| {
+            query.peer.client == *client
+                && group.is_some_and(|own| *own != query.group)
+                && self.is_connected(query)
+                && must_reset(query)
+                && self.was_given_since(step, query.at)
+        };
+        // A member asks for its commit after each rebalance, and only then where to go.
+        let is_out_of_order = |handed: &Handed| {
+            handed.offset.is_some()
+                && self.was_given(step)
+                && (!self.was_given_since(step, handed.repeated)
+                    || self.context.groups.has_rebalanced_since(&handed.group, handed.repeated))
+        };
         let since = own().map(|handed| handed.repeated).fold(since, Time::max);
         // A member with a commit that it can use asks too, if it is sarama or kafka-go, but will not start here.
         let harmless = others().filter(|other| !must_reset(other)).count();
-        own().any(|handed| handed.maybe_started || !is_there(handed))
+        own().any(|handed| handed.maybe_started || !is_there(handed) || is_out_of_order(handed))
             || others().any(may_start_here)
+            || self.partition.queried.iter().any(is_about_to_reset)
             || self.waiting_to_fetch(step, since) > harmless + 1
+            || self.was_given(step) && self.may_be_a_twins_return(step, group)
+    }
+
+    /// Another consumer of this client stood at this very offset when it lost its connection or its leader.
+    fn may_be_a_twins_return(&self, step: &Step<'_>, group: Option<&Name>) -> bool {
+        let is_served_here = |reader: ReaderId| {
+            self.is_being_served(reader)
+                && self.partition.runs.get(&reader).is_some_and(|run| run.peer.broker == step.fetcher.peer().broker)
+        };
+        self.partition.positions.values().any(|other| {
+            other.who.client == step.who.client
+                && (group.is_none() || other.who.group.as_ref() != group)
+                && (other.asked..=other.next).contains(&step.offset)
+                && other.has_reached(step.offset)
+                && step.fetcher.exchange.asked.since(other.at) < JUST_NOW
+                && !other.reader.is_some_and(is_served_here)
+        })
     }
 
     /// Whether this new run, which shows no group, may not be the one with which the episode's consumer goes on.
@@ -41,7 +74,26 @@ impl Scene<'_> {
         let is_own = |listed: &&Listed| Some(connections.reader_of(listed.connection())) == episode.reader;
         let answers = || self.listed_to(&episode.who.client, episode.repeated).filter(is_own);
         let was_sent_elsewhere = answers().next().is_some() && answers().all(|listed| listed.offset != step.offset);
-        has_left || was_sent_elsewhere || self.has_rival(step, group, episode.repeated)
+        has_left
+            || was_sent_elsewhere
+            || self.has_outlived_answer(episode, step)
+            || self.has_rival(step, group, episode.repeated)
+    }
+
+    /// The episode's consumer cannot be acting on the answer that gave this offset: it has since been refused again, or
+    /// has rejoined its group, after which it asks for its commit first.
+    fn has_outlived_answer(&self, episode: &Episode, step: &Step<'_>) -> bool {
+        let Some(given) = episode.given_at(step.offset) else { return false };
+        let answers = self.partition.handed.iter().chain(&self.partition.queried);
+        let is_its = |answer: &&Handed| {
+            answer.peer.client == step.who.client
+                && Some(&answer.group) == episode.who.group.as_ref()
+                && self.is_connected(answer)
+        };
+        let started_at = answers.filter(is_its).map(|answer| answer.at).max().unwrap_or(episode.repeated);
+        let has_rejoined = (episode.who.group.as_ref())
+            .is_some_and(|group| self.context.groups.has_rebalanced_since(group, started_at.max(episode.repeated)));
+        given < episode.repeated || !self.is_still_connected(episode) && (has_rejoined || given < started_at)
     }
 
     /// How many processes of this client have asked the leader where to fetch, and have yet to. Each asks on one connection.
@@ -59,7 +111,7 @@ impl Scene<'_> {
         at_leader.map(Listed::connection).collect::<BTreeSet<_>>().len()
     }
 
-    fn is_being_served(&self, reader: ReaderId) -> bool {
+    pub(super) fn is_being_served(&self, reader: ReaderId) -> bool {
         self.context.connections.is_reading(reader) && self.partition.runs.get(&reader).is_some_and(|run| !run.broken)
     }
 
@@ -70,9 +122,8 @@ impl Scene<'_> {
         }
         // A client keeps its connection to an earlier leader, and to a partition that it has lost.
         let is_left = |run: &Run| {
-            let group = run.group.as_ref().and_then(|group| self.context.groups.by_name.get(group));
             self.topic.leader_changed_since(self.number, run.at)
-                || group.is_some_and(|group| group.rebalanced_at > run.at)
+                || run.group.as_ref().is_some_and(|group| self.context.groups.has_rebalanced_since(group, run.at))
         };
         let is_twins = |run: &Run| run.peer.client == who.client && !run.broken && !is_left(run);
         self.open_runs().filter(|(_, run)| is_twins(run)).filter_map(|(_, run)| run.group.clone()).collect()

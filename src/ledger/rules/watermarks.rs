@@ -2,7 +2,7 @@
 
 use super::fetch::Step;
 use super::{Fetcher, JUST_NOW, Scene};
-use crate::event::{Client, Exchange, Isolation, ListedOffset, Offset, OffsetQuery, PartitionLeader, Time};
+use crate::event::{Client, Exchange, Isolation, ListedOffset, NodeId, Offset, OffsetQuery, PartitionLeader, Time};
 use crate::ledger::state::log::{Log, Sighting};
 use crate::ledger::state::partition::Listed;
 use crate::ledger::state::push_bounded;
@@ -64,9 +64,13 @@ impl Scene<'_> {
     }
 
     /// The reader has started on an answer, which spends all that its connection was told.
-    pub(super) fn use_listed(&mut self, client: &Client, offset: Offset) {
-        let listed = &mut self.partition.listed;
-        let used = listed.iter().rfind(|listed| listed.peer.client == *client && listed.offset == offset);
+    pub(super) fn use_listed(&mut self, step: &Step<'_>) {
+        let (listed, peer) = (&mut self.partition.listed, step.fetcher.peer());
+        let stood = self.partition.positions.get(&step.who.consumer()).map(|position| position.asked..=position.next);
+        // A reader that has only reconnected needs no answer, so one on another connection may be a twin's.
+        let goes_on = stood.is_some_and(|stood| stood.contains(&step.offset));
+        let answers = || listed.iter().rev().filter(|own| own.peer.client == peer.client && own.offset == step.offset);
+        let used = answers().find(|own| own.connection() == peer.connection).or(answers().find(|_| !goes_on));
         let Some(connection) = used.map(Listed::connection) else { return };
         listed.iter_mut().for_each(|listed| listed.is_used |= listed.connection() == connection);
     }
@@ -94,7 +98,17 @@ impl Scene<'_> {
             self.context.sight.was_blind_since(leader.confirmed_at)
                 || self.partition.log.shown_redirect && leader.changed_at > fetcher.exchange.asked
         };
-        !fetcher.fetch.leader_only && self.topic.leaders.get(&self.number).is_some_and(is_stale)
+        let leader = self.topic.leaders.get(&self.number);
+        !fetcher.fetch.leader_only && leader.map_or_else(|| self.may_be_one_of_two(fetcher.peer().broker), is_stale)
+    }
+
+    /// No Metadata has named the leader, and another broker serves the partition too, or may have done so unseen.
+    fn may_be_one_of_two(&self, broker: Option<NodeId>) -> bool {
+        let last_listed = self.partition.listed.last().map(|listed| listed.peer.broker);
+        // Only a leader answers ListOffsets.
+        last_listed != Some(broker)
+            && (self.context.sight.was_blind_since(Time::default())
+                || self.partition.runs.values().any(|run| run.peer.broker != broker))
     }
 
     pub(super) fn see_watermarks(&mut self, exchange: &Exchange, start: Option<Offset>, end: Option<Offset>) {
@@ -102,7 +116,7 @@ impl Scene<'_> {
         let sighting = |offset: Offset| Sighting { offset, asked, answered, broker: exchange.peer.broker };
         let log = &mut self.partition.log;
         let marks = |log: &Log| (log.start(), log.end.map(|end| end.offset));
-        let before = marks(log);
+        let (before, shown_by) = (marks(log), [log.start, log.end]);
         if let Some(start) = start {
             log.see_start(sighting(start));
         }
@@ -116,7 +130,19 @@ impl Scene<'_> {
             self.clear_up_origins();
             if after.0 < before.0 || after.1 < before.1 {
                 self.doubt_identity(answered);
+                self.forget_replaced_history(shown_by, exchange);
             }
+        }
+    }
+
+    /// A log that shrinks under one leader is a new topic. With no id known, nothing else will ever say so.
+    fn forget_replaced_history(&mut self, before: [Option<Sighting>; 2], exchange: &Exchange) {
+        let log = &mut self.partition.log;
+        let has_shrunk = |(then, now): (Option<Sighting>, Option<Sighting>)| {
+            then.zip(now).is_some_and(|(then, now)| now.offset < then.offset && then.answered <= exchange.asked)
+        };
+        if self.topic.id.is_none() && before.into_iter().zip([log.start, log.end]).any(has_shrunk) {
+            log.history.forget_all();
         }
     }
 

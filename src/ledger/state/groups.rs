@@ -143,6 +143,10 @@ impl Groups {
         self.by_name.get(group).is_some_and(|group| group.includes(client, now))
     }
 
+    pub fn has_rebalanced_since(&self, group: &Name, time: Time) -> bool {
+        self.by_name.get(group).is_some_and(|group| group.rebalanced_at > time)
+    }
+
     /// False at the bound.
     pub fn hold_pending(&mut self, producer: u64, epoch: i16, commit: &Commit, limits: &Limits, now: Time) -> bool {
         if self.pending.len() >= limits.sessions && !self.pending.contains_key(&producer) {

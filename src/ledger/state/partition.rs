@@ -48,6 +48,8 @@ pub struct Partition {
     #[serde(skip)]
     pub rescued: SmallMap<Name, Rescued>,
     #[serde(skip)]
+    pub presumed: List<PresumedSkip>,
+    #[serde(skip)]
     pub unsaved: bool,
 }
 
@@ -138,6 +140,11 @@ impl Who {
             (Some(own), Some(other)) => own == other,
             _ => self.client == other.client,
         }
+    }
+
+    /// The group of one of the two is unknown, and members tend to have one client id, whatever their host.
+    pub fn may_share_a_group_with(&self, other: &Self) -> bool {
+        (self.group.is_none() || other.group.is_none()) && self.client.id == other.client.id
     }
 }
 
@@ -290,6 +297,9 @@ pub struct Carried {
     /// That commit covered all that it had read. If the new topic lacks it, all of that was of the old one.
     #[serde(default)]
     pub was_committed: bool,
+    /// How far its group had committed, perhaps for a member whose Fetches showed no group.
+    #[serde(default)]
+    pub processed: Offset,
     /// Where and when it was told that the new topic never had its leader epoch.
     #[serde(skip)]
     pub lost_epoch: Option<(ConnectionId, Time)>,
@@ -397,6 +407,18 @@ impl Handed {
     pub fn leads_to(&self, offset: Offset) -> bool {
         [self.offset, self.sent_back_to].contains(&Some(offset))
     }
+}
+
+/// A `reset_skip` that was called a loss although its Fetch may have been a twin's.
+#[derive(Clone, Debug)]
+pub struct PresumedSkip {
+    pub finding: String,
+    pub who: Who,
+    pub stood_at: Offset,
+    pub range: Range<Offset>,
+    /// The reader that was taken for the consumer.
+    pub reader: ReaderId,
+    pub at: Time,
 }
 
 /// A finding that later traffic may change.

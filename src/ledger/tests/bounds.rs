@@ -64,7 +64,8 @@ fn a_commit_on_a_marker_is_remembered_under_any_amount_of_later_history() {
         assert!(world.ledger.picture(TOPIC, 0).len() <= 24);
         let slow = world.connect("slow");
         world.refuse(&slow, 1);
-        world.reset_to_earliest(&slow, start..start);
+        world.list(&slow, OffsetQuery::Earliest, start);
+        world.fetch(&slow, start, served(start..20_000, Vec::new()));
         world.expect(&wanted);
     }
 }
@@ -100,4 +101,14 @@ fn a_group_goes_with_a_connection_that_committed_before_it_joined() {
     assert_eq!(world.ledger.usage().groups, 1);
     world.wait(60);
     assert_eq!(world.ledger.usage().groups, 0);
+}
+
+#[test]
+fn a_handed_commit_that_makes_room_for_another_is_counted() {
+    let mut world = World::limited(|limits| limits.consumers_per_partition = 1);
+    for (group, evicted) in [("billing", 0), ("shipping", 1)] {
+        let member = world.join(group, group);
+        world.hand(&member, group, None);
+        assert_eq!(world.ledger.usage().consumers_evicted, evicted);
+    }
 }

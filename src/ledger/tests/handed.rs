@@ -275,3 +275,41 @@ fn a_twin_that_was_reading_all_along_casts_no_doubt_on_an_expired_commit() {
     world.reset_to_earliest(&member, 40..100);
     world.expect(&[(Expired, Loss, 10..40)]);
 }
+
+#[test]
+fn a_commit_that_the_group_made_round_the_proxy_ends_its_wait_at_an_older_one() {
+    let mut world = World::new();
+    let member = world.join("lib", "billing");
+    world.hand(&member, "billing", Some(10));
+    world.show_start(20);
+    world.wait(15);
+    world.hand(&member, "billing", Some(30));
+    world.reset_to_earliest(&member, 40..100);
+    world.expect(&[(Expired, Loss, 10..20), (Expired, Loss, 30..40)]);
+}
+
+#[test]
+fn a_refusal_where_the_leader_sent_a_commit_back_to_is_no_guess_at_the_oldest() {
+    let mut world = World::new();
+    let (member, app) = (world.join("lib", "billing"), world.connect("lib"));
+    world.list(&app, LATEST, 35);
+    world.hand(&member, "billing", Some(35));
+    super::log_changes::epoch_end(&mut world, &app, 0, 29);
+    world.refuse(&app, 29);
+    world.show_start(72);
+    world.expect(&[(Expired, Loss, 29..72)]);
+}
+
+#[test]
+fn a_monitors_question_does_not_hide_the_reset_of_a_member_that_has_lost_its_coordinator() {
+    let mut world = World::new();
+    let member = world.join("lib", "billing");
+    world.read(&member, 34, 0..34);
+    world.hand(&member, "billing", None);
+    world.close(&member);
+    let (monitor, app) = (world.connect("lib"), world.connect("lib"));
+    world.hand(&monitor, "billing", None);
+    world.close(&monitor);
+    world.reset_to_latest(&app, 0..41);
+    world.expect(&[(ResetSkip, Suspect, 34..41)]);
+}

@@ -144,3 +144,28 @@ fn an_answer_from_before_its_brokers_election_is_a_followers_only_where_follower
         world.expect(&[(Expired, Loss, 10..40)][..usize::from(counts)]);
     }
 }
+
+#[test]
+fn with_no_leader_known_a_second_broker_shows_no_log_start_until_it_answers_list_offsets() {
+    let mut world = World::new();
+    let (app, near) = (world.connect("app"), world.connect_to(2, "near"));
+    world.refuse(&app, 1);
+    world.read(&near, 20, 14..24);
+    world.expect(&[]);
+    world.reset_to_latest(&app, 4..24);
+    world.expect(&[(Expired, Loss, 1..4), (ResetSkip, Loss, 4..24)]);
+}
+
+#[test]
+fn with_no_leader_known_a_broker_may_be_a_follower_whose_redirect_passed_unseen() {
+    for (was_blind, findings) in [(true, &[][..]), (false, &[(Expired, Loss, 1..14)])] {
+        let mut world = World::new();
+        if was_blind {
+            world.blind(Unobserved::QueueFull);
+        }
+        let (app, near) = (world.connect("app"), world.connect("near"));
+        world.read(&near, 20, 14..24);
+        world.refuse(&app, 1);
+        world.expect(findings);
+    }
+}

@@ -46,6 +46,7 @@ fn an_episode_outlives_a_stop_but_blindness_may_hide_its_end() {
         let app = world.connect("app");
         world.refuse(&app, 10);
         world.restart(reason);
+        world.metadata(None, 1, 1);
         let other = world.connect("other");
         world.read(&other, 40, 40..100);
         world.expect(&[(Expired, verdict, 10..40)]);

@@ -88,3 +88,33 @@ fn of_two_old_positions_that_reach_an_offset_that_in_the_later_topic_counts() {
     world.read(&member, 20, 0..30);
     world.expect(&[(Recreated, Loss, 0..20), (Recreated, Loss, 20..50)]);
 }
+
+#[test]
+fn the_old_topics_tail_begins_at_the_groups_commit_if_that_is_ahead_of_its_position() {
+    let mut world = World::new();
+    world.create(1);
+    let member = world.join("lib", "billing");
+    world.fetch(&member, 10, served(0..50, vec![records(10..20)]));
+    world.commit(&member, "billing", Committer::Member, Some(30));
+    world.create(2);
+    world.read(&member, 20, 0..25);
+    world.expect(&[(Recreated, Loss, 0..20), (Recreated, Loss, 30..50)]);
+}
+
+#[test]
+fn the_old_topics_tail_ends_where_it_was_cut_unless_the_cut_was_the_recreation() {
+    for (is_elected, findings) in [
+        (true, &[(Truncated, Loss, 10..20), (Recreated, Loss, 0..10)][..]),
+        (false, &[(Recreated, Loss, 0..10), (Recreated, Loss, 20..50)]),
+    ] {
+        let mut world = World::new();
+        world.create(1);
+        let app = world.connect("app");
+        world.fetch(&app, 0, served(0..50, vec![records(0..20)]));
+        world.elect(1, u32::from(is_elected) as Epoch);
+        super::log_changes::epoch_end(&mut world, &app, 0, 10);
+        world.create(2);
+        world.read(&app, 10, 0..25);
+        world.expect(findings);
+    }
+}

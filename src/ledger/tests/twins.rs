@@ -18,6 +18,12 @@ pub(super) fn handed_an_expired_commit() -> (World, Arc<Peer>) {
     (world, member)
 }
 
+/// A member that finds its commit of no use, and goes to the end.
+pub(super) fn check_and_skip(world: &mut World, peer: &Arc<Peer>) {
+    world.list(peer, OffsetQuery::Earliest, 40);
+    world.reset_to_latest(peer, 40..100);
+}
+
 #[test]
 fn of_two_connections_that_wait_to_fetch_either_may_be_the_members() {
     for (twin_reads, twin_leaves, verdict) in [(false, false, Suspect), (true, false, Loss), (false, true, Loss)] {

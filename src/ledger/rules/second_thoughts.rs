@@ -1,0 +1,57 @@
+//! A skip that only timing ties to its consumer is a loss until a twin shows, whose Fetch may as well be that consumer's.
+
+use std::ops::Range;
+
+use super::Scene;
+use super::episodes::RECONNECTING;
+use super::fetch::Step;
+use crate::event::Offset;
+use crate::ledger::report::{Doubt, Report, Strength};
+use crate::ledger::state::episode::Episode;
+use crate::ledger::state::partition::{Evidence, PresumedSkip};
+use crate::ledger::state::push_bounded;
+use crate::ledger::{Finding, Kind, Verdict};
+
+/// Past this, the oldest stands whatever follows.
+const PRESUMED_MAX: usize = 16;
+
+impl Scene<'_> {
+    /// `finding` says that the episode's consumer skipped `range` with this Fetch.
+    pub(super) fn presume_skip(&mut self, finding: String, range: Range<Offset>, episode: &Episode, step: &Step<'_>) {
+        let was_refused_here = step.previous.as_ref().is_some_and(|run| *run.window.start() == episode.offset);
+        let is_proven = was_refused_here || step.who.group.is_some() && step.evidence != Evidence::Circumstance;
+        let rests_on_it = |found: &Finding| found.verdict == Verdict::Loss && found.occurrences == 1;
+        if !is_proven && self.context.book.get(&finding).is_some_and(rests_on_it) {
+            let (who, reader, at) = (episode.who.clone(), step.fetcher.reader, self.context.now);
+            let skip = PresumedSkip { finding, who, stood_at: episode.offset, range, reader, at };
+            push_bounded(&mut self.partition.presumed, skip, PRESUMED_MAX);
+        }
+    }
+
+    /// A run begins where the consumer of a presumed skip would go on, if it had not skipped.
+    pub(super) fn doubt_presumed_skips(&mut self, step: &Step<'_>) {
+        while let Some(at) = self.partition.presumed.iter().position(|skip| self.is_put_in_doubt(skip, step)) {
+            let skip = self.partition.presumed.remove(at);
+            let why = "a second process with this host and client id began below the skip";
+            if let Some(loss) = self.context.book.withdraw(&skip.finding, why, self.context.now) {
+                let (strength, evidence) = (Strength::Suspect(Doubt::MaybeAnotherClient), loss.evidence.clone());
+                self.report(Report::new(Kind::ResetSkip, &skip.who, skip.range, strength, evidence));
+            }
+        }
+    }
+
+    fn is_put_in_doubt(&self, skip: &PresumedSkip, step: &Step<'_>) -> bool {
+        // A client has one connection for Fetches to a broker, so a second one is another process's.
+        let is_second_process = skip.reader != step.fetcher.reader
+            && self.is_being_served(skip.reader)
+            && self.partition.runs.get(&skip.reader).is_some_and(|run| run.peer.broker == step.fetcher.peer().broker);
+        let may_be_next_owner =
+            skip.who.group.as_ref().is_some_and(|group| self.context.groups.has_rebalanced_since(group, skip.at));
+        skip.who.client == step.who.client
+            && skip.who.may_be(&step.who)
+            && step.fetcher.exchange.asked.since(skip.at) < RECONNECTING
+            && (step.offset == skip.stood_at || step.offset < skip.range.end && self.was_given(step))
+            && is_second_process
+            && !may_be_next_owner
+    }
+}

@@ -1,0 +1,140 @@
+//! Signs that a Fetch at the end is a twin's, although a member is about to reset.
+
+use super::twins::{check_and_skip, handed_an_expired_commit};
+use super::*;
+
+#[track_caller]
+fn expect_skip(world: &World, verdict: Verdict) {
+    world.expect(&[(Expired, Loss, 10..40), (ResetSkip, verdict, 40..100)]);
+}
+
+#[test]
+fn a_twin_that_has_just_lost_its_connection_at_the_end_may_be_back() {
+    for (stood_at, has_left, seconds, verdict) in
+        [(100, true, 0, Suspect), (100, false, 0, Loss), (90, true, 0, Loss), (100, true, 60, Loss)]
+    {
+        let mut world = World::new();
+        let twin = world.connect("lib");
+        world.read(&twin, stood_at, 40..stood_at);
+        if has_left {
+            world.close(&twin);
+        }
+        world.wait(seconds);
+        let (member, app) = (world.join("lib", "billing"), world.connect("lib"));
+        world.hand(&member, "billing", Some(10));
+        check_and_skip(&mut world, &app);
+        expect_skip(&world, verdict);
+    }
+}
+
+#[test]
+fn a_twin_that_assigns_its_own_partitions_and_has_no_usable_commit_may_be_the_one_that_resets() {
+    for (client, commit, has_left, verdict) in [
+        ("lib", None, false, Suspect),
+        ("lib", Some(20), false, Suspect),
+        ("lib", Some(50), false, Loss),
+        ("lib", None, true, Loss),
+        ("monitor", Some(20), false, Loss),
+    ] {
+        let (mut world, _) = handed_an_expired_commit();
+        let (twin, app) = (world.connect(client), world.connect("lib"));
+        world.hand(&twin, "shipping", commit);
+        if has_left {
+            world.close(&twin);
+        }
+        check_and_skip(&mut world, &app);
+        expect_skip(&world, verdict);
+    }
+}
+
+#[test]
+fn a_member_that_has_rejoined_asks_for_its_commit_before_it_asks_where_to_go() {
+    for was_refused in [false, true] {
+        for (order, verdict) in [("list", Suspect), ("list hand", Suspect), ("hand list", Loss)] {
+            let (mut world, _) = handed_an_expired_commit();
+            if was_refused {
+                let refused = world.connect("lib");
+                world.refuse(&refused, 10);
+                world.close(&refused);
+            }
+            let (member, app) = (world.join("lib", "billing"), world.connect("lib"));
+            for request in order.split(' ') {
+                match request {
+                    "hand" => world.hand(&member, "billing", Some(10)),
+                    _ => {
+                        world.list(&app, OffsetQuery::Earliest, 40);
+                        world.list(&app, LATEST, 100);
+                    }
+                }
+            }
+            world.read(&app, 100, 40..100);
+            expect_skip(&world, verdict);
+        }
+    }
+}
+
+#[test]
+fn a_reader_that_is_refused_again_after_an_answer_did_not_ask_for_it() {
+    for (is_refused_again, verdict) in [(true, Suspect), (false, Loss)] {
+        let mut world = World::new();
+        world.metadata(None, 1, 1);
+        let (app, side, follower) = (world.connect("lib"), world.connect("lib"), world.connect_to(2, "lib"));
+        world.read(&app, 0, 0..10);
+        world.refuse(&app, 10);
+        world.show_start(40);
+        world.list(&side, LATEST, 100);
+        if is_refused_again {
+            world.refuse(&app, 10);
+        }
+        world.read(&follower, 100, 40..100);
+        expect_skip(&world, verdict);
+    }
+}
+
+#[test]
+fn a_reader_spends_its_own_answer_and_leaves_a_tails() {
+    let mut world = World::new();
+    let (app, tail) = (world.connect("lib"), world.connect("lib"));
+    world.list(&app, LATEST, 28);
+    world.list(&tail, LATEST, 28);
+    world.read(&app, 28, 25..28);
+    world.refuse(&tail, 22);
+    world.expect(&[(Expired, Suspect, 22..25)]);
+}
+
+#[test]
+fn a_reader_that_only_reconnects_spends_no_answer_of_a_tails() {
+    let mut world = World::new();
+    let (app, tail, again) = (world.connect("lib"), world.connect("lib"), world.connect("lib"));
+    world.read(&app, 26, 25..28);
+    world.list(&tail, LATEST, 28);
+    world.close(&app);
+    world.read(&again, 28, 25..28);
+    world.refuse(&tail, 22);
+    world.expect(&[(Expired, Suspect, 22..25)]);
+}
+
+#[test]
+fn a_last_commit_is_no_evidence_for_a_twin_if_a_run_that_has_just_closed_read_as_far() {
+    for (closed_at, group) in [(13, ""), (5, "shipping")] {
+        let mut world = World::new();
+        let (member, own, twin) = (world.join("lib", "shipping"), world.connect("lib"), world.connect("lib"));
+        world.read(&own, 2, 0..closed_at);
+        world.close(&own);
+        world.read(&twin, 6, 0..13);
+        world.commit(&member, "shipping", Committer::Member, Some(13));
+        assert_eq!(world.group_of_last_reader(), group);
+    }
+}
+
+#[test]
+fn a_group_whose_position_a_twin_took_along_has_not_gone_round_the_proxy() {
+    for (client, bypasses) in [("lib", 0), ("other", 1)] {
+        let mut world = World::new();
+        let (member, twin) = (world.join("lib", "shipping"), world.join(client, "billing"));
+        world.commit(&member, "shipping", Committer::Member, Some(2));
+        world.read(&twin, 0, 0..13);
+        world.commit(&member, "shipping", Committer::Member, Some(7));
+        assert_eq!(world.unobserved(Unobserved::Bypass), bypasses);
+    }
+}
