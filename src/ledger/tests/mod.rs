@@ -24,6 +24,7 @@ mod rivals;
 mod second_thoughts;
 mod sessions;
 mod stranded;
+mod takeovers;
 mod truncation;
 mod twins;
 
