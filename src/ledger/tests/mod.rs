@@ -4,6 +4,7 @@ mod attribution;
 mod bounds;
 mod details;
 mod detours;
+mod epoch_ends;
 mod folding;
 mod groups;
 mod guard;

@@ -1,0 +1,79 @@
+//! Whom the leader's word on an epoch's end is about, and whom it leaves alone.
+
+use super::log_changes::epoch_end;
+use super::*;
+
+#[test]
+fn a_group_that_reads_again_and_validates_an_earlier_epoch_has_still_processed_the_later() {
+    let mut world = World::new();
+    let member = world.join("lib", "billing");
+    world.fetch(&member, 30, served(0..100, vec![in_epoch(1, records(30..100))]));
+    world.commit(&member, "billing", Committer::Member, Some(100));
+    world.fetch(&member, 0, served(0..100, vec![records(0..30)]));
+    epoch_end(&mut world, &member, 0, 30);
+    world.refuse(&member, 30);
+    world.show_start(120);
+    world.expect(&[(Expired, Loss, 100..120)]);
+}
+
+#[test]
+fn a_diverging_epoch_is_not_about_the_last_batch_of_a_twin_that_stands_elsewhere() {
+    let mut world = World::new();
+    world.elect(1, 1);
+    let (billing, shipping) = (world.join("lib", "billing"), world.join("lib", "shipping"));
+    world.fetch(&shipping, 0, served(0..90, vec![records(0..20)]));
+    world.fetch(&billing, 0, served(0..90, vec![records(0..50), in_epoch(1, records(50..90))]));
+    world.elect(1, 2);
+    world.fetch(&billing, 90, FetchOutcome::Diverged { epoch: 0, end: 30 });
+    world.expect(&[(Truncated, Loss, 30..90)]);
+}
+
+#[test]
+fn a_cut_in_an_old_epoch_takes_nothing_from_one_that_began_where_that_ended() {
+    let mut world = World::new();
+    let (early, late) = (world.connect("early"), world.connect("late"));
+    world.fetch(&early, 0, served(0..40, vec![records(0..10)]));
+    let spans = vec![in_epoch(1, records(10..20)), in_epoch(2, records(20..30)), in_epoch(3, records(30..40))];
+    world.fetch(&late, 10, served(0..40, spans));
+    epoch_end(&mut world, &early, 0, 5);
+    world.expect(&[(Truncated, Loss, 5..10)]);
+    assert_eq!(&*world.finding(Truncated).client_id, "early");
+}
+
+#[test]
+fn an_overtaken_answer_by_name_proves_no_cut_since_it_may_be_of_another_topic() {
+    let mut world = World::new();
+    let (app, other) = (world.connect("app"), world.connect("other"));
+    let asked = world.now;
+    world.fetch(&other, 30, served(0..35, vec![in_epoch(1, records(30..35))]));
+    world.fetch_since(asked, &app, 0, served(0..50, vec![records(0..50)]));
+    assert_eq!(world.lost, 0, "{:#?}", world.findings);
+}
+
+#[test]
+fn an_epoch_that_ends_at_a_members_commit_leaves_that_commit_the_start_of_the_old_tail() {
+    let mut world = World::new();
+    world.create(1);
+    let earlier = world.join("earlier", "billing");
+    world.fetch(&earlier, 50, served(0..90, vec![records(50..60)]));
+    let member = world.join("lib", "billing");
+    world.hand(&member, "billing", Some(50));
+    world.create(2);
+    epoch_end(&mut world, &member, 0, 50);
+    world.read(&member, 50, 0..50);
+    world.expect(&[(Recreated, Loss, 0..50), (Recreated, Loss, 50..90)]);
+}
+
+#[test]
+fn an_epoch_that_ends_just_where_a_consumer_stands_leaves_that_offset_its_own() {
+    let mut world = World::new();
+    world.create(1);
+    let app = world.connect("app");
+    world.fetch(&app, 10, served(0..50, vec![records(10..20)]));
+    world.restart(Unobserved::Crash);
+    world.create(2);
+    let app = world.connect("app");
+    epoch_end(&mut world, &app, 0, 20);
+    world.read(&app, 20, 0..20);
+    world.expect(&[(Recreated, Loss, 0..20), (Recreated, Loss, 20..50)]);
+}
