@@ -345,3 +345,52 @@ fn a_member_whose_group_has_reconnected_since_is_not_stranded_at_its_commit() {
     world.wait(20);
     world.expect(&[]);
 }
+
+#[test]
+fn a_refused_member_is_relieved_only_by_its_own_group() {
+    for (group, to) in [("billing", 40), ("shipping", 60)] {
+        let mut world = World::new();
+        let (refused, other) = (world.join("lib", "billing"), world.join("other", group));
+        world.refuse(&refused, 10);
+        world.read(&other, 40, 40..100);
+        world.show_start(60);
+        world.expect(&[(Expired, Loss, 10..to)]);
+    }
+}
+
+#[test]
+fn a_member_that_resumes_at_the_log_start_after_a_crash_has_lost_what_it_was_refused() {
+    let mut world = World::new();
+    let member = world.join("lib", "billing");
+    world.refuse(&member, 10);
+    world.restart(Unobserved::Crash);
+    let member = world.join("lib", "billing");
+    world.hand(&member, "billing", Some(40));
+    world.read(&member, 40, 40..100);
+    world.expect(&[(Expired, Loss, 10..40)]);
+}
+
+#[test]
+fn a_member_that_is_handed_the_offset_that_it_was_refused_skips_from_there_whoever_has_read_meanwhile() {
+    let mut world = World::new();
+    let refused = world.join("lib", "billing");
+    world.refuse(&refused, 50);
+    let (member, reader) = (world.connect_from("10.0.0.8", "lib"), world.connect_from("10.0.0.8", "lib"));
+    world.join_on(member, "billing");
+    world.fetch(&reader, 0, served(0..100, vec![records(0..20)]));
+    world.hand(&refused, "billing", Some(50));
+    world.reset_to_latest(&refused, 0..100);
+    world.expect(&[(ResetSkip, Loss, 50..100)]);
+}
+
+#[test]
+fn a_reset_by_timestamp_beyond_the_known_end_is_a_skip_although_it_is_refused_too() {
+    let mut world = World::new();
+    let app = world.connect("app");
+    world.refuse(&app, 10);
+    world.show_start(40);
+    world.list(&app, OffsetQuery::Other, 50);
+    world.refuse(&app, 50);
+    world.show_start(60);
+    world.expect(&[(Expired, Loss, 10..40), (Expired, Loss, 50..60), (ResetSkip, Loss, 40..50)]);
+}
