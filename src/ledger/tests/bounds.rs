@@ -112,3 +112,13 @@ fn a_handed_commit_that_makes_room_for_another_is_counted() {
         assert_eq!(world.ledger.usage().consumers_evicted, evicted);
     }
 }
+
+#[test]
+fn no_more_graces_run_at_once_than_the_partition_bound() {
+    let mut world = World::limited(|limits| limits.partitions = 2);
+    for group in ["a", "b", "c"] {
+        let member = world.join(group, group);
+        world.hand(&member, group, Some(10));
+    }
+    assert_eq!(world.ledger.context.waiting.len(), 2);
+}

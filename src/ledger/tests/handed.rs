@@ -313,3 +313,27 @@ fn a_monitors_question_does_not_hide_the_reset_of_a_member_that_has_lost_its_coo
     world.reset_to_latest(&app, 0..41);
     world.expect(&[(ResetSkip, Suspect, 34..41)]);
 }
+
+#[test]
+fn a_member_that_waits_at_the_very_log_start_is_not_stranded() {
+    let mut world = World::new();
+    let member = world.join("lib", "billing");
+    world.show_start(40);
+    world.hand(&member, "billing", Some(40));
+    world.wait(20);
+    world.expect(&[]);
+    assert!(world.survey().consumers.iter().all(|view| !view.stranded));
+}
+
+#[test]
+fn a_member_that_idles_in_a_fetch_session_is_stranded_only_if_it_stands_below_the_log_start() {
+    for (position, findings) in [(10, 1), (40, 0)] {
+        let mut world = World::new();
+        let member = world.join("lib", "billing");
+        world.fetch_in_session(&member, 0, Some(position), Some(served(0..position, Vec::new())));
+        world.hand(&member, "billing", Some(10));
+        world.show_start(40);
+        world.wait(20);
+        world.expect(&[(Expired, Loss, 10..40)][..findings]);
+    }
+}
