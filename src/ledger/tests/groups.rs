@@ -319,3 +319,15 @@ fn a_group_has_not_processed_what_lies_below_its_commit_in_a_log_that_was_replac
     world.reset_to_latest(&member, 500..800);
     world.expect(&[(Expired, Loss, 10..500), (ResetSkip, Loss, 500..800), (PastEnd, Suspect, 10..1000)]);
 }
+
+#[test]
+fn a_group_that_had_caught_up_and_goes_back_by_itself_has_still_processed_all_below_the_end() {
+    let mut world = World::new();
+    let member = world.join("lib", "billing");
+    world.read(&member, 0, 0..100);
+    world.commit(&member, "billing", Committer::Member, Some(100));
+    world.commit(&member, "billing", Committer::Member, Some(10));
+    world.refuse(&member, 10);
+    world.show_start(120);
+    world.expect(&[(Expired, Loss, 100..120)]);
+}
