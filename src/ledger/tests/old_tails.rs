@@ -118,3 +118,30 @@ fn the_old_topics_tail_ends_where_it_was_cut_unless_the_cut_was_the_recreation()
         world.expect(findings);
     }
 }
+
+#[test]
+fn the_old_topics_tail_runs_to_the_end_that_came_with_its_last_records_by_name() {
+    let mut world = World::new();
+    world.metadata(Some(1), 1, 1);
+    let app = world.connect("app");
+    world.fetch(&app, 10, served(0..90, vec![records(10..20)]));
+    world.close(&app);
+    world.metadata(Some(2), 1, 1);
+    let app = world.connect("app");
+    world.read(&app, 20, 0..30);
+    world.expect(&[(Recreated, Loss, 0..20), (Recreated, Loss, 20..90)]);
+}
+
+#[test]
+fn a_refusal_at_zero_before_the_new_id_showed_does_not_restate_the_old_tail() {
+    let mut world = World::new();
+    world.metadata(Some(1), 1, 1);
+    let member = world.join("lib", "billing");
+    world.fetch(&member, 0, served(0..70, vec![records(0..50)]));
+    world.metadata(Some(1), 1, 1);
+    let app = world.connect("lib");
+    world.refuse(&app, 0);
+    world.metadata(Some(2), 1, 1);
+    world.reset_to_earliest(&app, 5..20);
+    world.expect(&[(Expired, Suspect, 0..5), (Recreated, Notice, 5..50), (Recreated, Suspect, 50..70)]);
+}

@@ -384,3 +384,71 @@ fn one_groups_return_leaves_the_old_position_of_another_with_the_same_client() {
     world.read(&shipping, 40, 0..50);
     assert!(world.findings.values().any(|found| (found.verdict, found.to) == (Loss, Some(40)) && found.recoverable));
 }
+
+#[test]
+fn a_record_of_the_very_millisecond_in_which_the_old_id_passed_may_be_of_the_new_topic() {
+    for (age, verdict) in [(1, Loss), (0, Suspect)] {
+        let mut world = World::new();
+        let written = Some(world.now.to_timestamp().as_millisecond() - age);
+        world.metadata(Some(1), 1, 1);
+        let app = world.connect("app");
+        world.fetch(&app, 20, served(0..50, vec![Span { last_timestamp: written, ..records(20..50) }]));
+        world.close(&app);
+        resume(&mut world, 0..80);
+        world.expect(&[(Recreated, verdict, 0..50)]);
+    }
+}
+
+#[test]
+fn a_twin_that_reads_the_new_topic_through_a_groups_old_offsets_does_not_return_for_it() {
+    let mut world = World::new();
+    world.create(1);
+    let (member, twin) = (world.join("lib", "billing"), world.connect("lib"));
+    world.read(&member, 30, 0..50);
+    world.create(2);
+    world.read(&twin, 0, 0..40);
+    world.read(&twin, 40, 0..45);
+    world.read(&member, 50, 0..80);
+    world.expect(&[(Recreated, Loss, 0..50)]);
+}
+
+#[test]
+fn what_another_group_of_its_client_has_read_in_the_new_topic_does_not_weaken_a_kept_offset() {
+    let mut world = World::new();
+    world.create(1);
+    let (billing, shipping) = (world.join("lib", "billing"), world.join("lib", "shipping"));
+    world.read(&billing, 10, 0..20);
+    world.create(2);
+    world.read(&shipping, 0, 0..30);
+    world.read(&billing, 20, 0..30);
+    world.expect(&[(Recreated, Loss, 0..20)]);
+}
+
+#[test]
+fn a_start_at_a_commit_that_a_namesake_read_up_to_is_in_doubt_although_no_membership_has_shown() {
+    let mut world = World::new();
+    world.create(1);
+    let app = world.connect("lib");
+    world.read(&app, 10, 0..20);
+    world.create(2);
+    let (member, reader) = (world.connect_from("10.0.0.8", "lib"), world.connect_from("10.0.0.8", "lib"));
+    world.read(&reader, 0, 0..20);
+    world.close(&reader);
+    world.commit(&member, "billing", Committer::Member, Some(20));
+    world.read(&app, 20, 0..30);
+    world.expect(&[(Recreated, Suspect, 0..20)]);
+}
+
+#[test]
+fn one_that_began_at_the_very_end_keeps_no_offset_by_chance_across_a_restart() {
+    let mut world = World::new();
+    world.create(1);
+    let app = world.connect("app");
+    world.reset_to_latest(&app, 0..40);
+    world.read(&app, 40, 0..50);
+    world.restart(Unobserved::Restart);
+    world.create(2);
+    let app = world.connect("app");
+    world.read(&app, 50, 0..80);
+    world.expect(&[(Recreated, Loss, 0..50)]);
+}
