@@ -215,3 +215,15 @@ fn a_reader_that_is_being_served_is_held_only_after_an_error_or_a_new_assignment
         assert_eq!(world.is_diverted(&reader, offset), is_held, "{is_handed} {has_failed} {offset}");
     }
 }
+
+#[test]
+fn a_library_is_held_although_another_consumer_has_been_released() {
+    let mut world = guarded(true, false, false);
+    let other = world.connect("other");
+    assert_eq!(world.guard_refusal(&other, 10), HELD);
+    world.release();
+    let member = world.join("lib", "billing");
+    world.hand(&member, "billing", Some(10));
+    let app = world.check_both_ends("lib", 40..100);
+    assert!(world.is_diverted(&app, 40));
+}

@@ -255,3 +255,18 @@ fn a_reset_on_a_side_connection_is_rescued_although_its_client_was_answered_befo
     assert_eq!(world.guard_refusal(&app, 10), Answer::Pass);
     assert!(world.is_rescued(&side));
 }
+
+#[test]
+fn a_log_that_has_grown_past_a_refusal_leaves_a_way_back_only_by_a_commit_below_it() {
+    for (commit, is_rescued) in [(30, false), (90, true)] {
+        let mut world = guarded(false, true, false);
+        let (member, other) = (world.join("sarama", "billing"), world.connect("other"));
+        world.read(&other, 30, 20..50);
+        world.refuse(&member, 90);
+        world.read(&other, 50, 20..100);
+        world.join_on(member.clone(), "billing");
+        world.hand(&member, "billing", Some(commit));
+        world.join("another", "billing");
+        assert_eq!(world.is_rescued(&member), is_rescued, "commit {commit}");
+    }
+}

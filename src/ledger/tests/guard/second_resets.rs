@@ -159,3 +159,35 @@ fn a_connection_counts_as_the_rescued_members_only_if_its_run_stood_at_the_old_o
     world.reassign(&member);
     assert!(!world.restarts_at_the_beginning(&member, &twin));
 }
+
+#[test]
+fn a_group_that_is_back_within_a_week_of_its_rescue_is_rescued_again() {
+    let (mut world, member, app) = World::rescued_and_served(true);
+    world.wait(6 * 24 * 60 * 60);
+    world.reassign(&member);
+    assert!(world.restarts_at_the_beginning(&member, &app));
+}
+
+#[test]
+fn a_tail_that_starts_at_the_end_does_not_choose_for_a_rescued_group() {
+    let (mut world, member, app) = World::rescued_and_served(true);
+    let tail = world.connect("tail");
+    world.reset_to_latest(&tail, 0..200);
+    world.reassign(&member);
+    assert!(world.restarts_at_the_beginning(&member, &app));
+}
+
+#[test]
+fn a_connection_that_reads_for_another_group_does_not_count_as_the_rescued_members() {
+    let (mut world, member, app) = World::recreated_under_a_member(false, true);
+    let (auditor, twin) = (world.join("lib", "audit"), world.connect("lib"));
+    world.hand(&auditor, "audit", None);
+    world.reset_to_earliest(&twin, 0..80);
+    assert_eq!(world.group_of_last_reader(), "audit");
+    assert!(world.is_diverted(&app, 50));
+    world.refuse(&app, 50);
+    assert!(world.is_rescued(&twin));
+    world.list(&twin, OffsetQuery::Rescued, 0);
+    world.reassign(&member);
+    assert!(!world.restarts_at_the_beginning(&member, &twin));
+}
