@@ -145,3 +145,16 @@ fn a_refusal_at_zero_before_the_new_id_showed_does_not_restate_the_old_tail() {
     world.reset_to_earliest(&app, 5..20);
     world.expect(&[(Expired, Suspect, 0..5), (Recreated, Notice, 5..50), (Recreated, Suspect, 50..70)]);
 }
+
+#[test]
+fn the_old_topics_tail_ends_where_its_consumer_last_got_records_from_a_log_that_had_been_cut() {
+    let mut world = World::new();
+    world.metadata(Some(1), 1, 1);
+    let app = world.connect("app");
+    world.fetch(&app, 10, served(10..90, vec![records(10..20)]));
+    world.metadata(Some(1), 1, 1);
+    world.fetch(&app, 20, served(10..50, vec![records(20..30)]));
+    world.metadata(Some(2), 1, 1);
+    world.read(&app, 30, 0..40);
+    world.expect(&[(Recreated, Loss, 0..30), (Recreated, Loss, 30..50)]);
+}
