@@ -122,3 +122,25 @@ fn no_more_graces_run_at_once_than_the_partition_bound() {
     }
     assert_eq!(world.ledger.context.waiting.len(), 2);
 }
+
+#[test]
+fn a_run_is_remembered_for_as_long_as_its_connection_is_open() {
+    let mut world = World::new();
+    let app = world.connect("app");
+    world.read(&app, 0, 0..10);
+    world.wait(120);
+    world.read(&app, 50, 0..100);
+    world.expect(&[(Jump, Suspect, 10..50)]);
+}
+
+#[test]
+fn a_run_at_another_broker_that_has_just_closed_still_explains_where_its_client_goes_on() {
+    let mut world = World::new();
+    let (app, elsewhere) = (world.connect("app"), world.connect_to(2, "app"));
+    world.read(&app, 0, 0..10);
+    world.read(&elsewhere, 10, 0..50);
+    world.close(&elsewhere);
+    world.wait(5);
+    world.read(&app, 50, 0..100);
+    world.expect(&[]);
+}
