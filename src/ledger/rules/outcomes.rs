@@ -135,9 +135,7 @@ impl Scene<'_> {
 
     /// The consumer now stands at `claim`, having dropped what it had prefetched beyond it.
     pub(super) fn fall_back(&mut self, episode: &Episode, claim: Offset, wants_oldest: bool) {
-        if let Reported::ExpiredTo(to) = episode.reported
-            && claim < episode.claim
-        {
+        if let Reported::ExpiredTo(to) = episode.reported {
             let may_be_replaced = self.partition.log.start() < Some(to);
             let doubt =
                 wants_oldest.then_some(Doubt::WantedOldest).or(may_be_replaced.then_some(Doubt::MaybeRecreated));

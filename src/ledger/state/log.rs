@@ -128,9 +128,7 @@ impl Log {
         let mut expected = offset;
         let mut transactional = false;
         for span in spans {
-            if expected < span.from {
-                self.history.learn_absent(expected..span.from);
-            }
+            self.history.learn_absent(expected..span.from);
             self.history.learn([Stretch::of(span)]);
             self.epochs.learn(span, now);
             transactional |= span.producer.is_some() || span.content.markers > 0;
