@@ -83,7 +83,8 @@ impl Epochs {
     }
 
     pub fn last_refuted_by(&self, divergence: &Divergence) -> Option<SeenEpoch> {
-        self.0.iter().rfind(|seen| divergence.epochs.contains(&seen.epoch) && seen.to > divergence.at).copied()
+        let is_cut = |seen: &SeenEpoch| !(divergence.at..seen.to).is_empty();
+        self.0.iter().rfind(|seen| divergence.epochs.contains(&seen.epoch) && is_cut(seen)).copied()
     }
 
     pub fn cut(&mut self, divergence: &Divergence) {
