@@ -55,7 +55,7 @@ impl<K: Ord, V> SmallMap<K, V> {
 
     /// Inserts in the order of the keys, since a descending one would move every entry each time. Of equals, the last holds.
     pub fn insert_all(&mut self, entries: impl Iterator<Item = (K, V)> + Clone) {
-        if entries.clone().is_sorted_by(|one, next| one.0 <= next.0) {
+        if entries.clone().is_sorted_by_key(|(key, _)| key) {
             return entries.for_each(|(key, value)| self.insert(key, value));
         }
         let mut sorted: Vec<(K, V)> = entries.collect();
