@@ -51,13 +51,11 @@ impl Scene<'_> {
     /// What retention takes from now on may be no loss, since another member may be reading it.
     fn has_stopped_growing(&self, episode: &mut Episode) -> bool {
         let would_grow = matches!(episode.reported, Reported::ExpiredTo(to) if Some(to) < self.partition.log.start());
-        if would_grow
-            && episode.relieved_at < Some(episode.repeated)
-            && self.may_be_relieved(&episode.who, episode.repeated)
-        {
+        let is_relieved = |episode: &Episode| episode.relieved_at >= Some(episode.repeated);
+        if would_grow && !is_relieved(episode) && self.may_be_relieved(&episode.who, episode.repeated) {
             episode.relieved_at = Some(self.context.now);
         }
-        episode.relieved_at >= Some(episode.repeated)
+        is_relieved(episode)
     }
 
     /// The offset up to which it surely went unserved, if somebody may have been served beyond that before `step`.
