@@ -25,9 +25,11 @@ impl Scene<'_> {
                 let is_mixed = log.read_by_name_at > confirmed_at.max(position.at);
                 let is_end_doubtful = !position.by_id && position.at > confirmed_at.max(position.served_at);
                 let end = match (log.end_as_of(confirmed_at), position.end) {
-                    // The log has been cut since.
-                    (sure, Some(own)) if position.at > confirmed_at && Some(own) < sure => Some(own),
-                    (sure, own) => sure.max(own.filter(|_| !is_end_doubtful)),
+                    (sure, None) => sure,
+                    // If its own is the lower, the log has been cut since.
+                    (sure, own) if is_end_doubtful => sure.min(own),
+                    (_, own) if position.at > confirmed_at => own,
+                    (sure, own) => sure.max(own),
                 };
                 let log = if is_mixed { Arc::default() } else { log.clone() };
                 self.carry(Position { end, ..position }, topic_id, log, origin, at);
