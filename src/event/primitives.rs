@@ -43,6 +43,16 @@ impl Time {
         Duration::from_micros(self.0.saturating_sub(earlier.0))
     }
 
+    /// False at the very same instant, within which the order is unknown.
+    pub fn is_after(self, other: Self) -> bool {
+        self > other
+    }
+
+    /// Less than `window` has passed since `earlier`.
+    pub fn is_within(self, window: Duration, earlier: Self) -> bool {
+        self.since(earlier) < window
+    }
+
     pub fn to_timestamp(self) -> jiff::Timestamp {
         i64::try_from(self.0)
             .ok()
@@ -64,5 +74,21 @@ impl Add<Duration> for Time {
 
     fn add(self, duration: Duration) -> Self {
         Self(self.0.saturating_add(u64::try_from(duration.as_micros()).unwrap_or(u64::MAX)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_instant_is_not_after_itself() {
+        assert_eq!([9, 10, 11].map(|micros| Time(micros).is_after(Time(10))), [false, false, true]);
+    }
+
+    #[test]
+    fn a_window_is_over_at_its_end_and_holds_what_came_before_it() {
+        let is_within = |micros| Time(micros).is_within(Duration::from_micros(5), Time(10));
+        assert_eq!([9, 14, 15, 16].map(is_within), [true, true, false, false]);
     }
 }
