@@ -95,11 +95,11 @@ impl Ledger {
 fn sweep(scene: &mut Scene<'_>) -> bool {
     let (now, limits, connections) = (scene.context.now, scene.context.settings.limits, &scene.context.connections);
     let partition = &mut *scene.partition;
-    partition.runs.retain(|&reader, run| connections.is_reading(reader) || now.since(run.at) < JUST_NOW);
+    partition.runs.retain(|&reader, run| connections.is_reading(reader) || now.is_within(JUST_NOW, run.at));
     // A Fetch that was sent just after the answer is seen only once it has waited at the broker.
-    partition
-        .listed
-        .retain(|listed| connections.get(listed.connection()).is_some() || now.since(listed.answered) < 2 * JUST_NOW);
+    partition.listed.retain(|listed| {
+        connections.get(listed.connection()).is_some() || now.is_within(2 * JUST_NOW, listed.answered)
+    });
     partition.handed.retain(|handed| now.since(handed.at) < HANDED_TTL);
     partition.queried.retain(|queried| is_query_current(queried, connections, now));
     partition.listed.shrink_to_fit();

@@ -258,7 +258,7 @@ impl Scene<'_> {
             let is_its = |episode: &Episode| episode.who.client == *client && episode.who.group.as_ref() == group;
             (0..episodes.len()).filter(|&at| is_its(&episodes[at])).take(2).collect::<Vec<_>>()
         };
-        let is_prompt = |episode: &Episode| self.context.now.since(episode.repeated) < JUST_NOW;
+        let is_prompt = |episode: &Episode| self.context.now.is_within(JUST_NOW, episode.repeated);
         let at = match (&of(Some(group))[..], &of(None)[..]) {
             (&[own], _) => own,
             (&[], &[nameless]) if is_prompt(&episodes[nameless]) && !self.is_being_read(group) => nameless,

@@ -256,7 +256,7 @@ impl Scene<'_> {
     fn may_be_passing_on(&self, handed: &Handed) -> bool {
         let group = self.context.groups.by_name.get(&handed.group);
         group.is_some_and(|group| {
-            group.rebalanced_at > handed.repeated && self.context.now.since(group.rebalanced_at) < GRACE
+            group.rebalanced_at > handed.repeated && self.context.now.is_within(GRACE, group.rebalanced_at)
         })
     }
 

@@ -112,7 +112,7 @@ impl Scene<'_> {
                 rescued.fetched_at = rescued.fetched_at.max(step.fetcher.exchange.asked);
             }
             let has_skipped = is_its && !step.continues && step.offset > stood;
-            let is_current = step.fetcher.exchange.asked.since(rescued.at) < COMMITS_KEPT;
+            let is_current = step.fetcher.exchange.asked.is_within(COMMITS_KEPT, rescued.at);
             !has_skipped && is_current && partition.commits.get(group).is_none()
         });
     }
@@ -203,10 +203,10 @@ impl Scene<'_> {
         let at = self.handed_just_before(peer)?;
         let handed = &self.partition.handed[at];
         let rescued = self.partition.rescued.get(&handed.group)?;
-        let would_resume = rescued.had_commit && self.context.now.since(rescued.at) < COMMITS_KEPT;
+        let would_resume = rescued.had_commit && self.context.now.is_within(COMMITS_KEPT, rescued.at);
         // A member that reads on asks for its commit and then for the end too, to measure its lag.
         let rebalanced_at = self.context.groups.by_name.get(&handed.group)?.rebalanced_at;
-        let is_starting = rebalanced_at > rescued.fetched_at && handed.at.since(rebalanced_at) < JUST_NOW;
+        let is_starting = rebalanced_at > rescued.fetched_at && handed.at.is_within(JUST_NOW, rebalanced_at);
         let has_committed = handed.offset.is_some() || self.partition.commits.get(&handed.group).is_some();
         (would_resume && is_starting && !has_committed).then_some(at)
     }

@@ -198,7 +198,7 @@ impl Scene<'_> {
             && old.origin == Origin::Unsure
             && old.was_committed
             && self.partition.commits.get(group).is_none()
-            && self.context.now.since(old.position.at) < COMMITS_KEPT
+            && self.context.now.is_within(COMMITS_KEPT, old.position.at)
             && old.had_commit
         {
             old.origin = Origin::OldTopic;

@@ -159,7 +159,7 @@ impl Scene<'_> {
     fn listed_as_of<'a>(&'a self, client: &'a Client, since: Time, at: Time) -> impl Iterator<Item = &'a Listed> {
         self.partition.listed.iter().filter(move |listed| {
             let is_current =
-                at.since(listed.answered) < JUST_NOW || self.context.connections.get(listed.connection()).is_some();
+                at.is_within(JUST_NOW, listed.answered) || self.context.connections.get(listed.connection()).is_some();
             listed.peer.client == *client && listed.asked >= since && is_current
         })
     }
