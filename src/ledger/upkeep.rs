@@ -105,7 +105,7 @@ fn sweep(scene: &mut Scene<'_>) -> bool {
     partition.listed.shrink_to_fit();
     partition.handed.shrink_to_fit();
     partition.queried.shrink_to_fit();
-    partition.presumed.retain(|skip| now.since(skip.at) < JUST_NOW);
+    partition.presumed.retain(|skip| now.is_within(JUST_NOW, skip.at));
     partition.presumed.shrink_to_fit();
 
     let is_fresh = |at: Time| now.since(at) < limits.memory;

@@ -8,7 +8,7 @@ use super::{HANDED_TTL, JUST_NOW, Scene};
 use crate::event::{Client, Name, Offset, OffsetQuery, Time};
 use crate::ledger::state::connections::{Connection, ReaderId, Tie};
 use crate::ledger::state::episode::Episode;
-use crate::ledger::state::partition::{Carried, Consumer, Evidence, Handed, Listed, Run, Who};
+use crate::ledger::state::partition::{Carried, Consumer, Evidence, Handed, Listed, Position, Run, Who};
 
 /// A run with no group is looked at again this often: after a restart, a Fetch can come before the next heartbeat.
 const RETRY_AFTER: Duration = Duration::from_secs(3);
@@ -93,7 +93,9 @@ impl Scene<'_> {
                 let group = self.context.groups.by_name.get(&handed.group);
                 let joined_at = group.and_then(|group| group.subscribed_since(&self.topic.name));
                 let began_at = step.previous.as_ref().map_or(episode.opened, |run| run.first.1);
-                handed.at > episode.opened && joined_at < Some(began_at) && self.led_to_reset(handed, step)
+                handed.at.is_after(episode.opened)
+                    && joined_at.is_none_or(|at| began_at.is_after(at))
+                    && self.led_to_reset(handed, step)
             };
             return guess(only(partition.handed.iter().filter(has_led_here).map(|handed| &handed.group)));
         }
@@ -194,7 +196,8 @@ impl Scene<'_> {
     pub(super) fn may_be_relieved(&self, who: &Who, since: Time) -> bool {
         let groups = &self.context.groups;
         let is_full = groups.by_name.len() >= self.context.settings.limits.groups;
-        self.partition.positions.values().filter(|other| other.began > since && other.reached.is_some()).any(|other| {
+        let has_begun = |other: &&Position| other.began.is_after(since) && other.reached.is_some();
+        self.partition.positions.values().filter(has_begun).any(|other| {
             // A group that the ledger has no room for has no known members, but they tend to share a client id.
             let is_member = |group: &Name, client: &Client| {
                 groups.includes(group, client, self.context.now)

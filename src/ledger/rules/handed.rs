@@ -152,7 +152,7 @@ impl Scene<'_> {
                 None if is_followed => {
                     // With a commit that is still in the log, it has no reason to reset, but it may seek to an end.
                     let may_have_sought = handed.offset >= Some(start);
-                    let reads_on = step.previous.as_ref().is_some_and(|run| run.at > handed.at);
+                    let reads_on = step.previous.as_ref().is_some_and(|run| run.at.is_after(handed.at));
                     handed.maybe_reading |= !was_given || !step.is_refused && (may_have_sought || reads_on);
                     handed.maybe_started |= !was_given && !step.continues;
                     !handed.leads_to(step.offset)
@@ -202,8 +202,8 @@ impl Scene<'_> {
         let Some(commit) = handed.offset.filter(|_| !handed.maybe_reading) else { return false };
         let has_expired = Some(commit) < self.partition.log.start();
         let has_lapsed = self.context.sight.lapse_since(episode.repeated, &episode.who.client) > Lapse::Restart;
-        let was_relieved = handed.at > episode.repeated && self.may_be_relieved(&episode.who, episode.repeated);
-        let is_landing = episode.given_at(commit).is_some_and(|given| given < handed.at);
+        let was_relieved = handed.at.is_after(episode.repeated) && self.may_be_relieved(&episode.who, episode.repeated);
+        let is_landing = episode.given_at(commit).is_some_and(|given| handed.at.is_after(given));
         has_lapsed && has_expired || was_relieved && (has_expired || commit > episode.offset && !is_landing)
     }
 
@@ -256,7 +256,7 @@ impl Scene<'_> {
     fn may_be_passing_on(&self, handed: &Handed) -> bool {
         let group = self.context.groups.by_name.get(&handed.group);
         group.is_some_and(|group| {
-            group.rebalanced_at > handed.repeated && self.context.now.is_within(GRACE, group.rebalanced_at)
+            group.rebalanced_at.is_after(handed.repeated) && self.context.now.is_within(GRACE, group.rebalanced_at)
         })
     }
 
@@ -277,9 +277,9 @@ impl Scene<'_> {
         let is_last = last.is_some_and(|last| last.connection() == handed.connection());
         let is_elsewhere = (self.partition.commits.get(&handed.group))
             .is_some_and(|commit| commit.bypassing || Some(commit.offset) > handed.offset);
-        let has_read_on = self
-            .position_of(&handed.group)
-            .is_some_and(|position| position.at > handed.at || position.next >= start && self.may_idle(position));
+        let has_read_on = self.position_of(&handed.group).is_some_and(|position| {
+            position.at.is_after(handed.at) || position.next >= start && self.may_idle(position)
+        });
         let is_relieved =
             self.may_be_relieved(&Who::new(&handed.peer, Some(handed.group.clone()), Isolation::default()), handed.at);
         is_last
@@ -371,7 +371,7 @@ impl Scene<'_> {
         let read_at = read_at.max(nameless.map(|other| other.served_at.min(other.began)).max());
         self.partition.episodes.retain(|episode| {
             let will_fetch = episode.reader.is_some_and(|reader| self.context.connections.is_reading(reader))
-                && read_at < Some(episode.opened);
+                && read_at.is_none_or(|at| episode.opened.is_after(at));
             let is_landing = episode.given_at(commit).is_some();
             episode.who.group.as_ref() != Some(group)
                 || commit <= episode.claim.max(episode.offset)

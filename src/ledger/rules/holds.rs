@@ -62,8 +62,9 @@ impl Scene<'_> {
     /// Whether a Fetch is the skip of a library that sends no bad one (sarama, kafka-go), and is to be refused.
     pub(super) fn holds_skip(&mut self, step: &Step<'_>) -> bool {
         // A reader that is being served moves by a seek, unless its group has handed it the partition anew.
-        let is_handed_since =
-            |run: &Run| self.partition.handed.iter().any(|handed| handed.at > run.at && is_followed_by(handed, step));
+        let is_handed_since = |run: &Run| {
+            self.partition.handed.iter().any(|handed| handed.at.is_after(run.at) && is_followed_by(handed, step))
+        };
         if step.continues || step.previous.as_ref().is_some_and(|run| !run.broken && !is_handed_since(run)) {
             return false;
         }

@@ -187,7 +187,7 @@ impl Scene<'_> {
     /// Two brokers have passed for the leader with no election between, so one of them is a follower.
     fn is_of_a_rival(&self, start: &Sighting, episode: &Episode) -> bool {
         episode.cause == Cause::LeaderRefused
-            && start.answered < episode.opened
+            && episode.opened.is_after(start.answered)
             && self.context.sight.lapse_since(start.answered, &episode.who.client) == Lapse::None
             && start.broker.zip(episode.broker).is_some_and(|(shown_by, refused_by)| shown_by != refused_by)
             && !self.topic.leader_changed_since(self.number, start.answered)

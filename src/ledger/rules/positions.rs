@@ -30,7 +30,7 @@ impl Scene<'_> {
             let seen = self.partition.log.epochs.of(step.offset.checked_sub(1)?)?;
             let was_watched = self.context.sight.lapse_since(seen.grown_at, &step.who.client) == Lapse::None;
             let may_be_cut = self.topic.leader_changed_since(self.number, seen.grown_at)
-                || self.partition.log.doubted_at > Some(self.topic.confirmed_at);
+                || self.partition.log.doubted_at.is_some_and(|at| at.is_after(self.topic.confirmed_at));
             (was_watched && !may_be_cut && !self.was_given(step)).then_some(seen.epoch)
         };
         // Only a commit shows that it has had what lies below.

@@ -206,7 +206,7 @@ impl Scene<'_> {
         let would_resume = rescued.had_commit && self.context.now.is_within(COMMITS_KEPT, rescued.at);
         // A member that reads on asks for its commit and then for the end too, to measure its lag.
         let rebalanced_at = self.context.groups.by_name.get(&handed.group)?.rebalanced_at;
-        let is_starting = rebalanced_at > rescued.fetched_at && handed.at.is_within(JUST_NOW, rebalanced_at);
+        let is_starting = rebalanced_at.is_after(rescued.fetched_at) && handed.at.is_within(JUST_NOW, rebalanced_at);
         let has_committed = handed.offset.is_some() || self.partition.commits.get(&handed.group).is_some();
         (would_resume && is_starting && !has_committed).then_some(at)
     }

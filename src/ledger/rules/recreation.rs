@@ -28,7 +28,7 @@ impl Scene<'_> {
                     (sure, None) => sure,
                     // If its own is the lower, the log has been cut since.
                     (sure, own) if is_end_doubtful => sure.min(own),
-                    (_, own) if position.at > confirmed_at => own,
+                    (_, own) if position.at.is_after(confirmed_at) => own,
                     (sure, own) => sure.max(own),
                 };
                 let log = if is_mixed { Arc::default() } else { log.clone() };
@@ -129,7 +129,9 @@ impl Scene<'_> {
         let had_commit = self.has_commit(&position.who);
         let commit = position.who.group.as_ref().and_then(|group| self.partition.commits.get(group));
         let was_committed = had_commit
-            && commit.is_some_and(|commit| commit.offset == position.next || commit.changed_at > position.moved_at());
+            && commit.is_some_and(|commit| {
+                commit.offset == position.next || commit.changed_at.is_after(position.moved_at())
+            });
         let processed = commit.map_or(0, |commit| commit.processed);
         let (consumer, carried) = (position.who.consumer(), &mut self.partition.carried);
         if carried.get(&consumer).is_none() {
@@ -177,12 +179,12 @@ impl Scene<'_> {
         let run = position.reader.and_then(|reader| self.partition.runs.get(&reader).zip(Some(reader)));
         let is_undisturbed =
             run.is_some_and(|(run, reader)| !run.broken && self.context.connections.is_reading(reader));
-        let began_unconfirmed = position.began > confirmed_at + JUST_NOW;
+        let began_unconfirmed = position.began.is_after(confirmed_at + JUST_NOW);
         // The new topic holds no record that was written while the old one still stood.
         let is_older = |written: Timestamp| written < confirmed_at.to_timestamp().as_millisecond();
         let left_off_in_old = position.timestamp.is_some_and(is_older)
-            || position.moved_at() < self.topic.missing_at
-            || log.end.is_some_and(|end| end.asked > position.moved_at() && end.offset < position.next)
+            || self.topic.missing_at.is_after(position.moved_at())
+            || log.end.is_some_and(|end| end.asked.is_after(position.moved_at()) && end.offset < position.next)
                 && !self.topic.leader_changed_since(self.number, position.moved_at());
         let has_read_on = doubted_at.is_some_and(|doubted| position.served_at >= doubted);
         if left_off_in_old && !has_read_on && !is_undisturbed && !began_unconfirmed {

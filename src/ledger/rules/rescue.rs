@@ -154,7 +154,7 @@ impl Scene<'_> {
             .filter(|(_, episode, since)| {
                 // A member that has started again goes by its commit, and is refused again before it resets.
                 let may_ask_here = self.diversion_of(episode).is_some() || self.is_at_new_leader(peer, episode);
-                episode.given.iter().all(|(_, at)| at < since) || may_ask_here && self.is_owed_rescue(episode)
+                episode.given.iter().all(|(_, at)| since.is_after(*at)) || may_ask_here && self.is_owed_rescue(episode)
             })
             .filter(|(_, episode, _)| {
                 age(episode)

@@ -38,7 +38,7 @@ impl Scene<'_> {
                 !own.position.has_reached(offset)
                     || old.replaced_at > own.replaced_at
                     || (step.who.group.is_none() || old.position.next == offset && own.position.next != offset)
-                        && old.position.at > own.position.at
+                        && old.position.at.is_after(own.position.at)
             })
         };
         let other = carried.entries().iter().find(|(_, old)| is_same(old) && is_later(old));
@@ -216,7 +216,7 @@ impl Scene<'_> {
         };
         if was_blind || !step.is_stated {
             Some(Doubt::WasBlind)
-        } else if self.may_have_come_over(step) || self.partition.evicted_at > old.replaced_at {
+        } else if self.may_have_come_over(step) || self.partition.evicted_at.is_after(old.replaced_at) {
             Some(Doubt::MaybeReadAnew)
         } else {
             (old.origin == Origin::Unsure).then_some(Doubt::UnsureOfTopic)

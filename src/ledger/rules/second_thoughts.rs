@@ -49,7 +49,7 @@ impl Scene<'_> {
             skip.who.group.as_ref().is_some_and(|group| self.context.groups.has_rebalanced_since(group, skip.at));
         skip.who.client == step.who.client
             && skip.who.may_be(&step.who)
-            && step.fetcher.exchange.asked.since(skip.at) < RECONNECTING
+            && step.fetcher.exchange.asked.is_within(RECONNECTING, skip.at)
             && (step.offset == skip.stood_at || step.offset < skip.range.end && self.was_given(step))
             && is_second_process
             && !may_be_next_owner

@@ -60,7 +60,7 @@ impl Scene<'_> {
                 && (group.is_none() || other.who.group.as_ref() != group)
                 && (other.asked..=other.next).contains(&step.offset)
                 && other.has_reached(step.offset)
-                && step.fetcher.exchange.asked.since(other.at) < JUST_NOW
+                && step.fetcher.exchange.asked.is_within(JUST_NOW, other.at)
                 && !other.reader.is_some_and(is_served_here)
         })
     }
@@ -93,7 +93,8 @@ impl Scene<'_> {
         let started_at = answers.filter(is_its).map(|answer| answer.at).max().unwrap_or(episode.repeated);
         let has_rejoined = (episode.who.group.as_ref())
             .is_some_and(|group| self.context.groups.has_rebalanced_since(group, started_at.max(episode.repeated)));
-        given < episode.repeated || !self.is_still_connected(episode) && (has_rejoined || given < started_at)
+        episode.repeated.is_after(given)
+            || !self.is_still_connected(episode) && (has_rejoined || started_at.is_after(given))
     }
 
     /// How many processes of this client have asked the leader where to fetch, and have yet to. Each asks on one connection.

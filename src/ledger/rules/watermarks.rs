@@ -96,7 +96,7 @@ impl Scene<'_> {
     pub(super) fn may_have_followed(&self, fetcher: Fetcher<'_>) -> bool {
         let is_stale = |leader: &Leader| {
             self.context.sight.was_blind_since(leader.confirmed_at)
-                || self.partition.log.shown_redirect && leader.changed_at > fetcher.exchange.asked
+                || self.partition.log.shown_redirect && leader.changed_at.is_after(fetcher.exchange.asked)
         };
         let leader = self.topic.leaders.get(&self.number);
         !fetcher.fetch.leader_only && leader.map_or_else(|| self.may_be_one_of_two(fetcher.peer().broker), is_stale)

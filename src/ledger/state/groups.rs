@@ -144,7 +144,7 @@ impl Groups {
     }
 
     pub fn has_rebalanced_since(&self, group: &Name, time: Time) -> bool {
-        self.by_name.get(group).is_some_and(|group| group.rebalanced_at > time)
+        self.by_name.get(group).is_some_and(|group| group.rebalanced_at.is_after(time))
     }
 
     /// False at the bound.
