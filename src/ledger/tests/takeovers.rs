@@ -47,8 +47,9 @@ fn only_a_twins_run_takes_a_guess_back_and_the_groups_position_with_it() {
 fn a_member_that_has_reconnected_to_its_coordinator_is_still_the_one_that_resets() {
     let (mut world, member) = handed_an_expired_commit();
     world.close(&member);
-    world.join("lib", "billing");
-    let app = world.connect("lib");
+    let (coordinator, app) = (world.connect("lib"), world.connect("lib"));
+    let heartbeat = Membership::Member { group: "billing".into(), subscription: None };
+    world.exchange(&coordinator, Body::Membership(heartbeat));
     world.list(&app, OffsetQuery::Earliest, 40);
     world.reset_to_latest(&app, 40..100);
     world.expect(&[(Expired, Loss, 10..40), (ResetSkip, Loss, 40..100)]);
