@@ -7,7 +7,7 @@ use gapwatch::ledger::{Finding, Kind, Limits, Update, Verdict};
 
 use super::account::{Account, SKIPPED_IN_THE_LOG};
 use super::wire::Wire;
-use super::{Fault, MixedUp, Mixup, Oracle, Property, Violation, describe};
+use super::{Demand, Fault, MixedUp, Mixup, Oracle, Property, Violation, describe};
 use crate::client::reader::PRODUCER_CLIENT_ID;
 use crate::cluster::log::{Log, Timeline};
 use crate::cluster::{Cluster, Place, topic_id};
