@@ -8,7 +8,7 @@ use crate::event::{Offset, Span};
 use crate::ledger::report::{Doubt, Report, Strength, fact};
 use crate::ledger::state::List;
 use crate::ledger::state::partition::{Run, Trigger};
-use crate::ledger::{Kind, OffsetCounts};
+use crate::ledger::{Finding, Kind, OffsetCounts};
 
 /// Past this, the two holes that are closest count as one, and a later hole between them as reported.
 const HOLES_MAX: usize = 16;
@@ -69,7 +69,7 @@ impl Scene<'_> {
             whole.finding.verdict = whole.finding.verdict.max(part.finding.verdict);
             whole
         });
-        let count = new.len();
+        let (count, forgotten) = (new.len(), self.forgotten_holes());
         new.into_iter().for_each(|hole| remember(&mut self.partition.holes, hole));
         let Some(mut whole) = whole else { return };
 
@@ -82,11 +82,30 @@ impl Scene<'_> {
         let places = if count == 1 { String::new() } else { format!("{count} ranges within ") };
         let what = format_args!("Fetch at {} succeeded, and its batches leave out {places}[{from}, {to})", step.offset);
         whole.finding.evidence = vec![fact(step.fetcher.exchange.answered, what)];
+        forgotten.into_iter().for_each(|hole| include(&mut whole.finding, hole));
         let id = self.enter(whole);
         self.revisit(&id, Trigger::Compaction);
         // Forgotten in a crash, these holes would be counted again.
         self.touch_urgently();
     }
+
+    /// The known holes, if their finding has made room for others. The next one replaces it in the store.
+    fn forgotten_holes(&self) -> List<Range<Offset>> {
+        let reported = self.partition.revisits.iter().rfind(|revisit| revisit.when == Trigger::Compaction);
+        let is_forgotten = reported.is_some_and(|revisit| self.context.book.get(&revisit.finding).is_none());
+        if is_forgotten { self.partition.holes.clone() } else { List::new() }
+    }
+}
+
+/// Widens a finding by a hole whose counts are no longer known.
+fn include(finding: &mut Finding, hole: Range<Offset>) {
+    if hole.start < finding.from {
+        (finding.from, finding.after) = (hole.start, None);
+    }
+    if Some(hole.end) > finding.to {
+        (finding.to, finding.before) = (Some(hole.end), None);
+    }
+    finding.records_max += hole.end - hole.start;
 }
 
 /// sarama and KafkaJS cross a batch's compacted tail one offset a Fetch, and get the whole batch each time.

@@ -144,3 +144,16 @@ fn a_run_at_another_broker_that_has_just_closed_still_explains_where_its_client_
     world.read(&app, 50, 0..100);
     world.expect(&[]);
 }
+
+#[test]
+fn a_hole_finding_that_has_made_room_comes_back_with_its_earlier_holes() {
+    for (first, second) in [(0, 20), (20, 0)] {
+        let mut world = World::limited(|limits| limits.findings = 1);
+        let (app, slow, late) = (world.connect("app"), world.connect("slow"), world.connect("late"));
+        world.fetch(&app, first + 5, served(5..100, vec![records(first + 15..first + 20)]));
+        world.refuse(&slow, 1);
+        world.fetch(&late, second + 5, served(5..100, vec![records(second + 15..second + 20)]));
+        world.expect(&[(Expired, Suspect, 1..5), (Hole, Suspect, 5..35)]);
+        assert_eq!(world.finding(Hole).records_max, 20);
+    }
+}

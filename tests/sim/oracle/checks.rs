@@ -204,9 +204,7 @@ impl Oracle {
             return Err((Property::QuietWhenHealthy, "nothing happened to this consumer"));
         }
         let mut readings = self.readings(cluster, place, finding, &apps);
-        // A finding that has made room for another counts only the holes that were met since.
-        let may_be_partial = self.limits.findings < Limits::default().findings;
-        if finding.kind == Kind::Hole && (may_be_partial || self.has_holes_in_several_logs(&cluster[place], place)) {
+        if finding.kind == Kind::Hole && self.has_holes_in_several_logs(&cluster[place], place) {
             return self.examine_envelope(&cluster[place], place, finding);
         }
         if finding.verdict == Verdict::Loss {
