@@ -44,7 +44,7 @@ pub struct Finding {
     pub summary: String,
     /// Each line is an RFC 3339 time, a space, and what the wire showed then.
     pub evidence: Vec<String>,
-    /// Later traffic showed it to be harmless, as compaction does for a hole. It pages nobody and is not listed.
+    /// Later traffic took it back, as compaction does for a hole. It pages nobody and is not listed.
     pub withdrawn: bool,
     /// Digests of further keys, learned after the first. Two findings that share an id or an alias are one.
     pub aliases: Vec<String>,

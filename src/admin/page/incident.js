@@ -78,7 +78,7 @@ function heading(incident, chosen) {
         ".",
       ],
     ),
-    chosen.withdrawn && h("p", {}, "Later traffic showed this to be harmless. Nothing needs doing."),
+    chosen.withdrawn && h("p", {}, "Later traffic took this back. The evidence says why, and what stands instead."),
     verdict === "suspect" && h("p", {}, "The traffic cannot settle whether records were lost. The evidence says why."),
   );
 }

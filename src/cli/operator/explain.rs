@@ -72,7 +72,7 @@ pub(super) fn run(arguments: &Arguments, out: &mut dyn Write) -> Result<Exit, Fa
         format!("gapwatch recover {id}{admin} --bootstrap {}{login} > {id}.jsonl", shell_word(bootstrap))
     });
     let advice = match finding {
-        _ if finding.withdrawn => "Nothing: later traffic showed this to be harmless.",
+        _ if finding.withdrawn => "Later traffic took this back. The evidence says why, and what stands instead.",
         _ if may_be_read && has_expired => "Retention has since deleted these records. Replay them from their source.",
         _ => advice(finding),
     };
