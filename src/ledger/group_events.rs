@@ -27,13 +27,13 @@ impl Ledger {
             Membership::Member { group, subscription } => {
                 self.tie(&exchange.peer, group, Tie::Member);
                 if let Some((group, topics)) = self.context.groups.by_name.get_mut(group).zip(subscription.as_ref()) {
-                    group.subscribe(topics, now);
+                    group.subscribe(&exchange.peer.client, topics, now);
                 }
             }
             Membership::Reassigned { group } => {
                 self.tie(&exchange.peer, group, Tie::Member);
                 if let Some(group) = self.context.groups.by_name.get_mut(group) {
-                    group.rebalanced_at = now;
+                    group.rejoin(&exchange.peer.client, now);
                 }
             }
             Membership::Left { group: name } => {

@@ -27,7 +27,7 @@ pub struct Census {
     skips_owed: usize,
     skips_excused: usize,
     unseen_and_empty: usize,
-    true_skips_withdrawn: usize,
+    pub true_skips_withdrawn: u64,
     /// The seed of each wrong loss.
     mixed_up: BTreeMap<(Fault, Mixup), Vec<u64>>,
 }
@@ -84,7 +84,7 @@ impl Census {
         self.skips_owed += judgement.skips_owed;
         self.skips_excused += judgement.skips_excused;
         self.unseen_and_empty += judgement.unseen_and_empty;
-        self.true_skips_withdrawn += judgement.true_skips_withdrawn;
+        self.true_skips_withdrawn += judgement.true_skips_withdrawn as u64;
         for MixedUp { fault, mixup, .. } in judgement.mixed_up {
             self.mixed_up.entry((fault, mixup)).or_default().push(seed);
         }

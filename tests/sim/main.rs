@@ -29,6 +29,8 @@ const SEEDS: u64 = 4000;
 /// In a million seeds, the wire misleads the ledger into somewhat fewer wrong losses than these.
 const EXCUSED_MAX: [(Fault, u64); 4] =
     [(Fault::Kind, 550), (Fault::Count, 70), (Fault::Group, 330), (Fault::Offsets, 200)];
+/// Likewise of the true losses that a twin's start turns into suspects.
+const WITHDRAWN_MAX: u64 = 45;
 /// A few thousand seeds can hold this many more.
 const CHANCE: u64 = 5;
 
@@ -50,10 +52,11 @@ fn seeds_uphold_every_property() {
     if chosen.is_empty() && count >= SEEDS {
         assert_eq!(census.idle_rules(), [], "these never arose");
         assert!(census.has_every_edit(), "the guard was idle");
-        for (fault, in_a_million) in EXCUSED_MAX {
-            let allowed = count * in_a_million / 1_000_000 + CHANCE;
-            assert!(census.excused(fault) <= allowed, "an excuse may be covering the ledger's fault: {fault:?}");
+        let allowed = |in_a_million: u64| count * in_a_million / 1_000_000 + CHANCE;
+        for (fault, max) in EXCUSED_MAX {
+            assert!(census.excused(fault) <= allowed(max), "an excuse may be covering the ledger's fault: {fault:?}");
         }
+        assert!(census.true_skips_withdrawn <= allowed(WITHDRAWN_MAX), "too many true losses were withdrawn");
     }
 }
 

@@ -6,7 +6,7 @@ use super::Scene;
 use super::episodes::RECONNECTING;
 use super::fetch::Step;
 use crate::event::Offset;
-use crate::ledger::report::{Doubt, Report, Strength};
+use crate::ledger::report::{Doubt, Report, Strength, fact};
 use crate::ledger::state::episode::Episode;
 use crate::ledger::state::partition::{Evidence, PresumedSkip};
 use crate::ledger::state::push_bounded;
@@ -32,11 +32,13 @@ impl Scene<'_> {
     pub(super) fn doubt_presumed_skips(&mut self, step: &Step<'_>) {
         while let Some(at) = self.partition.presumed.iter().position(|skip| self.is_put_in_doubt(skip, step)) {
             let skip = self.partition.presumed.remove(at);
-            let why = "a second process with this host and client id began below the skip";
-            if let Some(loss) = self.context.book.withdraw(&skip.finding, why, self.context.now) {
-                let (strength, evidence) = (Strength::Suspect(Doubt::MaybeAnotherClient), loss.evidence.clone());
-                self.report(Report::new(Kind::ResetSkip, &skip.who, skip.range, strength, evidence));
-            }
+            let (book, now) = (&mut self.context.book, self.context.now);
+            let Some(mut evidence) = book.get(&skip.finding).map(|loss| loss.evidence.clone()) else { continue };
+            let twin = format!("a second process with this host and client id began at {}", step.offset);
+            book.withdraw(&skip.finding, &format!("{twin}, so a suspect takes its place"), now);
+            evidence.push(fact(now, format_args!("{twin}")));
+            let strength = Strength::Suspect(Doubt::MaybeAnotherClient);
+            self.report(Report::new(Kind::ResetSkip, &skip.who, skip.range, strength, evidence));
         }
     }
 
@@ -47,11 +49,14 @@ impl Scene<'_> {
             && self.partition.runs.get(&skip.reader).is_some_and(|run| run.peer.broker == step.fetcher.peer().broker);
         let may_be_next_owner =
             skip.who.group.as_ref().is_some_and(|group| self.context.groups.has_rebalanced_since(group, skip.at));
+        let was_refused_elsewhere = (self.partition.episodes.iter())
+            .any(|episode| episode.reader == Some(step.fetcher.reader) && episode.offset != skip.stood_at);
         skip.who.client == step.who.client
             && skip.who.may_be(&step.who)
             && step.fetcher.exchange.asked.is_within(RECONNECTING, skip.at)
             && (step.offset == skip.stood_at || step.offset < skip.range.end && self.was_given(step))
             && is_second_process
             && !may_be_next_owner
+            && !was_refused_elsewhere
     }
 }

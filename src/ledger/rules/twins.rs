@@ -3,6 +3,7 @@
 
 use std::collections::BTreeSet;
 
+use super::episodes::RECONNECTING;
 use super::fetch::Step;
 use super::{JUST_NOW, Scene};
 use crate::event::{Name, Offset, Time};
@@ -29,6 +30,7 @@ impl Scene<'_> {
             query.peer.client == *client
                 && group.is_some_and(|own| *own != query.group)
                 && self.is_connected(query)
+                && step.fetcher.exchange.asked.is_within(RECONNECTING, query.at)
                 && must_reset(query)
                 && self.was_given_since(step, query.at)
         };
@@ -37,7 +39,7 @@ impl Scene<'_> {
             handed.offset.is_some()
                 && self.was_given(step)
                 && (!self.was_given_since(step, handed.repeated)
-                    || self.context.groups.has_rebalanced_since(&handed.group, handed.repeated))
+                    || self.has_rejoined(step, &handed.group, handed.repeated))
         };
         let since = own().map(|handed| handed.repeated).fold(since, Time::max);
         // A member with a commit that it can use asks too, if it is sarama or kafka-go, but will not start here.
@@ -47,6 +49,11 @@ impl Scene<'_> {
             || self.partition.queried.iter().any(is_about_to_reset)
             || self.waiting_to_fetch(step, since) > harmless + 1
             || self.was_given(step) && self.may_be_a_twins_return(step, group)
+    }
+
+    /// A Fetch at the end waits at the broker, so only what came before it was sent counts.
+    fn has_rejoined(&self, step: &Step<'_>, group: &Name, since: Time) -> bool {
+        self.context.groups.has_rejoined_between(group, &step.who.client, since, step.fetcher.exchange.asked)
     }
 
     /// Another consumer of this client stood at this very offset when it lost its connection or its leader.
@@ -92,7 +99,7 @@ impl Scene<'_> {
         };
         let started_at = answers.filter(is_its).map(|answer| answer.at).max().unwrap_or(episode.repeated);
         let has_rejoined = (episode.who.group.as_ref())
-            .is_some_and(|group| self.context.groups.has_rebalanced_since(group, started_at.max(episode.repeated)));
+            .is_some_and(|group| self.has_rejoined(step, group, started_at.max(episode.repeated)));
         episode.repeated.is_after(given)
             || !self.is_still_connected(episode) && (has_rejoined || started_at.is_after(given))
     }
@@ -171,6 +178,7 @@ impl Scene<'_> {
             && commit <= *run.window.end()
         {
             run.evidence = Evidence::Proof;
+            self.partition.presumed.retain(|skip| Some(skip.reader) != reader);
         }
     }
 

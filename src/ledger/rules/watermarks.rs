@@ -105,9 +105,10 @@ impl Scene<'_> {
     /// No Metadata has named the leader, and another broker serves the partition too, or may have done so unseen.
     fn may_be_one_of_two(&self, broker: Option<NodeId>) -> bool {
         let last_listed = self.partition.listed.last().map(|listed| listed.peer.broker);
+        let led_at = self.partition.log.start.filter(|start| start.broker == broker).map(|start| start.answered);
         // Only a leader answers ListOffsets.
         last_listed != Some(broker)
-            && (self.context.sight.was_blind_since(Time::default())
+            && (self.context.sight.was_blind_since(led_at.unwrap_or_default())
                 || self.partition.runs.values().any(|run| run.peer.broker != broker))
     }
 
@@ -138,8 +139,13 @@ impl Scene<'_> {
     /// A log that shrinks under one leader is a new topic. With no id known, nothing else will ever say so.
     fn forget_replaced_history(&mut self, before: [Option<Sighting>; 2], exchange: &Exchange) {
         let log = &mut self.partition.log;
+        let is_comparable = |then: &Sighting| {
+            then.broker == exchange.peer.broker
+                && then.answered <= exchange.asked
+                && !self.topic.leader_changed_since(self.number, then.answered)
+        };
         let has_shrunk = |(then, now): (Option<Sighting>, Option<Sighting>)| {
-            then.zip(now).is_some_and(|(then, now)| now.offset < then.offset && then.answered <= exchange.asked)
+            then.filter(is_comparable).zip(now).is_some_and(|(then, now)| now.offset < then.offset)
         };
         if self.topic.id.is_none() && before.into_iter().zip([log.start, log.end]).any(has_shrunk) {
             log.history.forget_all();

@@ -31,6 +31,8 @@ struct Presence {
     until: Time,
     /// It has said goodbye, perhaps on another connection than it joined on.
     has_left: bool,
+    /// When it last joined, or said that its partitions had changed.
+    rejoined_at: Time,
 }
 
 impl Presence {
@@ -74,8 +76,15 @@ impl Group {
         self.clients.values().any(|presence| presence.holds(now))
     }
 
-    pub fn subscribe(&mut self, topics: &[Name], now: Time) {
+    pub fn rejoin(&mut self, client: &Client, now: Time) {
         self.rebalanced_at = now;
+        if let Some(presence) = self.clients.get_mut(client) {
+            presence.rejoined_at = now;
+        }
+    }
+
+    pub fn subscribe(&mut self, client: &Client, topics: &[Name], now: Time) {
+        self.rejoin(client, now);
         // Members may differ in what they subscribe to. Only a lone one speaks for the whole group.
         if self.clients.values().map(|presence| presence.connections).sum::<u32>() == 1 {
             let mut wanted: Vec<&Name> = topics.iter().collect();
@@ -145,6 +154,12 @@ impl Groups {
 
     pub fn has_rebalanced_since(&self, group: &Name, time: Time) -> bool {
         self.by_name.get(group).is_some_and(|group| group.rebalanced_at.is_after(time))
+    }
+
+    /// Another client's rebalance does not count: this one reads on until it hears of it.
+    pub fn has_rejoined_between(&self, group: &Name, client: &Client, from: Time, to: Time) -> bool {
+        let presence = self.by_name.get(group).and_then(|group| group.clients.get(client));
+        presence.is_some_and(|presence| presence.rejoined_at.is_after(from) && to.is_after(presence.rejoined_at))
     }
 
     /// False at the bound.

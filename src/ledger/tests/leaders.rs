@@ -169,3 +169,17 @@ fn with_no_leader_known_a_broker_may_be_a_follower_whose_redirect_passed_unseen(
         world.expect(findings);
     }
 }
+
+#[test]
+fn with_no_leader_known_a_broker_that_has_led_since_the_last_blindness_still_does() {
+    let mut world = World::new();
+    world.blind(Unobserved::QueueFull);
+    world.metadata(None, 1, 1);
+    let other = world.connect("other");
+    world.read(&other, 0, 0..24);
+    world.restart(Unobserved::Restart);
+    let (app, other) = (world.connect("app"), world.connect("other"));
+    world.refuse(&app, 1);
+    world.read(&other, 24, 14..24);
+    world.expect(&[(Expired, Loss, 1..14)]);
+}

@@ -79,3 +79,19 @@ fn the_end_of_an_earlier_topic_says_nothing_of_how_long_a_tail_is() {
     let last = world.findings.values().find(|found| found.to == Some(16)).unwrap();
     assert_eq!((last.kind, last.verdict), (Recreated, Suspect));
 }
+
+#[test]
+fn a_log_with_no_id_that_is_shorter_under_a_new_leader_is_still_the_same() {
+    for leaders in [&[2][..], &[2, 1]] {
+        let mut world = World::new();
+        world.metadata(None, 1, 1);
+        let earlier = world.connect("earlier");
+        world.read(&earlier, 2, 2..30);
+        leaders.iter().for_each(|&leader| world.metadata(None, 1, leader));
+        let app = world.connect_to(leaders[leaders.len() - 1], "app");
+        world.fetch(&app, 4, served(0..28, Vec::new()));
+        world.refuse(&app, 4);
+        world.list(&app, OffsetQuery::Earliest, 10);
+        assert_eq!(world.finding(Expired).records_min, 6);
+    }
+}

@@ -138,3 +138,30 @@ fn a_group_whose_position_a_twin_took_along_has_not_gone_round_the_proxy() {
         assert_eq!(world.unobserved(Unobserved::Bypass), bypasses);
     }
 }
+
+#[test]
+fn a_rebalance_puts_a_skip_in_doubt_only_if_the_member_had_rejoined_before_it_fetched() {
+    for (client, is_before_fetch, verdict) in [("lib", true, Suspect), ("lib", false, Loss), ("other", true, Loss)] {
+        let (mut world, _) = handed_an_expired_commit();
+        let app = world.connect("lib");
+        world.list(&app, OffsetQuery::Earliest, 40);
+        world.list(&app, LATEST, 100);
+        let sent_early = world.now + Duration::from_micros(1);
+        world.join(client, "billing");
+        world.wait(1);
+        world.fetch_since(if is_before_fetch { world.now } else { sent_early }, &app, 100, served(40..100, Vec::new()));
+        expect_skip(&world, verdict);
+    }
+}
+
+#[test]
+fn a_question_for_another_groups_commit_that_led_to_no_prompt_fetch_was_a_lag_query() {
+    let mut world = World::new();
+    let admin = world.connect("lib");
+    world.hand(&admin, "shipping", Some(20));
+    world.wait(10);
+    let (member, app) = (world.join("lib", "billing"), world.connect("lib"));
+    world.hand(&member, "billing", Some(10));
+    check_and_skip(&mut world, &app);
+    expect_skip(&world, Loss);
+}

@@ -25,7 +25,8 @@ fn a_second_process_that_begins_at_the_log_start_may_be_the_member() {
     expect_skip(&world, Suspect);
     let suspect = world.findings.values().find(|found| found.verdict == Suspect).unwrap();
     assert_eq!(&*suspect.group, "billing");
-    assert!(suspect.evidence.iter().any(|line| line.contains("a second process")), "{suspect:?}");
+    assert!(suspect.evidence.iter().any(|line| line.ends_with("client id began at 40")), "{suspect:?}");
+    assert!(suspect.evidence.iter().all(|line| !line.contains("withdrawn")), "{suspect:?}");
 }
 
 #[test]
@@ -104,4 +105,26 @@ fn a_skip_that_has_happened_before_is_not_withdrawn_for_its_repeat() {
     let second = world.connect("lib");
     world.reset_to_earliest(&second, 40..100);
     expect_skip(&world, Loss);
+}
+
+#[test]
+fn a_skip_stands_once_the_group_has_committed_what_lies_beyond_it() {
+    let (mut world, member) = handed_an_expired_commit();
+    let first = world.connect("lib");
+    check_and_skip(&mut world, &first);
+    world.read(&first, 100, 40..110);
+    world.commit(&member, "billing", Committer::Member, Some(110));
+    let second = world.connect("lib");
+    world.reset_to_earliest(&second, 40..110);
+    expect_skip(&world, Loss);
+}
+
+#[test]
+fn a_twin_that_was_refused_elsewhere_resets_for_its_own_sake() {
+    let (mut world, _) = skipped();
+    let second = world.connect("lib");
+    world.refuse(&second, 5);
+    world.reset_to_earliest(&second, 40..100);
+    let skip = world.finding(ResetSkip);
+    assert_eq!((skip.verdict, skip.withdrawn), (Loss, false));
 }

@@ -117,6 +117,7 @@ impl Oracle {
         let twins: Vec<usize> =
             (0..self.apps.len()).filter(|app| is_cut(app) && self.twins_of(*app).iter().any(is_cut)).collect();
         twins.into_iter().for_each(|app| self.confusable[app] = true);
+        self.accounts_at(place).for_each(|account| account.end = account.end.min(end));
         // Its Fetch at where a reset has landed may still be on its way.
         for account in self.accounts_at(place).filter(|account| account.reached.max(account.sent.unwrap_or(0)) > end) {
             account.mislead(Mixup::ReplacedLog, matches!(account.cause, Cause::Reset(_)));
