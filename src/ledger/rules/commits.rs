@@ -6,7 +6,7 @@ use super::{HANDED_TTL, Scene};
 use crate::event::{Client, Exchange, Isolation, Name, Offset, Time, Unobserved};
 use crate::ledger::Kind;
 use crate::ledger::report::{Report, Strength, fact};
-use crate::ledger::state::partition::{CommitStanding, Consumer, GroupCommit, Position, Who};
+use crate::ledger::state::partition::{CommitStanding, Consumer, GroupCommit, Position, Run, Who};
 use crate::ledger::state::sight::Lapse;
 
 /// EndTxn succeeds before its markers are written, and until then OffsetFetch can give the old commit.
@@ -130,11 +130,13 @@ impl Scene<'_> {
     fn may_have_read(&self, group: &Name, offset: Offset, old: &GroupCommit) -> bool {
         let covers = |position: &Position| position.has_reached(offset) || position.next == offset;
         // Twins share a position until the group of one shows, and that one takes it along.
-        let may_be_members =
-            |who: &Who| who.group.is_none() || self.context.groups.includes(group, &who.client, self.context.now);
+        let is_member = |client: &Client| self.context.groups.includes(group, client, self.context.now);
+        let may_be_members = |who: &Who| who.group.is_none() || is_member(&who.client);
+        let has_passed = |run: &Run| is_member(&run.peer.client) && (run.first.0..=*run.window.end()).contains(&offset);
         let nobody = || Client { host: Name::default(), id: Name::default() };
         self.position_of(group).is_some_and(|position| covers(position) || position.at > old.changed_at)
             || self.partition.positions.values().any(|position| may_be_members(&position.who) && covers(position))
+            || self.partition.runs.values().any(has_passed)
             || self.partition.episodes.iter().any(|episode| episode.given_at(offset).is_some())
             || self.partition.positions.values().any(|position| self.may_read_elsewhere(position, group))
             || self.partition.handed.iter().any(|handed| {

@@ -265,7 +265,9 @@ impl Scene<'_> {
             let is_known = step.who.group.is_some() || position.reader == Some(step.fetcher.reader);
             let asks_again = position.asked == step.offset && is_known;
             let goes_on = position.next == step.offset && (step.offset > 0 || is_known);
-            let is_current = self.context.sight.lapse_since(position.at, &step.who.client) != Lapse::Blind;
+            // A crash may have forgotten that it read on, and that this is a new process.
+            let doubtful = if !is_known && self.was_given(step) { Lapse::Crash } else { Lapse::Blind };
+            let is_current = self.context.sight.lapse_since(position.at, &step.who.client) < doubtful;
             (goes_on || asks_again) && position.has_reached(step.offset) && is_current
         });
         let just_now = step.fetcher.exchange.asked - JUST_NOW;

@@ -66,9 +66,9 @@ impl Scene<'_> {
     /// The reader has started on an answer, which spends all that its connection was told.
     pub(super) fn use_listed(&mut self, step: &Step<'_>) {
         let (listed, peer) = (&mut self.partition.listed, step.fetcher.peer());
-        let stood = self.partition.positions.get(&step.who.consumer()).map(|position| position.asked..=position.next);
         // A reader that has only reconnected needs no answer, so one on another connection may be a twin's.
-        let goes_on = stood.is_some_and(|stood| stood.contains(&step.offset));
+        let goes_on = (self.partition.positions.values())
+            .any(|stood| stood.who.may_be(&step.who) && (stood.asked..=stood.next).contains(&step.offset));
         let answers = || listed.iter().rev().filter(|own| own.peer.client == peer.client && own.offset == step.offset);
         let used = answers().find(|own| own.connection() == peer.connection).or(answers().find(|_| !goes_on));
         let Some(connection) = used.map(Listed::connection) else { return };

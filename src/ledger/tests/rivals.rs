@@ -104,14 +104,17 @@ fn a_reader_spends_its_own_answer_and_leaves_a_tails() {
 
 #[test]
 fn a_reader_that_only_reconnects_spends_no_answer_of_a_tails() {
-    let mut world = World::new();
-    let (app, tail, again) = (world.connect("lib"), world.connect("lib"), world.connect("lib"));
-    world.read(&app, 26, 25..28);
-    world.list(&tail, LATEST, 28);
-    world.close(&app);
-    world.read(&again, 28, 25..28);
-    world.refuse(&tail, 22);
-    world.expect(&[(Expired, Suspect, 22..25)]);
+    for has_group in [false, true] {
+        let mut world = World::new();
+        let app = if has_group { world.join("lib", "billing") } else { world.connect("lib") };
+        let (tail, again) = (world.connect("lib"), world.connect("lib"));
+        world.read(&app, 26, 25..28);
+        world.list(&tail, LATEST, 28);
+        world.close(&app);
+        world.read(&again, 28, 25..28);
+        world.refuse(&tail, 22);
+        world.expect(&[(Expired, Suspect, 22..25)]);
+    }
 }
 
 #[test]
@@ -164,4 +167,18 @@ fn a_question_for_another_groups_commit_that_led_to_no_prompt_fetch_was_a_lag_qu
     world.hand(&member, "billing", Some(10));
     check_and_skip(&mut world, &app);
     expect_skip(&world, Loss);
+}
+
+#[test]
+fn a_member_whose_position_went_with_a_guess_has_not_gone_round_the_proxy() {
+    for (commit, bypasses) in [(7, 0), (15, 1)] {
+        let mut world = World::new();
+        let (member, own, twin) = (world.join("lib", "shipping"), world.connect("lib"), world.connect("lib"));
+        world.hand(&member, "shipping", None);
+        world.reset_to_earliest(&own, 2..8);
+        world.commit(&member, "shipping", Committer::Member, Some(2));
+        world.read(&twin, 19, 2..23);
+        world.commit(&member, "shipping", Committer::Member, Some(commit));
+        assert_eq!(world.unobserved(Unobserved::Bypass), bypasses);
+    }
 }
