@@ -7,7 +7,7 @@ use super::fetch::Step;
 use super::{HANDED_TTL, JUST_NOW, Scene};
 use crate::event::{Client, Name, Offset, OffsetQuery, Time};
 use crate::ledger::state::connections::{Connection, ReaderId, Tie};
-use crate::ledger::state::episode::Episode;
+use crate::ledger::state::episode::{Episode, Reported};
 use crate::ledger::state::partition::{Carried, Consumer, Evidence, Handed, Listed, Position, Run, Who};
 
 /// A run with no group is looked at again this often: after a restart, a Fetch can come before the next heartbeat.
@@ -267,7 +267,11 @@ impl Scene<'_> {
             (&[], &[nameless]) if is_prompt(&episodes[nameless]) && !self.is_being_read(group) => nameless,
             _ => return,
         };
+        let claim = self.claim_of(Some(group), episodes[at].claim);
         let episode = &mut self.partition.episodes[at];
+        if episode.reported == Reported::Nothing {
+            episode.claim = claim;
+        }
         (episode.who.group, episode.has_asked_for_reset) = (Some(group.clone()), true);
         if let Some(reader) = episode.reader {
             let who = episode.who.clone();

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::fetch::Step;
 use super::{JUST_NOW, Scene};
-use crate::event::Offset;
+use crate::event::{Name, Offset};
 use crate::ledger::report::{Doubt, fact};
 use crate::ledger::state::episode::{Cause, Episode, Reported};
 use crate::ledger::state::log::Sighting;
@@ -80,6 +80,21 @@ impl Scene<'_> {
             !may_be_its || self.is_anothers(episode, step)
         });
         self.partition.episodes = episodes;
+    }
+
+    /// The member that was refused past the end has gone, and the next one starts from a commit below that.
+    pub(super) fn forget_refusal_past_end(&mut self, group: &Name, commit: Offset) {
+        let is_void = |episode: &Episode| {
+            episode.who.group.as_ref() == Some(group)
+                && episode.reported == Reported::PastEnd
+                && commit < episode.offset
+                && episode.given_at(commit).is_none()
+                && !self.is_still_connected(episode)
+        };
+        if let Some(at) = self.partition.episodes.iter().position(is_void) {
+            self.partition.episodes.remove(at);
+            self.touch();
+        }
     }
 
     fn episode_of(&self, step: &Step<'_>) -> Option<usize> {
@@ -268,7 +283,10 @@ impl Scene<'_> {
             // A crash may have forgotten that it read on, and that this is a new process.
             let doubtful = if !is_known && self.was_given(step) { Lapse::Crash } else { Lapse::Blind };
             let is_current = self.context.sight.lapse_since(position.at, &step.who.client) < doubtful;
-            (goes_on || asks_again) && position.has_reached(step.offset) && is_current
+            // A tail that starts again can land where it stood.
+            let is_tail =
+                !is_known && position.tail_lengths.is_some() && position.tail_lengths == self.tail_lengths(step);
+            (goes_on || asks_again) && position.has_reached(step.offset) && is_current && !is_tail
         });
         let just_now = step.fetcher.exchange.asked - JUST_NOW;
         let since = step.previous.as_ref().map_or(just_now, |run| run.at.max(just_now));

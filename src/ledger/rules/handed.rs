@@ -74,6 +74,9 @@ impl Scene<'_> {
             }
             return;
         }
+        if let Some(commit) = offset {
+            self.forget_refusal_past_end(group, commit);
+        }
         // A member that rejoins in a loop must not start its grace again each time.
         let is_recent = |old: &Handed| {
             at.since(old.at) < GRACE

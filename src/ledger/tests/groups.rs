@@ -146,6 +146,18 @@ fn after_a_rewind_ranges_start_at_the_old_commit() {
 }
 
 #[test]
+fn a_group_that_shows_only_by_its_reset_keeps_what_it_had_processed_before_a_rewind() {
+    let mut world = stopped_at(60);
+    let tool = world.connect("mirror");
+    world.commit(&tool, "billing", Committer::NonMember, Some(20));
+    let (member, app) = (world.join("js", "billing"), world.connect("js"));
+    world.refuse(&app, 35);
+    world.commit(&member, "billing", Committer::Member, None);
+    world.reset_to_earliest(&app, 70..100);
+    world.expect(&[(Expired, Loss, 60..70), (Rewind, Notice, 20..60)]);
+}
+
+#[test]
 fn a_non_member_that_fetches_is_not_outside() {
     for fetches in [false, true] {
         let mut world = stopped_at(10);

@@ -182,3 +182,19 @@ fn a_member_whose_position_went_with_a_guess_has_not_gone_round_the_proxy() {
         assert_eq!(world.unobserved(Unobserved::Bypass), bypasses);
     }
 }
+
+#[test]
+fn a_tail_that_starts_again_where_it_stood_may_want_only_the_last_few() {
+    for (end, verdict) in [(20, Suspect), (21, Loss)] {
+        let mut world = World::new();
+        let tail = world.connect("tail");
+        world.list(&tail, LATEST, 17);
+        world.read(&tail, 14, 0..17);
+        world.close(&tail);
+        let again = world.connect("tail");
+        world.list(&again, LATEST, end);
+        world.refuse(&again, 17);
+        world.show_start(19);
+        world.expect(&[(Expired, verdict, 17..19)]);
+    }
+}

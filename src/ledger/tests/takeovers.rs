@@ -84,3 +84,22 @@ fn a_run_that_was_served_since_a_commit_was_handed_out_may_be_the_member_reading
     world.wait(20);
     world.expect(&[]);
 }
+
+#[test]
+fn a_refusal_past_the_end_is_void_once_a_member_is_handed_a_commit_below_it() {
+    for (group, commit, has_left, skips) in
+        [("billing", 13, true, 0), ("billing", 15, true, 1), ("billing", 13, false, 1), ("shipping", 13, true, 1)]
+    {
+        let mut world = World::new();
+        let (first, other) = (world.join("lib", "billing"), world.connect("other"));
+        world.refuse(&first, 15);
+        world.read(&other, 13, 0..14);
+        if has_left {
+            world.close(&first);
+        }
+        let (second, asker) = (world.join("lib", "billing"), world.join("asker", group));
+        world.hand(&asker, group, Some(commit));
+        world.reset_to_latest(&second, 0..22);
+        world.expect(&[(ResetSkip, Loss, 15..22), (PastEnd, Suspect, 14..15)][1 - skips..]);
+    }
+}
