@@ -9,6 +9,7 @@ from lab import raw
 from lab.proxy import Proxy
 from lab.raw import Connection
 from lab.topic import Topic
+from lab.wait import until
 
 EARLIEST, LATEST = -2, -1
 OFFSET_OUT_OF_RANGE = 1
@@ -29,6 +30,33 @@ def fetch(connection: Connection, topic_id: bytes, offset: int) -> memoryview:
 def fetch_by_name(connection: Connection, topic: Topic, offset: int) -> int:
     """One batch under Fetch v12. Gives the partition's error code."""
     return _after_name(_fetch_by_name(connection, topic, offset, -1), topic, ">5xh")[0]
+
+
+def send_fetch_by_name(connection: Connection, topic: Topic, offset: int, *, last_fetched_epoch: int = -1,
+                       wait_ms: int = 0) -> None:
+    wanted = _only_partition(topic, struct.pack(">iiqiqi", 0, -1, offset, last_fetched_epoch, -1, 1))
+    connection.send(raw.FETCH, 12, struct.pack(">iiiibii", -1, wait_ms, 1, 1, 0, 0, -1) + wanted + b"\x01\x01\0")
+
+
+def delivered(connection: Connection, topic: Topic, offset: int, end: int = 0) -> list[int]:
+    """The offsets that Fetches by name bring from `offset` on: one batch, and more until they reach `end`."""
+    offsets: list[int] = []
+    while batch := batch_in(_fetch_by_name(connection, topic, offset, -1), topic):
+        offsets += range(max(offset, batch.start), batch.stop)
+        if (offset := batch.stop) >= end:
+            break
+    return offsets
+
+
+def batch_in(answer: memoryview, topic: Topic) -> range:
+    """The offsets in the answer to a Fetch by name."""
+    partition = memoryview(bytes(answer).partition(topic.name.encode())[2])
+    assert not any(partition[5:7]), f"the broker answered with error {partition[6]}"
+    length, at = raw.varint(partition, 36)
+    if length <= 1:
+        return range(0)
+    base, last_delta = struct.unpack_from(">q15xi", partition, at)
+    return range(base, base + last_delta + 1)
 
 
 def diverging_end(connection: Connection, topic_id: bytes, offset: int, last_fetched_epoch: int) -> int | None:
@@ -61,11 +89,13 @@ def committed(connection: Connection, topic: Topic) -> int:
 
 
 class Member:
-    """Of the topic's own group, under KIP-848. The connection must be to the coordinator."""
+    """Of the topic's own group or of `group`, under KIP-848. The connection must be to the coordinator."""
 
-    def __init__(self, connection: Connection, topic: Topic) -> None:
+    def __init__(self, connection: Connection, topic: Topic, group: str = "") -> None:
         self._connection, self._name = connection, raw.compact(topic.name.encode())
+        self._group = raw.compact((group or topic.name).encode())
         self._id = raw.compact(uuid.uuid4().hex.encode())
+        until(lambda: [topic.commit(group or topic.name)])  # A new cluster has no coordinator until one is looked for.
         self.join()
 
     def join(self) -> None:
@@ -75,16 +105,22 @@ class Member:
     def give_up_partitions(self) -> None:
         self._heartbeat(b"\0")
 
+    def commit(self, offset: int) -> None:
+        topics = raw.array([self._name + raw.array([struct.pack(">iqi", 0, offset, -1) + b"\x01"])])
+        body = self._group + struct.pack(">i", self._epoch) + self._id + b"\0" + topics + b"\0"
+        answer = self._connection.call(raw.OFFSET_COMMIT, 9, body)
+        assert not any(answer[-5:-3]), bytes(answer)
+
     def _heartbeat(self, subscription: bytes) -> None:
-        body = self._name + self._id + struct.pack(">i2xi", self._epoch, 300_000) + subscription
+        body = self._group + self._id + struct.pack(">i2xi", self._epoch, 300_000) + subscription
         answer = self._connection.call(_CONSUMER_GROUP_HEARTBEAT, 0, body + b"\0" + raw.array([]) + b"\0")
         assert not any(answer[9:11]), bytes(answer)
         (self._epoch,) = struct.unpack_from(">i", answer, 12 + len(self._id))
 
 
 def _fetch_by_name(connection: Connection, topic: Topic, offset: int, last_fetched_epoch: int) -> memoryview:
-    wanted = _only_partition(topic, struct.pack(">iiqiqi", 0, -1, offset, last_fetched_epoch, -1, 1))
-    return connection.call(raw.FETCH, 12, struct.pack(">iiiibii", -1, 0, 1, 1, 0, 0, -1) + wanted + b"\x01\x01\0")
+    send_fetch_by_name(connection, topic, offset, last_fetched_epoch=last_fetched_epoch)
+    return connection.receive()
 
 
 def _diverging_end(from_records_on: bytes) -> int | None:

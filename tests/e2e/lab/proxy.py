@@ -95,6 +95,10 @@ class Proxy:
     def findings(self, topic: Topic) -> list[dict[str, Any]]:
         return list(json.loads(self.get(f"/api/v1/findings?topic={topic.name}"))["findings"])
 
+    def withdrawn(self, topic: Topic) -> list[dict[str, Any]]:
+        findings = json.loads(self.get(f"/api/v1/findings?topic={topic.name}&withdrawn=true"))["findings"]
+        return [found for found in findings if found["withdrawn"]]
+
     def all_findings(self) -> list[dict[str, Any]]:
         page = json.loads(self.get("/api/v1/findings?limit=1000"))
         findings = list(page["findings"])

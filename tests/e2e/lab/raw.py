@@ -77,8 +77,10 @@ def records(answer: memoryview) -> memoryview:
 
 
 class Connection:
-    def __init__(self, port: int, client_id: str = "load", tls: ssl.SSLContext | None = None) -> None:
-        self.socket = socket.create_connection(("127.0.0.1", port), timeout=90)
+    def __init__(self, port: int, client_id: str = "load", tls: ssl.SSLContext | None = None, *,
+                 source: str = "") -> None:
+        """`source` is another loopback address to come from, which makes it another host's."""
+        self.socket = socket.create_connection(("127.0.0.1", port), 90, (source, 0) if source else None)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_hostname="localhost")

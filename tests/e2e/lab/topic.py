@@ -81,9 +81,12 @@ class Topic:
         for done in self.admin.delete_records([TopicPartition(self.name, partition, offset)]).values():
             done.result()
 
-    def recreate(self) -> None:
+    def delete(self) -> None:
         self.admin.delete_topics([self.name])[self.name].result()
         until(lambda: self.name not in self.admin.list_topics(timeout=30).topics)
+
+    def recreate(self) -> None:
+        self.delete()
         self._transactional = None
         self._create(self.admin)
 
@@ -146,22 +149,27 @@ def trimmed(cluster: Cluster) -> Topic:
 
 
 class Reader:
-    """A consumer that keeps its own offsets, as Pinot, Flink and Spark do. It commits nothing."""
+    """A consumer that keeps its own offsets, as Pinot, Flink and Spark do. It commits nothing.
 
-    def __init__(self, bootstrap: str, topic: Topic, offset: int, *, client_id: str = "reader", partition: int = 0,
-                 reset: str = "earliest", isolation: str = "uncommitted", **settings: Any) -> None:
+    With no `offset`, it fetches nothing until `resume_at`.
+    """
+
+    def __init__(self, bootstrap: str, topic: Topic, offset: int | None, *, client_id: str = "reader",
+                 partition: int = 0, reset: str = "earliest", isolation: str = "uncommitted", **settings: Any) -> None:
         self.errors: list[str] = []
         self._connection_errors: list[str] = []
         self._topic = topic
         self._isolation = isolation
-        self._partition = TopicPartition(topic.name, partition, offset)
+        self._partition = TopicPartition(topic.name, partition)
         self._consumer = Consumer({
             "bootstrap.servers": bootstrap, "client.id": client_id, "group.id": "unused", "log_level": 0,
             "enable.auto.commit": False, "auto.offset.reset": reset, "isolation.level": f"read_{isolation}",
             "fetch.wait.max.ms": 100, "fetch.error.backoff.ms": 100, "enable.partition.eof": True,
             "reconnect.backoff.max.ms": 500, "error_cb": lambda error: self._connection_errors.append(error.name()),
         } | settings)
-        self._consumer.assign([self._partition])
+        if offset is not None:
+            self._partition.offset = offset
+            self._consumer.assign([self._partition])
 
     def __enter__(self) -> Reader:
         return self
@@ -226,3 +234,18 @@ class Reader:
     def watermarks(self) -> tuple[int, int]:
         low, high = self._consumer.get_watermark_offsets(self._partition, timeout=30)
         return low, high
+
+
+class WaitingMember(Reader):
+    """Of the topic's own group. It has its partition and has read its `commit`, but waits for `resume_at`."""
+
+    def __init__(self, bootstrap: str, topic: Topic) -> None:
+        group: dict[str, Any] = {"group.id": topic.name}
+        super().__init__(bootstrap, topic, None, **group)
+        self.commit: int | None = None
+        self._consumer.subscribe([topic.name], on_assign=self._read_commit)
+        until(lambda: self._consumer.poll(0.1) is None and self.commit is not None)
+
+    def _read_commit(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        consumer.assign([])  # Or else the library starts on them at once.
+        self.commit = consumer.committed(partitions, PATIENCE)[0].offset
