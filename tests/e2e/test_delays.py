@@ -81,3 +81,23 @@ def test_a_rebalance_gives_the_next_owner_time_to_show_before_a_member_is_strand
         until(lambda: proxy.findings(topic), 4 * GRACE_SECONDS)
         assert time.monotonic() - rebalanced >= GRACE_SECONDS
         proxy.expect(topic, finding("expired", "loss", 10, 40, group=topic.name, client_id="first"))
+
+
+@pytest.mark.groups
+def test_a_commit_made_round_the_proxy_ends_the_wait_at_an_older_one(cluster, proxy):
+    topic = Topic(cluster)
+    topic.write(100)
+    topic.set_commit(topic.name, 10)
+    topic.delete_below(20)
+    (coordinator, _), (app, _), (monitor, _) = (ask.connect(proxy, topic, name) for name in ("app", "app", "monitor"))
+    with coordinator, app, monitor, raw.Connection(cluster.port(1), "outside") as outside:
+        ask.Member(coordinator, topic)
+        assert ask.committed(coordinator, topic) == 10
+        assert ask.list_offset(monitor, topic, ask.EARLIEST) == 20
+        until(lambda: proxy.findings(topic), 4 * GRACE_SECONDS)
+        assert ask.delivered(outside, topic, 20) == list(range(20, 30))
+        ask.Member(outside, topic).commit(30)
+        topic.delete_below(40)
+        assert ask.committed(coordinator, topic) == 30
+        assert ask.delivered(app, topic, ask.list_offset(app, topic, ask.EARLIEST)) == list(range(40, 50))
+    proxy.expect(topic, finding("expired", "loss", 10, 20), finding("expired", "loss", 30, 40))

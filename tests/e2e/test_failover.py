@@ -40,10 +40,10 @@ def replicated(cluster, config=None):
     return topic
 
 
-def with_follower_ahead(cluster):
+def with_follower_ahead(cluster, name=""):
     """Broker 2 leads and has [4, 24). Broker 3 follows, and its own retention has left it [14, 24)."""
     size = 900_000
-    topic = Topic(cluster, replicas=[[2]])
+    topic = Topic(cluster, replicas=[[2]], name=name)
     topic.write(24, batch=1, size=size)
     topic.delete_below(4)
     # Retention drops whole segments. The leader keeps its one, and the follower makes two of ten records each.
@@ -55,6 +55,22 @@ def with_follower_ahead(cluster):
         assert ask.fetch_by_name(follower, topic, 14) == 0
     assert topic.start() == 4
     return topic
+
+
+def elect_uncleanly(topic, node):
+    partition = [TopicPartition(topic.name, 0)]
+    until(lambda: topic.admin.elect_leaders(ElectionType.UNCLEAN, partition).result() and topic.state().leader == node)
+
+
+def coordinator_of(topic):
+    """Of the topic's own group."""
+    return until(lambda: topic.admin.describe_consumer_groups([topic.name])[topic.name].result()).coordinator.id
+
+
+def show_metadata(proxy, topic):
+    """It opens the proxy's ports for the brokers that are up."""
+    with raw.Connection(proxy.port) as bootstrap:
+        bootstrap.metadata(topic.name)
 
 
 def connect(proxy, node, client_id):
@@ -141,13 +157,59 @@ def test_an_unclean_election_truncates_what_was_served(cluster, proxy):
         assert live.offsets(100) == list(range(100))
         cluster.stop(2)
         cluster.start(3)
-        partition = [TopicPartition(topic.name, 0)]
-        until(lambda: topic.admin.elect_leaders(ElectionType.UNCLEAN, partition).result()
-              and topic.state().leader == 3)
+        elect_uncleanly(topic, 3)
         topic.write(50)
         assert live.read(50) == [(80 + n, 100 + n) for n in range(50)]
         assert not live.errors
     proxy.expect(topic, finding("truncated", "loss", 80, 100, client_id="live"))
+
+
+@pytest.mark.log
+def test_what_an_election_has_cut_off_is_no_unread_tail_when_the_topic_is_recreated(cluster, proxy):
+    topic = replicated(cluster, {"min.insync.replicas": "1"})
+    topic.write(10)
+    cluster.stop(3)
+    until(lambda: topic.state().isrs == [2])
+    topic.write(40)
+    show_metadata(proxy, topic)
+    with connect(proxy, 2, "app") as app:
+        assert ask.delivered(app, topic, 0, 20) == list(range(20))
+    cluster.stop(2)
+    cluster.start(3)
+    elect_uncleanly(topic, 3)
+    assert topic.end() == 10
+    show_metadata(proxy, topic)
+    with connect(proxy, 3, "app") as app:
+        assert ask.epoch_end(app, topic, 0) == 10
+        topic.recreate()
+        topic.write(25)
+        assert ask.fetch(app, app.metadata(topic.name)[1], 10)
+    proxy.expect(topic, finding("truncated", "loss", 10, 20), finding("recreated", "loss", 0, 10))
+
+
+@pytest.mark.log
+def test_a_refusal_where_the_leader_sent_a_commit_back_to_is_no_guess_at_the_oldest(cluster, proxy):
+    topic = replicated(cluster, {"min.insync.replicas": "1"})
+    topic.write(30)
+    cluster.stop(3)
+    until(lambda: topic.state().isrs == [2])
+    topic.write(5)
+    topic.set_commit(topic.name, 35)
+    cluster.stop(2)
+    cluster.start(3)
+    elect_uncleanly(topic, 3)
+    topic.write(5)
+    show_metadata(proxy, topic)
+    with connect(proxy, coordinator_of(topic), "app") as coordinator, connect(proxy, 3, "app") as app:
+        ask.Member(coordinator, topic)
+        assert ask.list_offset(app, topic, ask.LATEST) == 35
+        assert ask.committed(coordinator, topic) == 35
+        assert ask.epoch_end(app, topic, 0) == 30
+        topic.write(45)
+        topic.delete_below(70)
+        assert ask.fetch_by_name(app, topic, 30) == ask.OFFSET_OUT_OF_RANGE
+        assert ask.delivered(app, topic, ask.list_offset(app, topic, ask.EARLIEST), 80) == list(range(70, 80))
+    proxy.expect(topic, finding("expired", "loss", 30, 70, group=topic.name))
 
 
 @pytest.mark.log
@@ -179,17 +241,72 @@ def test_fetching_from_a_follower_is_healthy(cluster, proxy):
 
 
 @pytest.mark.log
-def test_a_followers_log_start_is_not_the_leaders_although_no_metadata_has_told_them_apart(cluster, proxy):
+@pytest.mark.parametrize("order", ["served, refused", "refused, served"])
+def test_a_followers_log_start_is_not_the_leaders_although_no_metadata_has_told_them_apart(cluster, proxy, order):
     topic = with_follower_ahead(cluster)
-    with raw.Connection(proxy.port) as bootstrap:
-        bootstrap.metadata(topic.name)
+    show_metadata(proxy, topic)
     proxy.stop()  # It keeps its routes, and forgets who leads.
     proxy.start()
     with connect(proxy, 3, "other") as follower, connect(proxy, 2, "app") as leader:
-        assert ask.fetch_by_name(follower, topic, 24) == 0
-        assert ask.fetch_by_name(leader, topic, 1) == ask.OFFSET_OUT_OF_RANGE
-        assert ask.fetch_by_name(leader, topic, ask.list_offset(leader, topic, ask.EARLIEST)) == 0
+        for step in order.split(", "):
+            if step == "served":
+                assert ask.fetch_by_name(follower, topic, 24) == 0
+            else:
+                assert ask.fetch_by_name(leader, topic, 1) == ask.OFFSET_OUT_OF_RANGE
+        assert ask.delivered(leader, topic, ask.list_offset(leader, topic, ask.EARLIEST), 14) == list(range(4, 14))
     proxy.expect(topic, finding("expired", "loss", 1, 4))
+
+
+@pytest.mark.log
+def test_the_only_broker_that_is_seen_to_serve_may_be_a_follower_whose_redirect_passed_unseen(cluster, proxy):
+    topic = with_follower_ahead(cluster)
+    for tracking in (False, True):
+        proxy.post("/api/v1/switches", {"tracking": tracking})
+        proxy.get("/api/v1/status")  # The ledger answers this after it has seen the switch.
+        if not tracking:
+            show_metadata(proxy, topic)
+    with connect(proxy, 3, "other") as other, connect(proxy, 3, "app") as follower, connect(proxy, 2, "app") as leader:
+        assert ask.fetch_by_name(other, topic, 24) == 0
+        assert ask.fetch_by_name(follower, topic, 1) == ask.OFFSET_OUT_OF_RANGE
+        assert ask.fetch_by_name(leader, topic, 1) == ask.OFFSET_OUT_OF_RANGE
+        assert ask.delivered(leader, topic, ask.list_offset(leader, topic, ask.EARLIEST), 14) == list(range(4, 14))
+    proxy.expect(topic, finding("expired", "loss", 1, 4))
+
+
+@pytest.mark.log
+def test_a_log_start_that_is_lower_at_another_broker_does_not_show_which_topic_was_read(cluster, proxy):
+    """The old topic's leader follows in the new one, and all that the consumer reads is of the new one."""
+    old = Topic(cluster, replicas=[[3]])
+    show_metadata(proxy, old)
+    old.delete()
+    topic = with_follower_ahead(cluster, old.name)
+    with connect(proxy, 3, "app") as follower:
+        assert ask.delivered(follower, topic, 14) == [14]
+    show_metadata(proxy, topic)
+    with connect(proxy, 2, "app") as leader:
+        assert ask.delivered(leader, topic, 15) == [15]
+    proxy.expect(topic, finding("recreated", "suspect", 4, 15))
+
+
+@pytest.mark.log
+def test_an_answer_from_either_topic_is_the_consumers_although_it_stays_connected_to_the_old_leader(cluster, proxy):
+    """It begins the new topic at its end, with a Fetch that is still waiting when the new id passes."""
+    old = Topic(cluster, replicas=[[3]])
+    old.write(20)
+    show_metadata(proxy, old)
+    with connect(proxy, 3, "app") as old_leader, connect(proxy, 2, "app") as leader:
+        assert ask.delivered(old_leader, old, 0, 20) == list(range(20))
+        show_metadata(proxy, old)
+        old.delete()
+        topic = Topic(cluster, replicas=[[2]], name=old.name)
+        topic.write(6)
+        ask.send_fetch_by_name(leader, topic, 6, wait_ms=600_000)
+        proxy.expect_metric("gapwatch_requests_total", 3, api="Fetch")
+        show_metadata(proxy, topic)
+        topic.write(4, batch=2)
+        assert ask.batch_in(leader.receive(), topic) == range(6, 8)
+        assert ask.delivered(leader, topic, 8) == [8, 9]
+    proxy.expect(topic, finding("recreated", "suspect", 0, 8))
 
 
 @pytest.mark.log
