@@ -10,7 +10,9 @@ from lab.topic import Reader, Topic
 pytestmark = pytest.mark.log
 
 
-def test_the_records_of_a_topic_whose_id_never_passed_do_not_count_for_its_successor(cluster, proxy):
+@pytest.mark.parametrize("is_refused_at_once", [False, True])
+def test_the_records_of_a_topic_whose_id_never_passed_do_not_count_for_its_successor(
+        cluster, proxy, is_refused_at_once):
     """aiokafka asks for nothing that holds an id. In the new topic, every other offset is a marker."""
     def consume(group, count):
         read = clients.consume("aiokafka", proxy.bootstrap, topic.name, group, client_id=group, count=count)
@@ -21,14 +23,17 @@ def test_the_records_of_a_topic_whose_id_never_passed_do_not_count_for_its_succe
     assert consume(f"{topic.name}-earlier", 30) == list(range(30))
     topic.recreate()
     topic.transaction(1)
-    assert consume(topic.name, 1) == [0]
+    if is_refused_at_once:
+        topic.set_commit(topic.name, 1)
+    else:
+        assert consume(topic.name, 1) == [0]
     for _ in range(4):
         topic.transaction(1)
     with Reader(cluster.bootstrap, topic, 0) as direct:
         assert direct.offsets() == [0, 2, 4, 6, 8]
     topic.delete_below(8)
     assert consume(topic.name, 1) == [8]
-    proxy.expect(topic, finding("expired", "suspect", 1, 8, records_min=0, records_max=6))  # It has lost 3.
+    proxy.expect(topic, finding("expired", "loss", 1, 8, records_min=0, records_max=6 + is_refused_at_once))  # Truly 3.
 
 
 def test_the_old_topics_tail_begins_at_what_another_member_has_committed(cluster, proxy):

@@ -105,6 +105,17 @@ impl Book {
         }
     }
 
+    /// The loss that `draft` repeats was counted in another log.
+    pub fn recount(&mut self, mut draft: Draft) {
+        draft.finding.verdict = Verdict::Loss;
+        let Some(at) = self.find(&keys::of(&draft.finding, false), &draft) else { return };
+        let finding = &mut self.findings[at];
+        let newly_lost = draft.finding.records_max.saturating_sub(finding.records_max);
+        (finding.records_min, finding.records_max) = (draft.finding.records_min, finding.records_max + newly_lost);
+        finding.summary = summary::of(finding, None);
+        self.updates.push_back(Update { finding: finding.clone(), change: Change::Amended, newly_lost });
+    }
+
     pub fn amend(&mut self, id: &str, edit: impl FnOnce(&mut Finding)) {
         let Some(finding) = self.findings.get_mut(id) else { return };
         let old = finding.clone();

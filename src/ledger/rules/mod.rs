@@ -15,6 +15,7 @@ mod recreation;
 mod rescue;
 mod returns;
 mod second_thoughts;
+mod shrinking;
 mod tails;
 mod truncation;
 mod twins;

@@ -239,7 +239,13 @@ impl Scene<'_> {
         true
     }
 
-    fn episode_report(&self, episode: &Episode, kind: Kind, range: Range<Offset>, doubt: Option<Doubt>) -> Report {
+    pub(super) fn episode_report(
+        &self,
+        episode: &Episode,
+        kind: Kind,
+        range: Range<Offset>,
+        doubt: Option<Doubt>,
+    ) -> Report {
         let after = episode.after.filter(|_| range.start == episode.claim);
         let mut evidence = [episode.evidence.clone(), self.hold_evidence(&episode.who, episode.offset)].concat();
         evidence.sort();

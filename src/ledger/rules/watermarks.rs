@@ -136,22 +136,6 @@ impl Scene<'_> {
         }
     }
 
-    /// A log that shrinks under one leader is a new topic. With no id known, nothing else will ever say so.
-    fn forget_replaced_history(&mut self, before: [Option<Sighting>; 2], exchange: &Exchange) {
-        let log = &mut self.partition.log;
-        let is_comparable = |then: &Sighting| {
-            then.broker == exchange.peer.broker
-                && then.answered <= exchange.asked
-                && !self.topic.leader_changed_since(self.number, then.answered)
-        };
-        let has_shrunk = |(then, now): (Option<Sighting>, Option<Sighting>)| {
-            then.filter(is_comparable).zip(now).is_some_and(|(then, now)| now.offset < then.offset)
-        };
-        if self.topic.id.is_none() && before.into_iter().zip([log.start, log.end]).any(has_shrunk) {
-            log.history.forget_all();
-        }
-    }
-
     /// What ListOffsets has told `client` since `since`, on a connection that is still open or only just now.
     pub(super) fn listed_to<'a>(&'a self, client: &'a Client, since: Time) -> impl Iterator<Item = &'a Listed> {
         self.listed_as_of(client, since, self.context.now).filter(|listed| !listed.is_outdated)

@@ -169,11 +169,6 @@ impl History {
         self.stretches.extend(cut);
     }
 
-    pub fn forget_all(&mut self) {
-        self.forgotten_below =
-            self.stretches.drain(..).map(|stretch| stretch.to()).fold(self.forgotten_below, Offset::max);
-    }
-
     pub fn is_over(&self, max: usize) -> bool {
         self.stretches.len() > max
     }

@@ -95,3 +95,18 @@ fn a_log_with_no_id_that_is_shorter_under_a_new_leader_is_still_the_same() {
         assert_eq!(world.finding(Expired).records_min, 6);
     }
 }
+
+#[test]
+fn a_loss_that_was_counted_before_the_log_was_seen_to_shrink_is_counted_again() {
+    let mut world = World::new();
+    world.metadata(None, 1, 1);
+    let (earlier, app) = (world.connect("earlier"), world.connect("app"));
+    world.fetch(&earlier, 0, served(0..30, vec![records(0..3), marker(3), records(4..30)]));
+    world.refuse(&app, 1);
+    world.show_start(8);
+    assert_eq!((world.finding(Expired).records_min, world.lost), (6, 6));
+    world.read(&earlier, 8, 8..10);
+    let loss = world.finding(Expired);
+    assert_eq!((loss.verdict, loss.records_min, loss.records_max, world.lost), (Loss, 0, 7, 7));
+    assert!(loss.summary.contains("up to 7 records"), "{}", loss.summary);
+}

@@ -96,6 +96,7 @@ fn a_reader_spends_its_own_answer_and_leaves_a_tails() {
     let mut world = World::new();
     let (app, tail) = (world.connect("lib"), world.connect("lib"));
     world.list(&app, LATEST, 28);
+    world.wait(61);
     world.list(&tail, LATEST, 28);
     world.read(&app, 28, 25..28);
     world.refuse(&tail, 22);
