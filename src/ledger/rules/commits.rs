@@ -134,7 +134,7 @@ impl Scene<'_> {
         let may_be_members = |who: &Who| who.group.is_none() || is_member(&who.client);
         let has_passed = |run: &Run| is_member(&run.peer.client) && (run.first.0..=*run.window.end()).contains(&offset);
         let nobody = || Client { host: Name::default(), id: Name::default() };
-        self.position_of(group).is_some_and(|position| covers(position) || position.at > old.changed_at)
+        self.position_of(group).is_some_and(|position| covers(position) || position.at.is_after(old.changed_at))
             || self.partition.positions.values().any(|position| may_be_members(&position.who) && covers(position))
             || self.partition.runs.values().any(has_passed)
             || self.partition.episodes.iter().any(|episode| episode.given_at(offset).is_some())

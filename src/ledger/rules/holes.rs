@@ -97,12 +97,12 @@ impl Scene<'_> {
     }
 }
 
-/// Widens a finding by a hole whose counts are no longer known.
+/// Widens a finding by another hole, whose counts are no longer known.
 fn include(finding: &mut Finding, hole: Range<Offset>) {
-    if hole.start < finding.from {
+    if hole.end <= finding.from {
         (finding.from, finding.after) = (hole.start, None);
     }
-    if Some(hole.end) > finding.to {
+    if Some(hole.start) >= finding.to {
         (finding.to, finding.before) = (Some(hole.end), None);
     }
     finding.records_max += hole.end - hole.start;

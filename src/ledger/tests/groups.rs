@@ -308,6 +308,15 @@ fn a_commit_of_what_the_group_or_a_nameless_reader_was_served_is_no_bypass() {
 }
 
 #[test]
+fn a_group_that_has_fetched_since_its_last_commit_may_commit_the_target_of_a_seek() {
+    let mut world = stopped_at(10);
+    let member = world.join("lib", "billing");
+    world.read(&member, 10, 0..20);
+    world.commit(&member, "billing", Committer::Member, Some(50));
+    assert_eq!(world.unobserved(Unobserved::Bypass), 0);
+}
+
+#[test]
 fn a_commit_whose_fetches_a_crash_may_have_forgotten_is_no_bypass() {
     for (lapse, bypasses) in [(Unobserved::Restart, 1), (Unobserved::Crash, 0)] {
         let mut world = stopped_at(10);

@@ -276,17 +276,15 @@ fn blindness_is_saved_with_the_first_slice_of_a_checkpoint() {
 
 #[test]
 fn after_a_crash_a_fetch_at_the_log_start_just_given_may_be_a_new_process_at_an_old_position() {
-    for (reason, has_asked, verdict) in
-        [(Unobserved::Crash, true, Suspect), (Unobserved::Crash, false, Loss), (Unobserved::Restart, true, Loss)]
+    for (reason, given, verdict) in
+        [(Unobserved::Crash, 13, Suspect), (Unobserved::Crash, 12, Loss), (Unobserved::Restart, 13, Loss)]
     {
         let mut world = World::new();
         let app = world.connect("app");
         world.read(&app, 0, 0..13);
         world.restart(reason);
         let app = world.connect("app");
-        if has_asked {
-            world.list(&app, OffsetQuery::Earliest, 13);
-        }
+        world.list(&app, OffsetQuery::Earliest, given);
         world.refuse(&app, 13);
         world.show_start(46);
         world.expect(&[(Expired, verdict, 13..46)]);

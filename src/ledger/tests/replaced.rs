@@ -89,6 +89,7 @@ fn a_log_with_no_id_that_is_shorter_under_a_new_leader_is_still_the_same() {
         world.read(&earlier, 2, 2..30);
         leaders.iter().for_each(|&leader| world.metadata(None, 1, leader));
         let app = world.connect_to(leaders[leaders.len() - 1], "app");
+        world.list(&app, OffsetQuery::Earliest, 0);
         world.fetch(&app, 4, served(0..28, Vec::new()));
         world.refuse(&app, 4);
         world.list(&app, OffsetQuery::Earliest, 10);

@@ -199,3 +199,50 @@ fn a_tail_that_starts_again_where_it_stood_may_want_only_the_last_few() {
         world.expect(&[(Expired, verdict, 17..19)]);
     }
 }
+
+#[test]
+fn a_consumer_that_has_asked_for_its_commit_since_an_answer_does_not_act_on_it() {
+    for (client, group, commit, has_left, verdict) in [
+        ("lib", "billing", 10, false, Suspect),
+        ("lib", "billing", 10, true, Loss),
+        ("lib", "shipping", 50, false, Loss),
+        ("monitor", "billing", 10, false, Loss),
+    ] {
+        let (mut world, _) = handed_an_expired_commit();
+        let (refused, app, asker) = (world.connect("lib"), world.connect("lib"), world.connect(client));
+        world.refuse(&refused, 10);
+        world.close(&refused);
+        world.list(&app, LATEST, 100);
+        world.hand(&asker, group, Some(commit));
+        if has_left {
+            world.close(&asker);
+        }
+        world.read(&app, 100, 40..100);
+        expect_skip(&world, verdict);
+    }
+}
+
+#[test]
+fn a_new_reader_spends_its_clients_answer_and_not_a_strangers() {
+    for (asker, verdict) in [("lib", Loss), ("stranger", Suspect)] {
+        let mut world = World::new();
+        let (other, side, app) = (world.connect("other"), world.connect(asker), world.connect("lib"));
+        world.read(&other, 26, 25..28);
+        world.list(&side, LATEST, 28);
+        world.read(&app, 28, 25..28);
+        world.refuse(&side, 22);
+        world.expect(&[(Expired, verdict, 22..25)]);
+    }
+}
+
+#[test]
+fn only_the_last_commit_that_a_connection_was_told_gives_a_run_its_group() {
+    for (offset, group) in [(10, ""), (20, "billing")] {
+        let mut world = World::new();
+        let (asker, app) = (world.connect("lib"), world.connect("lib"));
+        world.hand(&asker, "billing", Some(10));
+        world.hand(&asker, "billing", Some(20));
+        world.read(&app, offset, 0..30);
+        assert_eq!(world.group_of_last_reader(), group);
+    }
+}

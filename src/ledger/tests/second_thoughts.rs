@@ -128,3 +128,22 @@ fn a_twin_that_was_refused_elsewhere_resets_for_its_own_sake() {
     let skip = world.finding(ResetSkip);
     assert_eq!((skip.verdict, skip.withdrawn), (Loss, false));
 }
+
+#[test]
+fn a_skip_on_a_refused_connection_with_no_group_is_never_in_doubt() {
+    let mut world = World::new();
+    let (first, second) = (world.connect("lib"), world.connect("lib"));
+    world.refuse(&first, 10);
+    check_and_skip(&mut world, &first);
+    world.reset_to_earliest(&second, 40..100);
+    expect_skip(&world, Loss);
+}
+
+#[test]
+fn a_strangers_refusal_does_not_explain_a_twins_start() {
+    let (mut world, _) = skipped();
+    let (stranger, second) = (world.connect("stranger"), world.connect("lib"));
+    world.refuse(&stranger, 5);
+    world.reset_to_earliest(&second, 40..100);
+    world.expect(&[(Expired, Loss, 5..40), (Expired, Loss, 10..40), (ResetSkip, Suspect, 40..100)]);
+}
