@@ -96,7 +96,7 @@ impl Context {
         // After a crash, what was saved before the blindness would pass for the last word.
         self.is_sight_unsaved = true;
         let wished_at = &mut self.blindness_wished_at[usize::from(blindness.client.is_some())];
-        let is_due = wished_at.is_none_or(|at| self.now.since(at) >= BLIND_CHECKPOINT_INTERVAL);
+        let is_due = wished_at.is_none_or(|at| !self.now.is_within(BLIND_CHECKPOINT_INTERVAL, at));
         if is_due && !matches!(blindness.reason, Unobserved::Restart | Unobserved::Crash) {
             (self.wishes_checkpoint, *wished_at) = (true, Some(self.now));
         }

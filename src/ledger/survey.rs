@@ -47,7 +47,7 @@ impl Ledger {
 
     fn survey_partition(&self, facts: &TopicFacts, number: u32, partition: &Partition, now: Time, into: &mut Survey) {
         let topic = &facts.name;
-        let is_active = |at: Time| now.since(at) < self.context.settings.limits.consumer_idle;
+        let is_active = |at: Time| now.is_within(self.context.settings.limits.consumer_idle, at);
         let view = |who: &Who, position: Offset, stranded: bool, seen_at: Time| ConsumerView {
             client_id: who.client.id.clone(),
             client_host: who.client.host.clone(),
@@ -79,7 +79,7 @@ impl Ledger {
         for (group, commit) in partition.commits.entries() {
             let position = partition.positions.get(&Consumer::Group(group.clone()));
             let seen_at = position.map_or(commit.seen_at, |position| position.at.max(commit.seen_at));
-            if commit.standing != CommitStanding::Vanished && now.since(seen_at) < COMMIT_RETENTION {
+            if commit.standing != CommitStanding::Vanished && now.is_within(COMMIT_RETENTION, seen_at) {
                 let isolation = position.map(|position| position.who.isolation).unwrap_or_default();
                 into.groups.push(GroupView {
                     group: group.clone(),

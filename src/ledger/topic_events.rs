@@ -107,7 +107,7 @@ impl Ledger {
             Some(id) if facts.id != Some(id) => self.change_topic_id(topic, id, at),
             Some(_) => {
                 let last_confirmed = std::mem::replace(&mut facts.confirmed_at, at);
-                if at.since(last_confirmed) > RESAVE_AFTER {
+                if !at.is_within(RESAVE_AFTER, last_confirmed) {
                     self.touch_topic(topic);
                 }
             }

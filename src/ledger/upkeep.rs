@@ -30,7 +30,7 @@ impl Ledger {
         self.sweep_partitions();
         for at in next_share(&mut self.upkeep.sessions, self.sessions.open.len()) {
             if let Some((&key, session)) = self.sessions.open.get_index(at)
-                && now.since(session.at) > self.context.settings.limits.consumer_idle
+                && !now.is_within(self.context.settings.limits.consumer_idle, session.at)
                 && let Some(mut session) = self.sessions.take(key)
             {
                 self.context.mark_unsaved(&mut session.unsaved, || Row::Session(key));
@@ -100,7 +100,7 @@ fn sweep(scene: &mut Scene<'_>) -> bool {
     partition.listed.retain(|listed| {
         connections.get(listed.connection()).is_some() || now.is_within(2 * JUST_NOW, listed.answered)
     });
-    partition.handed.retain(|handed| now.since(handed.at) < HANDED_TTL);
+    partition.handed.retain(|handed| now.is_within(HANDED_TTL, handed.at));
     partition.queried.retain(|queried| is_query_current(queried, connections, now));
     partition.listed.shrink_to_fit();
     partition.handed.shrink_to_fit();
@@ -108,7 +108,7 @@ fn sweep(scene: &mut Scene<'_>) -> bool {
     partition.presumed.retain(|skip| now.is_within(JUST_NOW, skip.at));
     partition.presumed.shrink_to_fit();
 
-    let is_fresh = |at: Time| now.since(at) < limits.memory;
+    let is_fresh = |at: Time| now.is_within(limits.memory, at);
     let is_reading = |reader: Option<_>| reader.is_some_and(|reader| connections.is_reading(reader));
     let size =
         |of: &Partition| of.positions.len() + of.carried.len() + of.commits.len() + of.episodes.len() + of.holds.len();
@@ -124,7 +124,7 @@ fn sweep(scene: &mut Scene<'_>) -> bool {
     partition.episodes.retain(|episode| {
         let is_owed =
             episode.cause == Cause::LeaderRefused && start_seen_at < Some(episode.opened) && is_fresh(episode.repeated);
-        is_owed || now.since(episode.repeated) < limits.consumer_idle || is_reading(episode.reader)
+        is_owed || now.is_within(limits.consumer_idle, episode.repeated) || is_reading(episode.reader)
     });
     let after = size(partition);
     let is_kept = after > 0 || is_fresh(partition.seen_at);

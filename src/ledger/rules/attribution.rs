@@ -17,7 +17,7 @@ impl Scene<'_> {
     pub(super) fn attribute(&mut self, step: &mut Step<'_>) {
         let now = step.fetcher.exchange.answered;
         if let Some(run) = step.previous.as_mut().filter(|_| step.continues && !step.is_refused) {
-            if now.since(run.attributed_at) < RETRY_AFTER {
+            if now.is_within(RETRY_AFTER, run.attributed_at) {
                 return;
             }
             run.attributed_at = now;
@@ -144,7 +144,7 @@ impl Scene<'_> {
         let patience = if handed.maybe_reading { JUST_NOW } else { HANDED_TTL };
         is_followed_by(handed, step)
             && !(handed.maybe_reading && (step.previous.is_some() || self.resumes_nameless_run(handed, step)))
-            && listed().any(|listed| listed.offset == step.offset && listed.answered.since(handed.at) < patience)
+            && listed().any(|listed| listed.offset == step.offset && listed.answered.is_within(patience, handed.at))
             && handed.offset.is_none_or(|commit| commit != step.offset && is_unusable(commit))
     }
 

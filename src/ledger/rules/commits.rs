@@ -94,8 +94,8 @@ impl Scene<'_> {
                     self.touch();
                 }
             }
-            (Some(offset), Some(old)) if offset < old.offset && exchange.asked.since(old.changed_at) < MARKER_DELAY => {
-            }
+            (Some(offset), Some(old))
+                if offset < old.offset && exchange.asked.is_within(MARKER_DELAY, old.changed_at) => {}
             (Some(offset), old) => {
                 let old = old.cloned();
                 let commit = self.advance(group, offset, old.as_ref(), at, true);
@@ -150,7 +150,7 @@ impl Scene<'_> {
     fn may_read_elsewhere(&self, position: &Position, group: &Name) -> bool {
         position.foreign
             && position.who.group.as_ref().is_none_or(|other| other == group)
-            && self.context.now.since(position.at) < SHARING_DELAY
+            && self.context.now.is_within(SHARING_DELAY, position.at)
     }
 
     /// No field tells an admin tool from a consumer that assigns its own partitions, but only the consumer fetches.

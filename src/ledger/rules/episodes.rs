@@ -117,9 +117,9 @@ impl Scene<'_> {
                     .group
                     .as_ref()
                     .is_some_and(|group| self.context.groups.is_connected(group, &step.who.client));
-            let is_resetting = given_at.is_some_and(|at| is_around || at.since(episode.repeated) < RECONNECTING);
-            let is_prompt = asked.since(episode.repeated) < RECONNECTING
-                || (episode.reader.is_none() && asked.since(last_sign) < RECONNECTING)
+            let is_resetting = given_at.is_some_and(|at| is_around || at.is_within(RECONNECTING, episode.repeated));
+            let is_prompt = asked.is_within(RECONNECTING, episode.repeated)
+                || (episode.reader.is_none() && asked.is_within(RECONNECTING, last_sign))
                 || is_resetting;
             episode.who.may_be(&step.who)
                 && episode.opened <= asked

@@ -79,7 +79,7 @@ impl Scene<'_> {
         }
         // A member that rejoins in a loop must not start its grace again each time.
         let is_recent = |old: &Handed| {
-            at.since(old.at) < GRACE
+            at.is_within(GRACE, old.at)
                 && !old.maybe_reading
                 && self.context.sight.lapse_since(old.at, &peer.client) == Lapse::None
         };
@@ -119,7 +119,7 @@ impl Scene<'_> {
     pub(super) fn forget_spent_answers(&mut self) {
         let Context { now, sight, connections, .. } = &*self.context;
         self.partition.handed.retain(|handed| {
-            now.since(handed.at) < HANDED_TTL
+            now.is_within(HANDED_TTL, handed.at)
                 && sight.lapse_since(handed.at, &handed.peer.client) == Lapse::None
                 && (handed.is_tied || connections.get(handed.peer.connection).is_some())
         });
@@ -228,7 +228,7 @@ impl Scene<'_> {
     pub fn end_grace(&mut self) {
         let (now, Some(start)) = (self.context.now, self.partition.log.start()) else { return };
         let is_due =
-            |handed: &Handed| now.since(handed.at) >= GRACE && handed.offset.is_some_and(|commit| commit < start);
+            |handed: &Handed| !now.is_within(GRACE, handed.at) && handed.offset.is_some_and(|commit| commit < start);
         let (mut due, mut is_put_off) = (Vec::new(), false);
         for at in 0..self.partition.handed.len() {
             let handed = &self.partition.handed[at];

@@ -256,7 +256,7 @@ impl Scene<'_> {
 
     fn lost_nothing(&self, who: &Who, claim: Offset) -> bool {
         let log = &self.partition.log;
-        let start = log.start.filter(|start| self.context.now.since(start.answered) < JUST_NOW);
+        let start = log.start.filter(|start| self.context.now.is_within(JUST_NOW, start.answered));
         start.is_some_and(|start| log.history.count(claim..start.offset, who.isolation).max == 0)
     }
 

@@ -96,7 +96,7 @@ impl Scene<'_> {
 
         let is_late = episode.who.group.is_none()
             && episode.reader != Some(step.fetcher.reader)
-            && given.is_some_and(|given| given.since(episode.repeated) > JUST_NOW);
+            && given.is_some_and(|given| !given.is_within(JUST_NOW, episode.repeated));
         let seek = (!is_reset).then_some(Doubt::Seek);
         let was_blind = (lapse > Lapse::Restart && episode.cause != Cause::CommitVanished).then_some(Doubt::WasBlind);
         let doubt = self.doubt_of(&episode).or(seek).or(was_blind.filter(|_| start != Some(resumed)));

@@ -164,7 +164,7 @@ impl Scene<'_> {
     pub(super) fn note_negative_commit(&mut self, group: &Name) {
         if let Some(old) = self.partition.carried.get_mut(&Consumer::Group(group.clone())) {
             // That is also how it resets after an error, and this one was of the guard's making.
-            if old.diverted.is_some_and(|at| self.context.now.since(at) <= JUST_NOW) {
+            if old.diverted.is_some_and(|at| self.context.now.is_within(JUST_NOW, at)) {
                 return;
             }
             old.had_commit = false;
@@ -176,7 +176,7 @@ impl Scene<'_> {
         let is_told = |old: &Carried| {
             old.lost_epoch.is_some_and(|(on, at)| {
                 on == peer.connection
-                    && self.context.now.since(at) < HANDED_TTL
+                    && self.context.now.is_within(HANDED_TTL, at)
                     && self.listed_on(peer, at).next().is_none()
             })
         };
@@ -191,7 +191,7 @@ impl Scene<'_> {
         // A group that never commits starts at the end each time, and means to.
         let is_running = old.position.reader.is_some_and(|reader| context.connections.is_reading(reader))
             && context.groups.includes(&handed.group, &old.position.who.client, context.now);
-        let would_resume = is_running || (old.had_commit && context.now.since(old.position.at) < COMMITS_KEPT);
+        let would_resume = is_running || (old.had_commit && context.now.is_within(COMMITS_KEPT, old.position.at));
         let who = Who::new(peer, Some(handed.group.clone()), Isolation::default());
         let has_come_over = partition.commits.get(&handed.group).is_some()
             || partition.positions.values().any(|position| position.reached.is_some() && position.who.may_be(&who));
@@ -219,7 +219,7 @@ impl Scene<'_> {
                 && matches!(answers()[..], [.., end, start] if matches!(end.query, OffsetQuery::Latest(_))
                     && start.query == OffsetQuery::Earliest
                     && handed.offset.is_some_and(|commit| commit < start.offset)
-                    && self.context.now.since(start.answered) < AT_ONCE)
+                    && self.context.now.is_within(AT_ONCE, start.answered))
         })
     }
 

@@ -90,7 +90,7 @@ impl Scene<'_> {
         let Some(old) = self.partition.carried.get_mut(&consumer) else { return false };
         old.sent_to_start_at = None;
         // It may have been stopped before it could reset, and be back.
-        if old.diverted.is_none_or(|at| now.since(at) > JUST_NOW) {
+        if old.diverted.is_none_or(|at| !now.is_within(JUST_NOW, at)) {
             if old.diverted.replace(now).is_none() {
                 self.record_rescue(&step.who, step.offset);
             }
@@ -249,7 +249,7 @@ impl Scene<'_> {
                         }
                         _ => old
                             .sent_to_start_at
-                            .map_or(age < HANDED_TTL, |sent| self.context.now.since(sent) < RESET_ELSEWHERE_WITHIN),
+                            .map_or(age < HANDED_TTL, |sent| self.context.now.is_within(RESET_ELSEWHERE_WITHIN, sent)),
                     }
                 })
         };

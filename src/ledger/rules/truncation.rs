@@ -227,7 +227,7 @@ impl Scene<'_> {
         self.partition.revisits.retain(|revisit| {
             let Trigger::LogReplaced(found) = revisit.when else { return true };
             let is_explained = book.get(&revisit.finding).is_none_or(|found| kinds.contains(&found.kind));
-            if is_explained && now.since(found) < EXPLAINED_WITHIN {
+            if is_explained && now.is_within(EXPLAINED_WITHIN, found) {
                 book.withdraw(&revisit.finding, why, now);
             }
             !is_explained

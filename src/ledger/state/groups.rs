@@ -123,7 +123,7 @@ pub struct PendingCommits {
 
 impl PendingCommits {
     pub fn is_live(&self, now: Time) -> bool {
-        now.since(self.at) < TRANSACTION_TIMEOUT
+        now.is_within(TRANSACTION_TIMEOUT, self.at)
     }
 }
 

@@ -99,7 +99,7 @@ impl Log {
         self.start = Some(start);
         let sample = (start.offset, start.answered);
         let pace = self.pace.get_or_insert([sample; 2]);
-        if start.answered.since(pace[1].1) > PACE_WINDOW {
+        if !start.answered.is_within(PACE_WINDOW, pace[1].1) {
             *pace = [pace[1], sample];
         }
     }
