@@ -28,9 +28,9 @@ use crate::stage::Sabotage;
 const SEEDS: u64 = 4000;
 /// In a million seeds, the wire misleads the ledger into somewhat fewer wrong losses than these.
 const EXCUSED_MAX: [(Fault, u64); 4] =
-    [(Fault::Kind, 550), (Fault::Count, 70), (Fault::Group, 330), (Fault::Offsets, 200)];
+    [(Fault::Kind, 460), (Fault::Count, 40), (Fault::Group, 260), (Fault::Offsets, 150)];
 /// Likewise of the true losses that a twin's start turns into suspects.
-const WITHDRAWN_MAX: u64 = 45;
+const WITHDRAWN_MAX: u64 = 40;
 /// A few thousand seeds can hold this many more.
 const CHANCE: u64 = 5;
 
