@@ -220,7 +220,7 @@ impl Scene<'_> {
     pub(super) fn attribute_carried(&mut self, client: &Client, group: &Name, commit: Offset) {
         let (carried, unnamed) = (&mut self.partition.carried, Consumer::Client(client.clone()));
         let is_newer = |old: &Carried| {
-            carried.get(&Consumer::Group(group.clone())).is_none_or(|own| own.position.at < old.position.at)
+            carried.get(&Consumer::Group(group.clone())).is_none_or(|own| old.position.at.is_after(own.position.at))
         };
         if carried.get(&unnamed).is_some_and(|old| old.position.next == commit && is_newer(old))
             && let Some(mut old) = carried.remove(&unnamed)

@@ -45,7 +45,7 @@ impl Scene<'_> {
     fn is_still_waiting(&self, episode: &Episode) -> bool {
         matches!(episode.reported, Reported::ExpiredTo(_))
             && self.is_still_connected(episode)
-            && episode.given.iter().all(|(_, at)| *at < episode.repeated)
+            && episode.given.iter().all(|(_, at)| episode.repeated.is_after(*at))
     }
 
     /// What retention takes from now on may be no loss, since another member may be reading it.

@@ -55,7 +55,7 @@ impl Scene<'_> {
         }
         for listed in &mut partition.listed {
             listed.is_outdated |=
-                listed.asked <= confirmed_at || log.doubted_at.is_none_or(|doubted| listed.answered < doubted);
+                listed.asked <= confirmed_at || log.doubted_at.is_none_or(|doubted| doubted.is_after(listed.answered));
         }
         partition.runs.values_mut().for_each(|run| run.broken = true);
         partition.handed.iter_mut().for_each(|handed| handed.vanished = None);
