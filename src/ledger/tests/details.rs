@@ -66,13 +66,17 @@ fn after_is_not_the_time_of_a_batch_that_a_cut_has_taken() {
 
 #[test]
 fn the_old_tail_is_counted_by_what_others_read_only_if_that_was_surely_the_old_topic() {
-    for (by_id, min) in [(true, 20), (false, 0)] {
+    for (by_id, polls_by_name, min) in [(true, false, 20), (true, true, 20), (false, false, 0)] {
         let mut world = World::new();
         world.create(1);
-        let (app, other) = (world.connect("app"), world.connect("other"));
+        let (app, other, idle) = (world.connect("app"), world.connect("other"), world.connect("idle"));
         world.fetch(&app, 0, served(0..70, vec![records(0..50)]));
         world.topic_id = world.topic_id.filter(|_| by_id);
         world.read(&other, 50, 0..70);
+        if polls_by_name {
+            world.topic_id = None;
+            world.read(&idle, 70, 0..70);
+        }
         world.create(2);
         world.read(&app, 50, 0..80);
         let tail = world.findings.values().find(|found| !found.recoverable).unwrap();

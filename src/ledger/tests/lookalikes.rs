@@ -5,13 +5,18 @@ use super::*;
 
 #[test]
 fn a_refusal_in_the_old_topic_claims_no_loss_of_what_the_new_one_has_dropped() {
-    let mut world = World::new();
-    world.create(1);
-    let app = world.connect("app");
-    world.refuse(&app, 10);
-    world.create(2);
-    world.list(&app, OffsetQuery::Earliest, 5);
-    world.expect(&[(Expired, Suspect, 0..5)]);
+    for (is_confirmed, suspects) in [(false, 1), (true, 0)] {
+        let mut world = World::new();
+        world.create(1);
+        let app = world.connect("app");
+        world.refuse(&app, 10);
+        if is_confirmed {
+            world.create(1);
+        }
+        world.create(2);
+        world.list(&app, OffsetQuery::Earliest, 5);
+        world.expect(&[(Expired, Suspect, 0..5)][..suspects]);
+    }
 }
 
 #[test]

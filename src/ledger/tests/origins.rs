@@ -60,6 +60,20 @@ fn what_was_read_before_the_topic_went_missing_is_of_the_old_one() {
 }
 
 #[test]
+fn a_refusal_that_retention_explains_is_no_sign_of_a_new_topic() {
+    let mut world = World::new();
+    world.metadata(Some(1), 1, 1);
+    let app = world.connect("app");
+    world.read(&app, 0, 0..10);
+    world.show_start(40);
+    world.refuse(&app, 10);
+    world.reset_to_earliest(&app, 40..50);
+    world.close(&app);
+    resume(&mut world, 0..80);
+    world.expect(&[(Expired, Loss, 10..40), (Recreated, Loss, 0..50)]);
+}
+
+#[test]
 fn an_unknown_id_does_not_tell_when_the_topic_was_replaced() {
     let mut world = stopped_after_fresh_records(0);
     let other = world.connect("other");

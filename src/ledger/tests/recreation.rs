@@ -37,6 +37,19 @@ fn a_refusal_at_zero_restates_no_offset_of_the_old_topic() {
 }
 
 #[test]
+fn a_commit_of_zero_in_the_new_topic_is_no_offset_of_the_old_one() {
+    let mut world = World::new();
+    world.create(1);
+    let member = world.join("lib", "billing");
+    world.read(&member, 0, 0..50);
+    world.create(2);
+    world.hand(&member, "billing", Some(0));
+    world.refuse(&member, 0);
+    world.show_start(5);
+    world.expect(&[(Expired, Loss, 0..5)]);
+}
+
+#[test]
 fn the_end_may_have_been_asked_of_the_new_topic_before_its_id_showed() {
     for (asks, verdict) in [(false, Loss), (true, Suspect)] {
         let mut world = tail_stopped();
@@ -138,6 +151,27 @@ fn a_commit_of_a_nameless_old_position_passes_it_to_the_next_member() {
 }
 
 #[test]
+fn a_commit_of_a_nameless_old_position_replaces_the_groups_own_only_if_that_is_older() {
+    for (is_nameless_later, verdict, to) in [(true, Loss, 50), (false, Notice, 20)] {
+        let mut world = World::new();
+        world.create(1);
+        let mut readers = [(world.join("earlier", "billing"), 20), (world.connect("app"), 50)];
+        if !is_nameless_later {
+            readers.reverse();
+        }
+        for (reader, end) in readers {
+            read_and_stop(&mut world, reader, end);
+        }
+        world.create(2);
+        let (first, second) = (world.join("app", "billing"), world.join("second", "billing"));
+        world.commit(&first, "billing", Committer::Member, Some(50));
+        world.hand(&second, "billing", Some(50));
+        world.read(&second, 50, 0..80);
+        world.expect(&[(Recreated, verdict, 0..to)]);
+    }
+}
+
+#[test]
 fn the_member_that_validates_the_old_commit_need_not_be_the_one_that_read_up_to_it() {
     let mut world = World::new();
     world.create(1);
@@ -152,14 +186,20 @@ fn the_member_that_validates_the_old_commit_need_not_be_the_one_that_read_up_to_
 
 #[test]
 fn a_first_answer_under_the_old_id_that_comes_late_gives_a_position_to_carry() {
-    let mut world = World::new();
-    world.create(1);
-    let app = world.connect("app");
-    world.metadata(Some(2), 1, 1);
-    world.read(&app, 0, 0..50);
-    world.create(2);
-    world.read(&app, 50, 0..80);
-    world.expect(&[(Recreated, Loss, 0..50)]);
+    for has_stranger_read in [false, true] {
+        let mut world = World::new();
+        world.create(1);
+        let (app, stranger) = (world.connect("app"), world.connect("stranger"));
+        world.create(2);
+        if has_stranger_read {
+            world.read(&stranger, 0, 0..10);
+        }
+        world.topic_id = Some(TopicId([1; 16]));
+        world.read(&app, 0, 0..50);
+        world.create(2);
+        world.read(&app, 50, 0..80);
+        world.expect(&[(Recreated, Loss, 0..50)]);
+    }
 }
 
 #[test]
@@ -211,6 +251,26 @@ fn a_fetch_under_the_old_id_shows_that_what_was_listed_before_it_is_of_the_old_t
     world.create(2);
     world.read(&app, 50, 0..80);
     world.expect(&[(Recreated, Loss, 0..50)]);
+}
+
+#[test]
+fn an_end_is_of_the_new_topic_only_if_it_was_listed_after_the_old_one_went_missing() {
+    for (is_listed_after, wanted) in
+        [(false, vec![(Recreated, Loss, 0..50)]), (true, vec![(ResetSkip, Suspect, 0..50), (Recreated, Notice, 0..50)])]
+    {
+        let mut world = World::new();
+        world.create(1);
+        let app = world.connect("app");
+        world.read(&app, 0, 0..50);
+        world.list(&app, LATEST, 50);
+        world.fetch(&app, 50, FetchOutcome::UnknownTopic);
+        if is_listed_after {
+            world.list(&app, LATEST, 50);
+        }
+        world.create(2);
+        world.read(&app, 50, 0..80);
+        world.expect(&wanted);
+    }
 }
 
 #[test]
