@@ -81,6 +81,45 @@ fn an_episode_that_makes_room_is_counted_as_its_position_is() {
 }
 
 #[test]
+fn a_consumer_that_reads_on_after_its_position_has_made_room_keeps_to_the_bound() {
+    let mut world = World::limited(|limits| limits.consumers_per_partition = 2);
+    let (a, b, c) = (world.connect("a"), world.connect("b"), world.connect("c"));
+    world.read(&a, 0, 0..10);
+    world.read(&b, 0, 0..10);
+    world.close(&b);
+    world.read(&c, 0, 0..10);
+    world.read(&a, 10, 0..20);
+    let names: Vec<_> = world.survey().consumers.iter().map(|view| view.client_id.to_string()).collect();
+    assert_eq!(names, ["a", "c"]);
+    assert_eq!(world.ledger.usage().consumers_evicted, 2);
+}
+
+#[test]
+fn a_position_in_an_old_topic_that_makes_room_for_another_is_counted() {
+    let mut world = World::limited(|limits| limits.consumers_per_partition = 1);
+    world.create(1);
+    for (name, next_id, evicted) in [("a", 2, 0), ("b", 3, 1)] {
+        let app = world.connect(name);
+        world.read(&app, 0, 0..10);
+        world.create(next_id);
+        assert_eq!(world.ledger.usage().consumers_evicted, evicted);
+    }
+}
+
+#[test]
+fn a_monitor_that_polls_the_end_does_not_crowd_out_the_answer_that_a_member_resets_to() {
+    let mut world = World::new();
+    let (member, monitor) = (world.join("lib", "billing"), world.connect("monitor"));
+    world.hand(&member, "billing", Some(10));
+    world.list(&member, LATEST, 100);
+    for end in 101..=300 {
+        world.list(&monitor, LATEST, end);
+    }
+    world.read(&member, 100, 40..300);
+    world.expect(&[(Expired, Loss, 10..40), (ResetSkip, Loss, 40..100)]);
+}
+
+#[test]
 fn at_the_bound_on_pending_commits_only_a_new_producer_is_unobserved() {
     let mut world = World::limited(|limits| limits.sessions = 1);
     let app = world.connect("app");
