@@ -84,6 +84,17 @@ fn a_commit_that_was_asked_for_names_a_reader_while_the_asker_is_connected() {
 }
 
 #[test]
+fn a_client_id_names_its_group_wherever_it_starts_if_that_very_client_asked_for_the_commit() {
+    for (host, group) in [("10.0.0.7", "billing"), ("10.0.0.8", "")] {
+        let mut world = World::new();
+        let (asker, app) = (world.connect_from(host, "consumer-billing-1"), world.connect("consumer-billing-1"));
+        world.hand(&asker, "billing", Some(10));
+        world.read(&app, 15, 0..20);
+        assert_eq!(world.group_of_last_reader(), group);
+    }
+}
+
+#[test]
 fn a_monitor_that_asks_while_the_first_fetch_is_on_its_way_does_not_hide_the_group() {
     let mut world = World::new();
     let (asker, monitor, app) = (world.connect("lib"), world.connect("lib"), world.connect("lib"));

@@ -130,6 +130,17 @@ fn an_expired_commit_is_only_suspect_once_the_member_may_have_started_elsewhere(
 }
 
 #[test]
+fn a_member_may_seek_before_its_first_fetch_from_a_commit_that_is_in_the_log() {
+    for start in [0, 10] {
+        let mut world = World::new();
+        let member = world.join("lib", "billing");
+        world.hand(&member, "billing", Some(10));
+        world.read(&member, 50, start..100);
+        world.expect(&[]);
+    }
+}
+
+#[test]
 fn a_member_that_reconnects_where_its_own_seek_has_led_is_not_reset_from_its_commit() {
     let mut world = World::new();
     let (member, app) = (world.join("kafka-go", "billing"), world.connect("kafka-go"));
@@ -170,9 +181,15 @@ fn a_monitors_question_does_not_hide_a_reset_that_has_begun() {
 
 #[test]
 fn a_new_partition_that_a_member_may_have_read_namelessly_is_only_a_suspect_skip() {
-    for (reader, verdict) in [("lib", Suspect), ("stranger", Loss)] {
+    for (host, reader, verdict) in [
+        ("10.0.0.7", "lib", Suspect),
+        ("10.0.0.8", "lib", Suspect),
+        ("10.0.0.7", "second", Suspect),
+        ("10.0.0.7", "stranger", Loss),
+    ] {
         let mut world = World::new();
-        let (member, earlier) = (add_partition(&mut world), world.connect(reader));
+        let (member, earlier) = (add_partition(&mut world), world.connect_from(host, reader));
+        world.join("second", "billing");
         world.read(&earlier, 0, 0..10);
         world.close(&earlier);
         world.hand(&member, "billing", None);

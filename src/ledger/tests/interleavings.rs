@@ -196,14 +196,16 @@ fn a_suspect_of_no_known_group_does_not_fold_into_a_groups() {
 }
 
 #[test]
-fn a_consumers_own_commit_after_a_crash_is_not_from_outside() {
-    let mut world = World::new();
-    let app = world.connect("app");
-    world.hand(&app, "billing", Some(10));
-    world.restart(Unobserved::Crash);
-    let app = world.connect("app");
-    world.commit(&app, "billing", Committer::NonMember, Some(40));
-    world.expect(&[]);
+fn a_commit_may_be_of_forgotten_fetches_after_a_crash_but_not_after_a_stop() {
+    for (lapse, jumps) in [(Unobserved::Crash, 0), (Unobserved::Restart, 1)] {
+        let mut world = World::new();
+        let app = world.connect("app");
+        world.hand(&app, "billing", Some(10));
+        world.restart(lapse);
+        let app = world.connect("app");
+        world.commit(&app, "billing", Committer::NonMember, Some(40));
+        world.expect(&[(Jump, Notice, 10..40)][..jumps]);
+    }
 }
 
 #[test]

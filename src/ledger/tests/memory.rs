@@ -109,6 +109,24 @@ fn an_idle_poll_changes_no_row_and_a_bad_row_is_named() {
 }
 
 #[test]
+fn a_commit_that_shows_again_after_it_had_vanished_is_remembered_across_a_stop() {
+    for shows_again in [false, true] {
+        let mut world = World::new();
+        let monitor = world.connect("monitor");
+        world.hand(&monitor, "billing", Some(10));
+        world.hand(&monitor, "billing", None);
+        world.save();
+        if shows_again {
+            world.hand(&monitor, "billing", Some(10));
+        }
+        world.restart(Unobserved::Restart);
+        let tool = world.connect("tool");
+        world.commit(&tool, "billing", Committer::NonMember, Some(50));
+        world.expect(&[(Jump, Notice, 10..50)][..usize::from(shows_again)]);
+    }
+}
+
+#[test]
 fn a_label_is_the_name_that_a_finding_is_stored_under() {
     for verdict in Verdict::ALL {
         assert_eq!(serde_json::to_value(verdict).unwrap(), verdict.label());

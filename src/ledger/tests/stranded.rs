@@ -29,6 +29,29 @@ fn a_loss_stops_growing_for_good_once_its_consumer_has_asked_where_to_go() {
 }
 
 #[test]
+fn a_loss_grows_again_if_its_consumer_returns_to_the_refused_offset_after_asking_where_to_go() {
+    let mut world = World::new();
+    let app = world.connect("app");
+    world.refuse(&app, 10);
+    world.list(&app, OffsetQuery::Earliest, 40);
+    world.refuse(&app, 10);
+    world.show_start(50);
+    world.show_start(60);
+    world.expect(&[(Expired, Loss, 10..60)]);
+}
+
+#[test]
+fn a_loss_does_not_follow_the_log_start_once_its_consumer_may_have_gone_on_unseen() {
+    let mut world = World::new();
+    let app = world.connect("app");
+    world.refuse(&app, 10);
+    world.show_start(40);
+    world.blind(Unobserved::QueueFull);
+    world.show_start(60);
+    world.expect(&[(Expired, Loss, 10..40)]);
+}
+
+#[test]
 fn a_reset_that_is_refused_too_claims_nothing_that_had_been_read() {
     let mut world = World::new();
     let app = world.connect("app");
@@ -312,6 +335,22 @@ fn only_its_own_groups_commit_beyond_the_refusal_ends_an_episode() {
         world.commit(&other, group, Committer::Member, Some(commit));
         world.show_start(40);
         world.expect(&[(Expired, Loss, 10..40)][..findings]);
+    }
+}
+
+#[test]
+fn a_loss_stops_growing_once_a_tool_has_moved_its_group_elsewhere() {
+    for (commit, wanted) in
+        [(10, vec![(Expired, Loss, 10..60)]), (80, vec![(Expired, Loss, 10..40), (Jump, Notice, 10..80)])]
+    {
+        let mut world = World::new();
+        let (member, tool) = (world.join("lib", "billing"), world.connect("tool"));
+        world.hand(&member, "billing", Some(10));
+        world.refuse(&member, 10);
+        world.show_start(40);
+        world.commit(&tool, "billing", Committer::NonMember, Some(commit));
+        world.show_start(60);
+        world.expect(&wanted);
     }
 }
 
