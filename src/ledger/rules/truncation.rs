@@ -155,7 +155,7 @@ impl Scene<'_> {
         let log = &self.partition.log;
         log.truncation.as_ref().is_some_and(|truncation| {
             let kept_epoch = truncation.lost.start.checked_sub(1).and_then(|last| Some(log.epochs.of(last)?.epoch));
-            span.to > truncation.lost.start && span.to <= truncation.lost.end && span.epoch == kept_epoch
+            span.to.checked_sub(1).is_some_and(|last| truncation.lost.contains(&last)) && span.epoch == kept_epoch
         })
     }
 

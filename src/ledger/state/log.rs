@@ -188,7 +188,7 @@ impl Log {
             std::mem::swap(self, &mut other);
         }
         self.history.underlay(other.history);
-        if other.start.map(|start| start.answered) > self.start.map(|start| start.answered) {
+        if other.start.is_some_and(|theirs| self.start.is_none_or(|own| theirs.answered.is_after(own.answered))) {
             self.start = other.start;
         }
         self.shown_transactions |= other.shown_transactions;
