@@ -53,6 +53,20 @@ fn after_is_the_time_of_the_consumers_last_batch_however_far_others_have_read() 
 }
 
 #[test]
+fn after_is_exact_at_the_end_of_each_of_the_first_three_answers_that_another_got() {
+    for offset in [10, 20, 30] {
+        let mut world = World::new();
+        let (slow, fast) = (world.connect("slow"), world.connect("fast"));
+        for at in [0, 10, 20] {
+            world.read(&fast, at, 0..at + 10);
+        }
+        world.refuse(&slow, offset);
+        world.show_start(40);
+        assert_eq!(world.finding(Expired).after.unwrap().as_second(), offset as i64 - 1);
+    }
+}
+
+#[test]
 fn after_is_not_the_time_of_a_batch_that_a_cut_has_taken() {
     let mut world = World::new();
     let (app, other) = (world.connect("app"), world.connect("other"));

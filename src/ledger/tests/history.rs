@@ -38,6 +38,7 @@ fn counts_bound_the_truth_in_whatever_order_a_log_is_read() {
             }
             assert!(history.stretches().len() <= max, "seed {seed}");
             assert!(history.stretches().windows(2).all(|pair| pair[0].to() <= pair[1].from), "seed {seed}");
+            assert!(history.stretches().iter().all(|stretch| stretch.from < stretch.to()), "seed {seed}");
             let from = random.u64(..end);
             let range = from..random.u64(from..=end);
             for isolation in [Isolation::ReadCommitted, Isolation::ReadUncommitted] {
@@ -72,6 +73,23 @@ fn a_cut_keeps_the_lower_part_of_a_stretch_only_if_it_is_known_what_that_holds()
         history.forget_from(20);
         let count = history.count(10..20, Isolation::ReadUncommitted);
         assert_eq!(((count.min, count.max), history.forgotten_below()), (counts, forgotten_below), "{span:?}");
+    }
+}
+
+#[test]
+fn a_later_reading_that_says_less_leaves_an_exact_count_exact() {
+    let stories = [
+        (thinned(10..30, 5), records(10..12), 5),
+        (thinned(10..30, 5), records(28..30), 5),
+        (records(10..30), undecided(10..30, 1), 20),
+        (aborted(10..30), undecided(10..30, 1), 0),
+    ];
+    for (earlier, later, exact) in stories {
+        let mut history = History::default();
+        history.learn([Stretch::of(&earlier)]);
+        history.learn([Stretch::of(&later)]);
+        let count = history.count(10..30, Isolation::ReadCommitted);
+        assert_eq!((count.min, count.max), (exact, exact), "{earlier:?} {later:?}");
     }
 }
 

@@ -216,6 +216,10 @@ fn merge_later_end(world: &mut World, end: Offset) {
     theirs.wait(1);
     let monitor = theirs.connect("monitor");
     theirs.list(&monitor, LATEST, end);
+    merge(world, theirs);
+}
+
+fn merge(world: &mut World, mut theirs: World) {
     world.wait(2);
     for row in theirs.ledger.checkpoint(usize::MAX) {
         world.ledger.restore(&row.key, &row.value.unwrap(), world.now).unwrap();
@@ -231,6 +235,35 @@ fn another_replicas_newer_row_erases_no_open_transaction() {
     world.refuse(&app, 2);
     world.reset_to_earliest(&app, 4..9);
     world.expect(&[(Expired, Suspect, 2..4)]);
+}
+
+#[test]
+fn of_two_replicas_log_starts_the_later_holds() {
+    for (seconds, start) in [(0, 20), (2, 40)] {
+        let (mut world, mut theirs) = (World::new(), World::new());
+        let app = world.connect("app");
+        world.wait(1);
+        world.read(&app, 50, 20..50);
+        theirs.wait(seconds);
+        theirs.show_start(40);
+        merge(&mut world, theirs);
+        assert_eq!(world.survey().consumers[0].standing.log_start, Some(start));
+    }
+}
+
+#[test]
+fn a_refused_consumer_is_not_stranded_once_another_replica_has_served_it() {
+    for (seconds, findings) in [(0, 1), (2, 0)] {
+        let (mut world, mut theirs) = (World::new(), World::new());
+        let (here, there) = (world.connect("app"), theirs.connect("app"));
+        world.wait(1);
+        world.refuse(&here, 10);
+        theirs.wait(seconds);
+        theirs.read(&there, 10, 0..50);
+        merge(&mut world, theirs);
+        world.show_start(40);
+        world.expect(&[(Expired, Loss, 10..40)][..findings]);
+    }
 }
 
 #[test]

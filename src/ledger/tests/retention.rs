@@ -61,6 +61,35 @@ fn each_open_transaction_may_account_for_one_unseen_offset() {
 }
 
 #[test]
+fn consumers_that_read_behind_do_not_crowd_out_the_transactions_open_before_a_gap() {
+    let mut world = World::new();
+    let app = world.connect("app");
+    world.fetch(&app, 0, served(0..20, vec![undecided(0..9, 1), undecided(9..10, 2)]));
+    for to in (1..9).rev() {
+        let behind = world.connect("behind");
+        world.fetch(&behind, 0, served(0..20, vec![undecided(0..to, 1)]));
+    }
+    world.refuse(&app, 10);
+    world.show_start(12);
+    world.expect(&[(Expired, Suspect, 10..12)]);
+}
+
+#[test]
+fn a_range_may_be_all_aborted_if_it_holds_undecided_data_or_follows_an_open_transaction() {
+    let closed = vec![undecided(0..9, 1), marker(9)];
+    let stories = [(closed.clone(), 10, Loss), (closed, 5, Suspect), (vec![undecided(0..10, 1)], 10, Suspect)];
+    for (spans, from, verdict) in stories {
+        let mut world = World::new();
+        let (fast, slow) = (world.connect("fast"), world.connect("slow"));
+        world.fetch(&fast, 0, served(0..10, spans));
+        world.isolation = Isolation::ReadCommitted;
+        world.refuse(&slow, from);
+        world.show_start(40);
+        world.expect(&[(Expired, verdict, from..40)]);
+    }
+}
+
+#[test]
 fn aborted_records_count_only_for_read_uncommitted() {
     for (isolation, records_lost) in [(Isolation::ReadCommitted, 3), (Isolation::ReadUncommitted, 8)] {
         let mut world = World::new();
@@ -187,6 +216,17 @@ fn the_pace_of_the_log_start_gives_the_time_left() {
     world.wait(100);
     world.read(&app, 1000, 200..1000);
     assert_eq!(world.survey().consumers[0].standing.seconds_left, Some(400));
+}
+
+#[test]
+fn the_pace_of_the_log_start_is_that_of_the_last_hours() {
+    let mut world = World::new();
+    let app = world.connect("app");
+    for start in [0, 0, 500] {
+        world.wait(7 * 3600);
+        world.read(&app, 1000, start..1000);
+    }
+    assert_eq!(world.survey().consumers[0].standing.seconds_left, Some(7 * 3600));
 }
 
 #[test]
