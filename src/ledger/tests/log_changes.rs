@@ -24,6 +24,16 @@ fn what_a_hole_means_depends_on_the_declared_policy() {
 }
 
 #[test]
+fn the_holes_of_one_answer_are_one_finding_that_counts_them_alone() {
+    let mut world = World::new();
+    let (early, app) = (world.connect("early"), world.connect("app"));
+    world.read(&early, 15, 0..33);
+    world.fetch(&app, 0, served(0..50, vec![records(0..10), records(20..30), records(37..50)]));
+    world.expect(&[(Hole, Suspect, 10..37)]);
+    assert_eq!((world.finding(Hole).records_min, world.finding(Hole).records_max), (5 + 3, 10 + 7));
+}
+
+#[test]
 fn compaction_withdraws_earlier_holes() {
     let mut world = World::with(Settings { delete_only: globs("*"), ..Settings::default() });
     with_hole(&mut world);
@@ -205,6 +215,31 @@ fn a_jump_needs_an_unbroken_run() {
         world.read(&app, 60, 0..100);
         world.read(&app, 30, 0..100);
         world.expect(&[(Jump, Suspect, 10..60)][..usize::from(nth == 0)]);
+    }
+}
+
+#[test]
+fn metadata_that_names_the_same_leader_breaks_a_run_only_with_a_new_epoch() {
+    for (epoch, jumps) in [(0, 1), (1, 0)] {
+        let mut world = World::new();
+        world.elect(1, 0);
+        let app = world.connect("app");
+        world.read(&app, 0, 0..10);
+        world.elect(1, epoch);
+        world.read(&app, 60, 0..100);
+        world.expect(&[(Jump, Suspect, 10..60)][..jumps]);
+    }
+}
+
+#[test]
+fn only_its_own_clients_fetch_at_another_broker_explains_a_jump() {
+    for (broker, client_id, jumps) in [(2, "app", 0), (2, "other", 1), (1, "app", 1)] {
+        let mut world = World::new();
+        let (app, second) = (world.connect("app"), world.connect_to(broker, client_id));
+        world.read(&app, 0, 0..10);
+        world.read(&second, 10, 0..60);
+        world.read(&app, 60, 0..100);
+        world.expect(&[(Jump, Suspect, 10..60)][..jumps]);
     }
 }
 

@@ -42,6 +42,16 @@ fn an_offset_beyond_a_cut_may_be_of_the_new_log_after_blindness() {
 }
 
 #[test]
+fn a_reset_after_a_cut_that_retention_overtakes_loses_nothing_that_was_read_before() {
+    let (mut world, app) = cut_at_thirty();
+    world.refuse(&app, 50);
+    world.list(&app, OffsetQuery::Earliest, 10);
+    world.refuse(&app, 10);
+    world.reset_to_earliest(&app, 20..30);
+    world.expect(&[(Truncated, Loss, 30..50)]);
+}
+
+#[test]
 fn a_cut_takes_from_an_epoch_that_was_served_before_the_last_two() {
     for (end, findings) in [(20, 1), (30, 0)] {
         let mut world = World::new();
@@ -120,6 +130,39 @@ fn batches_that_a_cut_has_taken_do_not_refute_the_new_log() {
     world.read(&other, 20, 0..50);
     world.expect(&[(Truncated, Loss, 30..50)]);
     assert_eq!(world.finding(Truncated).occurrences, 1);
+}
+
+#[test]
+fn an_epoch_that_was_cut_whole_casts_no_doubt_on_the_older_one_that_goes_on() {
+    let mut world = World::new();
+    world.create(1);
+    let (app, other) = (world.connect("app"), world.connect("other"));
+    world.fetch(&app, 30, served(0..60, vec![in_epoch(1, records(30..60))]));
+    world.read(&other, 20, 0..40);
+    world.fetch(&other, 40, served(0..55, vec![records(50..55)]));
+    world.expect(&[(Hole, Suspect, 40..50), (Truncated, Loss, 30..60)]);
+}
+
+#[test]
+fn a_hole_that_a_cut_has_taken_hides_none_in_the_new_log() {
+    let mut world = World::new();
+    let app = world.connect("app");
+    world.fetch(&app, 0, served(0..50, vec![records(0..40), records(45..50)]));
+    epoch_end(&mut world, &app, 0, 30);
+    let spans = [30..40, 48..60].map(|range| in_epoch(1, records(range)));
+    world.fetch(&app, 30, served(0..60, spans.into()));
+    assert_eq!(world.finding(Hole).records_max, 5 + 8);
+}
+
+#[test]
+fn a_hole_below_a_cut_is_still_a_ground_to_think_an_expired_range_empty() {
+    let mut world = World::new();
+    let (app, slow) = (world.connect("app"), world.connect("slow"));
+    world.fetch(&app, 20, served(0..50, vec![records(25..50)]));
+    epoch_end(&mut world, &app, 0, 30);
+    world.refuse(&slow, 5);
+    world.show_start(15);
+    assert_eq!(world.finding(Expired).verdict, Suspect);
 }
 
 #[test]
