@@ -130,6 +130,43 @@ fn at_the_bound_on_pending_commits_only_a_new_producer_is_unobserved() {
 }
 
 #[test]
+fn a_tool_that_looks_for_every_groups_coordinator_takes_bounded_room() {
+    let mut world = World::new();
+    let tool = world.connect("tool");
+    world.exchange(&tool, Body::FoundCoordinator((0..1000).map(|nth| format!("group-{nth}").into()).collect()));
+    assert!(world.ledger.context.connections.of(&tool).ties.len() <= 16);
+}
+
+#[test]
+fn a_topic_that_has_gone_leaves_room_to_tell_a_follower_from_the_leader() {
+    let endings: [fn(&mut World); 2] = [|world| world.wait(36 * 24 * 3600), |_| {}];
+    for end in endings {
+        let mut world = World::limited(|limits| limits.partitions = 1);
+        world.metadata(Some(1), 4, 1);
+        end(&mut world);
+        world.create(2);
+        let (app, other) = (world.connect_to(2, "app"), world.connect_to(2, "other"));
+        world.refuse(&app, 10);
+        world.read(&other, 100, 40..100);
+        world.expect(&[]);
+    }
+}
+
+#[test]
+fn past_the_bound_on_holes_one_is_still_found_unless_it_lies_between_the_two_closest() {
+    for (at, counted) in [(50, 0), (150, 10)] {
+        let mut world = World::new();
+        let (app, late) = (world.connect("app"), world.connect("late"));
+        for from in [0].into_iter().chain((90..1600).step_by(100)) {
+            world.fetch(&app, from, served(0..2000, vec![records(from + 10..from + 20)]));
+        }
+        assert_eq!(world.finding(Hole).records_max, 170);
+        world.fetch(&late, at, served(0..2000, vec![records(at + 10..at + 20)]));
+        assert_eq!(world.finding(Hole).records_max, 170 + counted);
+    }
+}
+
+#[test]
 fn a_group_goes_with_a_connection_that_committed_before_it_joined() {
     let mut world = World::new();
     let app = world.connect("app");

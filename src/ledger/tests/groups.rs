@@ -82,6 +82,22 @@ fn a_member_that_never_fetches_is_stranded_but_a_lag_monitor_is_not() {
 }
 
 #[test]
+fn one_that_assigns_its_own_partitions_is_stranded_unless_its_group_subscribes_to_other_topics() {
+    for (subscription, findings) in [(None, 1), (Some(vec!["payments".into()]), 0)] {
+        let mut world = World::new();
+        let (member, app, reader) = (world.connect("member"), world.connect("lib"), world.connect("lib"));
+        world.exchange(&member, Body::Membership(Membership::Member { group: "billing".into(), subscription }));
+        world.read(&reader, 0, 0..10);
+        world.commit(&app, "billing", Committer::NonMember, Some(10));
+        world.close(&reader);
+        world.hand(&app, "billing", Some(10));
+        world.show_start(40);
+        world.wait(20);
+        world.expect(&[(Expired, Loss, 10..40)][..findings]);
+    }
+}
+
+#[test]
 fn a_member_that_asks_for_its_stale_commit_while_reading_loses_nothing() {
     let mut world = stopped_at(10);
     let (member, app) = (world.join("lib", "billing"), world.connect("lib"));
@@ -180,6 +196,19 @@ fn a_transactional_commit_takes_effect_with_its_transaction() {
         world.exchange(&producer, Body::TransactionEnd(TransactionEnd { producer: 1, producer_epoch, committed }));
         assert_eq!(world.survey().groups[0].commit, wanted);
         world.expect(&[]);
+    }
+}
+
+#[test]
+fn a_transactional_commit_waits_for_as_long_as_kafka_lets_a_transaction_run() {
+    for (minutes, wanted) in [(14, 20), (16, 10)] {
+        let mut world = stopped_at(10);
+        let producer = world.connect("producer");
+        world.commit(&producer, "billing", Committer::Transaction { producer: 1, producer_epoch: 0 }, Some(20));
+        world.wait(minutes * 60);
+        let end = TransactionEnd { producer: 1, producer_epoch: 0, committed: true };
+        world.exchange(&producer, Body::TransactionEnd(end));
+        assert_eq!(world.survey().groups[0].commit, wanted);
     }
 }
 

@@ -237,6 +237,16 @@ fn a_partition_that_has_been_read_is_not_new_because_a_starting_broker_does_not_
 }
 
 #[test]
+fn a_partition_that_metadata_has_listed_is_not_new_because_a_lagging_broker_leaves_it_out() {
+    let mut world = World::new();
+    world.metadata(None, 1, 1);
+    let member = add_partition(&mut world);
+    world.hand(&member, "billing", None);
+    world.reset_to_latest(&member, 0..20);
+    world.expect(&[]);
+}
+
+#[test]
 fn a_member_that_rejoins_on_a_new_connection_is_stranded_from_its_first_answer_on() {
     let mut world = World::new();
     let member = world.join("lib", "billing");
