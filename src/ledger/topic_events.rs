@@ -107,7 +107,9 @@ impl Ledger {
             Some(id) if facts.id != Some(id) => self.change_topic_id(topic, id, at),
             Some(_) => {
                 let last_confirmed = std::mem::replace(&mut facts.confirmed_at, at);
-                if !at.is_within(RESAVE_AFTER, last_confirmed) {
+                // By the clock, since a busy topic's id passes too often to leave a gap of that length.
+                let period = |time: Time| time.since(Time::default()).as_secs() / RESAVE_AFTER.as_secs();
+                if period(at) != period(last_confirmed) {
                     self.touch_topic(topic);
                 }
             }

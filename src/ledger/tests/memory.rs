@@ -151,6 +151,40 @@ fn what_a_crash_would_have_counted_twice_is_saved_at_once() {
 }
 
 #[test]
+fn a_stop_does_not_forget_that_the_old_id_passed_after_a_read_by_name() {
+    for seconds in [60, 10, 1] {
+        let mut world = World::new();
+        world.metadata(Some(1), 1, 1);
+        world.save();
+        let app = world.connect("app");
+        world.fetch(&app, 0, served(0..50, vec![fresh(&world, 0..50)]));
+        for _ in 0..60 / seconds {
+            world.wait(seconds);
+            world.metadata(Some(1), 1, 1);
+        }
+        world.restart(Unobserved::Restart);
+        world.metadata(Some(2), 1, 1);
+        let app = world.connect("app");
+        world.read(&app, 50, 0..80);
+        world.expect(&[(Recreated, Loss, 0..50)]);
+    }
+}
+
+#[test]
+fn metadata_that_says_nothing_new_is_saved_twice_a_minute() {
+    let mut world = World::new();
+    world.create(1);
+    world.save();
+    let mut rows = 0;
+    for _ in 0..120 {
+        world.wait(1);
+        world.create(1);
+        rows += world.ledger.checkpoint(usize::MAX).len();
+    }
+    assert_eq!(rows, 4);
+}
+
+#[test]
 fn a_fetch_under_an_unknown_topic_id_is_remembered_across_a_stop() {
     let mut world = World::new();
     world.create(1);
