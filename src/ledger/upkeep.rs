@@ -122,8 +122,8 @@ fn sweep(scene: &mut Scene<'_>) -> bool {
     // One that is gone for good must not go on losing whatever retention takes, but is owed the log start's first word.
     let start_seen_at = partition.log.start.map(|start| start.answered);
     partition.episodes.retain(|episode| {
-        let is_owed =
-            episode.cause == Cause::LeaderRefused && start_seen_at < Some(episode.opened) && is_fresh(episode.repeated);
+        let awaits_start = start_seen_at.is_none_or(|at| episode.opened.is_after(at));
+        let is_owed = episode.cause == Cause::LeaderRefused && awaits_start && is_fresh(episode.repeated);
         is_owed || now.is_within(limits.consumer_idle, episode.repeated) || is_reading(episode.reader)
     });
     let after = size(partition);

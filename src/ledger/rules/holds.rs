@@ -138,7 +138,7 @@ impl Scene<'_> {
         let mut holds = self.partition.holds.iter().filter(is_its).filter(|_| !self.context.settings.guard.dry_run);
         holds.try_fold(episode.opened, |since, hold| match hold.status {
             HoldStatus::Standing if self.topic.is_held => None,
-            HoldStatus::Released => (episode.repeated > hold.changed_at).then_some(since.max(episode.repeated)),
+            HoldStatus::Released => episode.repeated.is_after(hold.changed_at).then_some(since.max(episode.repeated)),
             _ => Some(since),
         })
     }

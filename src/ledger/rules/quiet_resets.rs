@@ -226,11 +226,11 @@ impl Scene<'_> {
     /// The OffsetFetch answer that this is the first question after, if it is sure to come from that member.
     fn handed_just_before(&self, peer: &Peer) -> Option<usize> {
         let own = || self.partition.handed.iter().enumerate().filter(|(_, handed)| handed.peer.client == peer.client);
-        let age = |handed: &Handed| self.context.now.since(handed.at);
         let mut tied = own().filter(|(_, handed)| self.is_members_connection(peer, handed));
         if let Some((at, handed)) = tied.next() {
             let is_first = self.listed_on(peer, handed.at).next().is_none();
-            return (tied.next().is_none() && is_first && age(handed) < HANDED_TTL).then_some(at);
+            let is_in_time = self.context.now.is_within(HANDED_TTL, handed.at);
+            return (tied.next().is_none() && is_first && is_in_time).then_some(at);
         }
         // With several brokers, the connection to the leader may be new. Then nobody else may go by that name here.
         let [(at, handed)] = own().take(2).collect::<Vec<_>>()[..] else { return None };
@@ -245,7 +245,7 @@ impl Scene<'_> {
                 && (&run.peer.client, run.peer.broker) == (&peer.client, peer.broker)
                 && connection.is_some_and(|connection| !connection.ties.is_empty())
         });
-        (is_alone && !has_its_own && age(handed) < RESET_ELSEWHERE_WITHIN).then_some(at)
+        (is_alone && !has_its_own && self.context.now.is_within(RESET_ELSEWHERE_WITHIN, handed.at)).then_some(at)
     }
 
     fn is_members_connection(&self, peer: &Peer, handed: &Handed) -> bool {

@@ -240,16 +240,14 @@ impl Scene<'_> {
         let is_lost = |old: &Carried| {
             old.position.who.client == *client
                 && old.diverted.is_some_and(|at| {
-                    let age = self.context.now.since(at);
+                    let is_recent = self.context.now.is_within(HANDED_TTL, at);
                     match self.context.sight.lapse_since(at, client) {
                         Lapse::None => false,
                         // No reset can have passed while gapwatch was down.
-                        Lapse::Restart | Lapse::Crash if self.listed_to(client, at).next().is_none() => {
-                            age < HANDED_TTL
-                        }
+                        Lapse::Restart | Lapse::Crash if self.listed_to(client, at).next().is_none() => is_recent,
                         _ => old
                             .sent_to_start_at
-                            .map_or(age < HANDED_TTL, |sent| self.context.now.is_within(RESET_ELSEWHERE_WITHIN, sent)),
+                            .map_or(is_recent, |sent| self.context.now.is_within(RESET_ELSEWHERE_WITHIN, sent)),
                     }
                 })
         };
