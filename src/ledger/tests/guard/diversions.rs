@@ -121,6 +121,18 @@ fn a_session_that_keeps_an_old_offset_is_made_to_state_it_once() {
 }
 
 #[test]
+fn a_session_is_not_refused_for_an_offset_that_its_request_states() {
+    for (offset, is_old) in [(50, true), (0, false)] {
+        let (mut world, app) = World::idle_in_session(false);
+        world.metadata(Some(2), 1, 1);
+        let session = Session::Incremental { id: 7, epoch: 1 };
+        let request = Arc::new(FetchRequest { session, ..(*world.request(offset)).clone() });
+        let wanted = if is_old { Answer::BeyondEnd(vec![(world.topic(), 0)]) } else { Answer::Pass };
+        assert_eq!(world.ask(&app, Subject::Fetch(request)), wanted);
+    }
+}
+
+#[test]
 fn a_dry_run_leaves_a_session_alone() {
     let (mut world, app) = World::idle_in_session(true);
     world.metadata(Some(2), 1, 1);

@@ -29,6 +29,38 @@ fn a_hold_outlives_connections_restarts_and_blindness_until_it_is_released() {
 }
 
 #[test]
+fn a_hold_outlasts_all_other_memory_of_its_consumer() {
+    let mut world = guarded(true, false, false);
+    let app = world.connect("app");
+    world.guard_refusal(&app, 10);
+    world.close(&app);
+    world.wait(36 * 24 * 3600);
+    assert_eq!(world.ledger.holds().len(), 1);
+}
+
+#[test]
+fn a_hold_is_listed_only_while_the_settings_enforce_it() {
+    let mut world = guarded(true, false, false);
+    let app = world.connect("app");
+    world.guard_refusal(&app, 10);
+    for (hold, dry_run, holds) in [(true, true, 0), (false, false, 0), (true, false, 1)] {
+        world.ledger.reconfigure(guarded(hold, false, dry_run).settings, world.now);
+        assert_eq!(world.ledger.holds().len(), holds, "hold: {hold}, dry run: {dry_run}");
+    }
+}
+
+#[test]
+fn only_a_topic_that_a_flag_names_waits_for_the_guard() {
+    let guard = GuardSettings { hold: globs("orders*"), rescue: globs("payments"), ..GuardSettings::default() };
+    assert_eq!(["orders-eu", "payments", "clicks"].map(|topic| guard.guards(topic)), [true, true, false]);
+}
+
+#[test]
+fn actions_have_the_labels_that_alerts_and_dashboards_select() {
+    assert_eq!(GuardAction::ALL.map(GuardAction::label), ["hold", "rescue", "would_hold", "would_rescue", "undecided"]);
+}
+
+#[test]
 fn a_named_client_gets_the_fatal_code() {
     let mut world = guarded(true, false, false);
     let app = world.connect("mirror-1");
@@ -82,8 +114,8 @@ fn a_hold_stands_in_a_fetch_session_that_began_unseen() {
     let session = Session::Incremental { id: 9, epoch: 4 };
     let request = Arc::new(FetchRequest { session, asked: Vec::new(), ..(*world.request(0)).clone() });
     let refusal = Subject::OutOfRange { request, topic: world.topic(), partition: 0 };
-    assert_eq!((world.ask(&app, refusal.clone()), world.ask(&other, refusal)), (HELD, Answer::Pass));
-    assert_eq!(world.actions(GuardAction::Undecided), 1);
+    assert_eq!((world.ask(&app, refusal.clone()), world.actions(GuardAction::Undecided)), (HELD, 0));
+    assert_eq!((world.ask(&other, refusal), world.actions(GuardAction::Undecided)), (Answer::Pass, 1));
 }
 
 #[test]
@@ -142,6 +174,46 @@ fn at_the_bound_a_release_is_forgotten_last() {
 }
 
 #[test]
+fn a_released_consumer_is_rescued_while_another_is_still_held_at_the_same_offset() {
+    let mut world = guarded(true, true, false);
+    let (released, held) = (world.connect("released"), world.connect("held"));
+    world.guard_refusal(&released, 10);
+    world.guard_refusal(&held, 10);
+    world.release();
+    assert_eq!((world.guard_refusal(&released, 10), world.guard_refusal(&held, 10)), (Answer::Pass, HELD));
+    assert_eq!((world.is_rescued(&released), world.is_rescued(&held)), (true, false));
+}
+
+#[test]
+fn a_findings_evidence_tells_of_no_other_consumers_release() {
+    let mut world = guarded(true, false, false);
+    for name in ["released", "held"] {
+        let app = world.connect(name);
+        world.guard_refusal(&app, 10);
+    }
+    world.release();
+    world.show_start(40);
+    let was_released = |found: &&Finding| found.evidence.iter().any(|line| line.ends_with("the hold was released"));
+    let released: Vec<_> = world.findings.values().filter(was_released).map(|found| &*found.client_id).collect();
+    assert_eq!(released, ["released"]);
+}
+
+#[test]
+fn a_held_consumers_retries_do_not_keep_one_that_has_gone_in_view() {
+    let mut world = guarded(true, false, false);
+    let (app, gone) = (world.connect("app"), world.connect("gone"));
+    world.guard_refusal(&app, 10);
+    world.guard_refusal(&gone, 10);
+    world.close(&gone);
+    for _ in 0..20 {
+        world.wait(60);
+        assert_eq!(world.guard_refusal(&app, 10), HELD);
+    }
+    let names: Vec<_> = world.survey().consumers.iter().map(|view| view.client_id.to_string()).collect();
+    assert_eq!(names, ["app"]);
+}
+
+#[test]
 fn a_release_holds_for_the_member_that_gets_the_partition_next() {
     let mut world = guarded(true, false, false);
     let (first, second) = (world.join("first", "billing"), world.join("second", "billing"));
@@ -156,6 +228,14 @@ fn zero_is_held_only_for_the_client_that_was_handed_it_as_a_commit() {
     let (member, newcomer) = (world.join("lib", "billing"), world.connect("newcomer"));
     world.hand(&member, "billing", Some(0));
     assert_eq!((world.guard_refusal(&newcomer, 0), world.guard_refusal(&member, 0)), (Answer::Pass, HELD));
+}
+
+#[test]
+fn zero_is_not_held_for_a_member_that_was_told_of_no_commit() {
+    let mut world = guarded(true, false, false);
+    let member = world.join("lib", "billing");
+    world.hand(&member, "billing", None);
+    assert_eq!(world.guard_refusal(&member, 0), Answer::Pass);
 }
 
 #[test]
