@@ -34,6 +34,69 @@ fn the_longest_idle_consumer_and_the_oldest_finding_make_room() {
 }
 
 #[test]
+fn findings_of_one_instant_do_not_all_go_to_make_room_for_one() {
+    let mut world = World::limited(|limits| limits.findings = 3);
+    for name in ["a", "b", "c", "d"] {
+        let app = world.connect(name);
+        world.refuse(&app, 10);
+    }
+    world.show_start(40);
+    assert_eq!((world.ledger.usage().findings, world.findings.len()), (3, 4));
+}
+
+#[test]
+fn a_stopped_group_is_in_view_for_as_long_as_kafka_keeps_its_commit() {
+    for (hours, groups) in [(7 * 24 - 1, 1), (7 * 24 + 1, 0)] {
+        let mut world = World::new();
+        let member = world.join("app", "billing");
+        world.commit(&member, "billing", Committer::Member, Some(10));
+        world.close(&member);
+        world.wait(hours * 3600);
+        assert_eq!(world.survey().groups.len(), groups);
+    }
+}
+
+#[test]
+fn an_unread_topic_is_soon_forgotten_only_if_it_does_not_exist() {
+    for (id, partitions, topics) in [(Some(1), 1, 1), (None, 1, 1), (None, 0, 0)] {
+        let mut world = World::new();
+        world.metadata(id, partitions, 1);
+        world.wait(3600);
+        assert_eq!(world.ledger.usage().topics, topics, "{id:?}, {partitions}");
+    }
+}
+
+#[test]
+fn a_refused_consumer_that_has_gone_loses_only_what_the_next_log_start_shows() {
+    for earlier_start in [None, Some(0)] {
+        let mut world = World::new();
+        earlier_start.into_iter().for_each(|start| world.show_start(start));
+        let app = world.connect("app");
+        world.refuse(&app, 10);
+        world.close(&app);
+        for start in [40, 60] {
+            world.wait(3600);
+            world.show_start(start);
+            world.expect(&[(Expired, Loss, 10..40)]);
+        }
+    }
+}
+
+#[test]
+fn time_alone_changes_a_partitions_row_only_when_something_in_it_is_forgotten() {
+    let mut world = World::new();
+    let (gone, app) = (world.connect("gone"), world.connect("app"));
+    world.read(&gone, 0, 0..10);
+    world.read(&app, 0, 0..10);
+    world.close(&gone);
+    world.save();
+    for (days, rows) in [(1, 0), (35, 1)] {
+        world.wait(days * 24 * 3600);
+        assert_eq!(world.ledger.unsaved(), rows);
+    }
+}
+
+#[test]
 fn idle_state_goes_and_its_rows_are_deleted() {
     let mut world = World::new();
     world.create(1);

@@ -1,6 +1,6 @@
 //! What a finding says beside its range: counts, times, and whether the records can be had back.
 
-use super::log_changes::epoch_end;
+use super::log_changes::{epoch_end, recreated_after_fifty};
 use super::*;
 
 #[test]
@@ -11,6 +11,44 @@ fn a_suspects_summary_gives_its_reason() {
     world.read(&app, 50, 0..50);
     let summary = &world.finding(Jump).summary;
     assert!(summary.ends_with("; a deliberate seek looks the same, so ask its owners."), "{summary}");
+}
+
+#[test]
+fn a_summary_says_whether_the_records_can_be_had_back() {
+    let mut world = World::new();
+    let app = world.connect("app");
+    world.refuse(&app, 10);
+    world.reset_to_latest(&app, 40..100);
+    for (kind, advice) in [(Expired, "; they are gone from Kafka"), (ResetSkip, "; they are still in the log")] {
+        let summary = &world.finding(kind).summary;
+        assert!(summary.contains(advice), "{summary}");
+    }
+}
+
+#[test]
+fn a_recreations_summaries_tell_the_new_topics_head_from_the_old_ones_tail() {
+    let mut world = recreated_after_fifty(70);
+    let app = world.connect("app");
+    world.read(&app, 50, 0..80);
+    for (from, words) in [(0, "(offsets 0 to 49) of the new orders-0"), (50, "(offsets 50 to 69) of the old orders-0")]
+    {
+        let summary = &world.findings.values().find(|found| found.from == from).unwrap().summary;
+        assert!(summary.contains(words), "{summary}");
+    }
+}
+
+#[test]
+fn last_time_moves_when_a_loss_grows_and_not_when_it_only_gains_evidence() {
+    let mut world = World::new();
+    let app = world.connect("app");
+    world.refuse(&app, 10);
+    world.show_start(40);
+    world.wait(5);
+    world.show_start(50);
+    let grown_at = world.now.to_timestamp();
+    world.wait(5);
+    world.reset_to_earliest(&app, 50..100);
+    assert_eq!(world.finding(Expired).last_time, grown_at);
 }
 
 #[test]
@@ -64,6 +102,19 @@ fn after_is_exact_at_the_end_of_each_of_the_first_three_answers_that_another_got
         world.show_start(40);
         assert_eq!(world.finding(Expired).after.unwrap().as_second(), offset as i64 - 1);
     }
+}
+
+#[test]
+fn a_holes_after_is_kept_when_another_replicas_consumer_starts_right_at_it() {
+    let mut theirs = World::new();
+    let app = theirs.connect("app");
+    theirs.fetch(&app, 0, served(0..30, vec![records(0..10), records(20..30)]));
+
+    let mut world = World::new();
+    world.ledger.remember(theirs.finding(Hole).clone());
+    let late = world.connect("late");
+    world.fetch(&late, 10, served(0..30, vec![records(20..30)]));
+    assert_eq!(world.finding(Hole).after.unwrap().as_second(), 9);
 }
 
 #[test]

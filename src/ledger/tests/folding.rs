@@ -20,6 +20,21 @@ fn a_loss_from_before_the_cluster_id_showed_is_extended_after_it() {
 }
 
 #[test]
+fn a_loss_in_a_topic_with_an_id_is_extended_after_its_group_has_shown() {
+    let mut world = World::new();
+    world.create(1);
+    let app = world.connect("lib");
+    world.refuse(&app, 10);
+    world.reset_to_earliest(&app, 40..100);
+    world.close(&app);
+    let member = world.join("lib", "billing");
+    world.refuse(&member, 10);
+    world.reset_to_earliest(&member, 50..100);
+    world.expect(&[(Expired, Loss, 10..50)]);
+    assert_eq!((world.groups_of_findings(), world.lost), (vec!["billing"], 40));
+}
+
+#[test]
 fn a_range_with_no_end_has_the_counts_of_its_latest_occurrence() {
     let mut world = World::new();
     let (app, other) = (world.connect("app"), world.connect("other"));

@@ -22,6 +22,32 @@ fn a_session_outlasts_a_stop() {
 }
 
 #[test]
+fn a_sessions_last_fetch_before_a_stop_is_saved() {
+    let mut world = World::new();
+    let app = open_session(&mut world);
+    world.fetch_in_session(&app, 2, None, Some(served(0..20, vec![records(10..20)])));
+    world.save();
+    world.fetch_in_session(&app, 3, Some(20), None);
+    world.restart(Unobserved::Restart);
+    let app = world.connect("app");
+    world.fetch_in_session(&app, 4, None, Some(FetchOutcome::OutOfRange));
+    world.show_start(40);
+    world.expect(&[(Expired, Loss, 20..40)]);
+}
+
+#[test]
+fn an_empty_answer_accepts_an_offset_only_if_it_is_incremental_and_not_throttled() {
+    let (incremental, full) = (Session::Incremental { id: 7, epoch: 2 }, Session::Full { closes: None });
+    for (session, throttled, position) in [(incremental, false, 60), (incremental, true, 10), (full, false, 10)] {
+        let mut world = World::new();
+        let app = open_session(&mut world);
+        let answer = FetchAnswer::Answered { session: None, throttled, topics: Vec::new() };
+        world.exchange(&app, Body::Fetch(Fetch { answer, ..world.fetch_body(session, Some(60), None) }));
+        assert_eq!(world.survey().consumers[0].position, position, "{session:?}, throttled: {throttled}");
+    }
+}
+
+#[test]
 fn past_the_session_bound_each_fetch_is_unobserved() {
     for (sessions, unobserved) in [(1, 0), (0, 2)] {
         let mut world = World::limited(|limits| limits.sessions = sessions);
