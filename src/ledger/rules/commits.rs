@@ -88,14 +88,14 @@ impl Scene<'_> {
                 self.touch();
             }
             (None, _) => {}
+            (Some(offset), Some(old))
+                if offset < old.offset && exchange.asked.is_within(MARKER_DELAY, old.changed_at) => {}
             (Some(offset), Some(old)) if offset == old.offset => {
                 old.seen_at = at;
                 if std::mem::replace(&mut old.standing, CommitStanding::Current) != CommitStanding::Current {
                     self.touch();
                 }
             }
-            (Some(offset), Some(old))
-                if offset < old.offset && exchange.asked.is_within(MARKER_DELAY, old.changed_at) => {}
             (Some(offset), old) => {
                 let old = old.cloned();
                 let commit = self.advance(group, offset, old.as_ref(), at, true);

@@ -167,3 +167,26 @@ fn a_start_at_the_last_stable_offset_is_a_groups_only_if_its_commit_is_beyond_th
         assert_eq!(world.group_of_last_reader(), group);
     }
 }
+
+#[test]
+fn a_loss_names_a_group_that_showed_only_just_before_the_refusal() {
+    let mut world = World::new();
+    let app = world.connect("lib");
+    world.read(&app, 0, 0..10);
+    world.join_on(app.clone(), "billing");
+    world.refuse(&app, 10);
+    world.show_start(40);
+    assert_eq!(world.groups_of_findings(), ["billing"]);
+}
+
+#[test]
+fn a_run_is_that_of_a_member_with_no_commit_only_if_it_starts_where_the_reset_led() {
+    for (offset, group) in [(100, "billing"), (50, "")] {
+        let mut world = World::new();
+        let (member, app) = (world.join("lib", "billing"), world.connect("lib"));
+        world.hand(&member, "billing", None);
+        world.list(&member, LATEST, 100);
+        world.read(&app, offset, 0..100);
+        assert_eq!(world.group_of_last_reader(), group);
+    }
+}

@@ -326,12 +326,12 @@ fn a_lag_query_does_not_overtake_a_pending_transactional_commit() {
 
 #[test]
 fn a_commit_of_what_the_group_or_a_nameless_reader_was_served_is_no_bypass() {
-    for is_nameless in [false, true] {
+    for (is_nameless, commit) in [(false, 50), (true, 50), (true, 30)] {
         let mut world = stopped_at(10);
         let member = world.join("lib", "billing");
         let reader = if is_nameless { world.connect("fetcher") } else { member.clone() };
         world.read(&reader, 10, 0..50);
-        world.commit(&member, "billing", Committer::Member, Some(50));
+        world.commit(&member, "billing", Committer::Member, Some(commit));
         assert_eq!(world.unobserved(Unobserved::Bypass), 0);
     }
 }
@@ -380,4 +380,18 @@ fn a_group_that_had_caught_up_and_goes_back_by_itself_has_still_processed_all_be
     world.refuse(&member, 10);
     world.show_start(120);
     world.expect(&[(Expired, Loss, 100..120)]);
+}
+
+#[test]
+fn a_lower_commit_is_not_believed_while_a_transactions_markers_may_be_on_their_way() {
+    for (seconds, shown, wanted) in [(1, 10, 20), (3, 10, 10), (1, 30, 30)] {
+        let mut world = stopped_at(10);
+        let (producer, monitor) = (world.connect("producer"), world.connect("monitor"));
+        world.commit(&producer, "billing", Committer::Transaction { producer: 1, producer_epoch: 0 }, Some(20));
+        let end = TransactionEnd { producer: 1, producer_epoch: 0, committed: true };
+        world.exchange(&producer, Body::TransactionEnd(end));
+        world.wait(seconds);
+        world.hand(&monitor, "billing", Some(shown));
+        assert_eq!(world.survey().groups[0].commit, wanted, "{shown} after {seconds} s");
+    }
 }

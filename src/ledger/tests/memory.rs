@@ -375,3 +375,18 @@ fn after_a_crash_a_fetch_at_the_log_start_just_given_may_be_a_new_process_at_an_
         world.expect(&[(Expired, verdict, 13..46)]);
     }
 }
+
+#[test]
+fn only_its_own_reader_on_another_replica_explains_a_groups_commits() {
+    for (group, bypasses) in [("billing", 0), ("audit", 1)] {
+        let (mut world, mut theirs) = (World::new(), World::new());
+        let reader = theirs.join("app", group);
+        theirs.read(&reader, 0, 0..10);
+        world.wait(2);
+        merge(&mut world, theirs);
+        let member = world.join("app", "billing");
+        world.commit(&member, "billing", Committer::Member, Some(10));
+        world.commit(&member, "billing", Committer::Member, Some(20));
+        assert_eq!(world.unobserved(Unobserved::Bypass), bypasses, "{group}");
+    }
+}

@@ -446,3 +446,35 @@ fn a_refused_reader_that_resets_on_its_own_connection_is_not_relieved_by_another
     world.reset_to_earliest(&app, 60..100);
     world.expect(&[(Expired, Loss, 10..60)]);
 }
+
+#[test]
+fn a_refused_consumer_that_has_long_been_gone_comes_back_as_a_new_one() {
+    for (minutes, findings) in [(14, 2), (16, 1)] {
+        let mut world = World::new();
+        let app = world.connect("app");
+        world.refuse(&app, 10);
+        world.wait(1);
+        world.show_start(40);
+        world.close(&app);
+        world.wait(minutes * 60);
+        let again = world.connect("app");
+        world.reset_to_latest(&again, 40..100);
+        world.expect(&[(Expired, Loss, 10..40), (ResetSkip, Suspect, 40..100)][..findings]);
+    }
+}
+
+#[test]
+fn a_late_reset_with_no_group_is_a_loss_only_on_the_connection_that_was_refused() {
+    for (reconnects, verdict) in [(false, Loss), (true, Suspect)] {
+        let mut world = World::new();
+        let mut app = world.connect("app");
+        world.refuse(&app, 10);
+        world.wait(120);
+        if reconnects {
+            world.close(&app);
+            app = world.connect("app");
+        }
+        world.reset_to_latest(&app, 40..100);
+        world.expect(&[(Expired, Loss, 10..40), (ResetSkip, verdict, 40..100)]);
+    }
+}

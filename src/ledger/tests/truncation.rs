@@ -328,3 +328,15 @@ fn a_cut_at_the_log_start_leaves_that_start_known() {
     world.refuse(&late, 10);
     assert_eq!(world.finding(Expired).to, Some(40));
 }
+
+#[test]
+fn a_deposed_leader_that_still_passes_for_the_leader_does_not_refute_the_new_log() {
+    let mut world = World::new();
+    world.metadata(None, 1, 1);
+    let (app, moved, other) = (world.connect("app"), world.connect_to(2, "app"), world.connect("other"));
+    world.read(&app, 0, 0..50);
+    world.fetch(&moved, 30, served(0..40, vec![in_epoch(1, records(30..40))]));
+    world.read(&other, 20, 0..50);
+    world.expect(&[(Truncated, Loss, 30..50)]);
+    assert_eq!(world.finding(Truncated).occurrences, 1);
+}

@@ -277,3 +277,20 @@ fn an_offset_that_the_guard_has_moved_is_not_unreachable_after_a_restart() {
     world.read(&other, 50, 0..50);
     world.expect(&[]);
 }
+
+#[test]
+fn after_a_restart_a_diverted_consumer_is_rescued_until_it_has_had_an_answer() {
+    for lapse in [Unobserved::Restart, Unobserved::Crash] {
+        for is_answered in [false, true] {
+            let (mut world, _) = World::diverted();
+            world.restart(lapse);
+            let app = world.connect("app");
+            assert!(world.is_rescued(&app));
+            if is_answered {
+                world.list(&app, OffsetQuery::Rescued, 0);
+            }
+            world.wait(30);
+            assert_eq!(world.is_rescued(&app), !is_answered, "{lapse:?}");
+        }
+    }
+}

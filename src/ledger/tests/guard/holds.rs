@@ -270,3 +270,14 @@ fn a_hold_with_no_group_ends_when_its_client_restarts_at_an_offset_of_its_own() 
         assert_eq!(world.ledger.holds().len(), holds);
     }
 }
+
+#[test]
+fn a_held_consumer_is_rescued_once_its_topic_is_only_rescued() {
+    let mut world = guarded(true, true, false);
+    let app = world.connect("app");
+    assert_eq!(world.guard_refusal(&app, 10), HELD);
+    assert!(!world.is_rescued(&app), "a lag query");
+    world.ledger.reconfigure(guarded(false, true, false).settings, world.now);
+    assert_eq!(world.guard_refusal(&app, 10), Answer::Pass);
+    assert!(world.is_rescued(&app));
+}
