@@ -152,8 +152,11 @@ impl Scene<'_> {
         let (exchange, offset) = (step.fetcher.exchange, step.offset);
         let mut episode = Episode::new(step.who.clone(), cause_of(step), offset, exchange.answered);
         (episode.broker, episode.reader) = (exchange.peer.broker, Some(step.fetcher.reader));
-        (episode.claim, episode.leapt_from) = (self.claim_of(step.who.group.as_ref(), offset), leapt_from);
         let handed = handed.filter(|handed| handed.leads_to(offset));
+        // What a rewound group had processed is no loss, although its run may be too doubtful to bear its name.
+        let asked_for = || handed.into_iter().chain(self.queries_before(step)).next().map(|answer| &answer.group);
+        (episode.claim, episode.leapt_from) =
+            (self.claim_of(step.who.group.as_ref().or_else(asked_for), offset), leapt_from);
         if let Some(&Handed { at, offset: Some(commit), .. }) = handed {
             episode.evidence.push(fact(at, format_args!("OffsetFetch handed a member the commit {commit}")));
         }
@@ -228,7 +231,8 @@ impl Scene<'_> {
             }
             episode.claim = episode.claim.max(to);
             // What is reported already stays a loss as it grows, unless it may have been served unseen.
-            episode.wants_oldest &= earlier.wants_oldest || self.doubt_of_offset(earlier).is_some();
+            let has_lapsed = self.context.sight.lapse_since(earlier.repeated, &earlier.who.client) > Lapse::Restart;
+            episode.wants_oldest &= earlier.wants_oldest || has_lapsed || self.doubt_of_offset(earlier).is_some();
         }
     }
 

@@ -34,9 +34,9 @@ impl Scene<'_> {
                 && must_reset(query)
                 && self.was_given_since(step, query.at)
         };
-        // A member asks for its commit after each rebalance, and only then where to go.
+        // A member that is assigned a partition asks for its commit, and only then where to go.
         let is_out_of_order = |handed: &Handed| {
-            handed.offset.is_some()
+            handed.offset.is_some_and(|commit| commit != step.offset)
                 && self.was_given(step)
                 && (!self.was_given_since(step, handed.repeated)
                     || self.has_rejoined(step, &handed.group, handed.repeated))
@@ -87,8 +87,8 @@ impl Scene<'_> {
             || self.has_rival(step, group, episode.repeated)
     }
 
-    /// The episode's consumer cannot be acting on the answer that gave this offset: it has since been refused again, or
-    /// has rejoined its group, after which it asks for its commit first.
+    /// The episode's consumer is unlikely to be acting on the answer that gave this offset: it has since been refused
+    /// again, or has rejoined its group, after which it asks for its commit first unless it has kept the partition.
     fn has_outlived_answer(&self, episode: &Episode, step: &Step<'_>) -> bool {
         let Some(given) = episode.given_at(step.offset) else { return false };
         let answers = self.partition.handed.iter().chain(&self.partition.queried);

@@ -174,6 +174,28 @@ fn a_group_that_shows_only_by_its_reset_keeps_what_it_had_processed_before_a_rew
 }
 
 #[test]
+fn a_run_at_a_rewound_commit_loses_nothing_that_its_group_had_processed_although_it_shows_no_group() {
+    for has_joined_there in [true, false] {
+        let mut world = stopped_at(60);
+        let tool = world.connect("mirror");
+        world.commit(&tool, "billing", Committer::NonMember, Some(0));
+        let (member, twin, app) = (world.join("lib", "billing"), world.join("lib", "audit"), world.connect("lib"));
+        if has_joined_there {
+            world.hand(&twin, "audit", None);
+            world.hand(&member, "billing", Some(0));
+        } else {
+            let asker = world.connect("lib");
+            world.hand(&asker, "billing", Some(0));
+            world.list(&asker, OffsetQuery::Earliest, 0);
+        }
+        world.refuse(&app, 0);
+        world.show_start(70);
+        world.expect(&[(Expired, Loss, 60..70), (Rewind, Notice, 0..60)]);
+        assert_eq!(&*world.finding(Expired).group, "");
+    }
+}
+
+#[test]
 fn a_non_member_that_fetches_is_not_outside() {
     for fetches in [false, true] {
         let mut world = stopped_at(10);

@@ -390,3 +390,18 @@ fn only_its_own_reader_on_another_replica_explains_a_groups_commits() {
         assert_eq!(world.unobserved(Unobserved::Bypass), bypasses, "{group}");
     }
 }
+
+#[test]
+fn a_reported_loss_grows_as_a_loss_for_a_new_start_at_zero_unless_a_crash_may_hide_that_it_read_on() {
+    for (reason, verdict) in [(Unobserved::Restart, Loss), (Unobserved::Crash, Suspect)] {
+        let mut world = World::new();
+        let app = world.connect("app");
+        world.refuse(&app, 18);
+        world.show_start(36);
+        world.restart(reason);
+        let app = world.connect("app");
+        world.refuse(&app, 0);
+        world.show_start(46);
+        assert_eq!(world.findings.values().find(|found| found.to == Some(46)).unwrap().verdict, verdict);
+    }
+}

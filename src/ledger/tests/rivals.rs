@@ -246,3 +246,13 @@ fn only_the_last_commit_that_a_connection_was_told_gives_a_run_its_group() {
         assert_eq!(world.group_of_last_reader(), group);
     }
 }
+
+#[test]
+fn a_fetch_at_the_commit_needs_no_answer_so_an_older_one_casts_no_doubt_on_it() {
+    let mut world = World::new();
+    let (member, app) = (world.join("lib", "billing"), world.connect("lib"));
+    world.list(&member, OffsetQuery::Earliest, 0);
+    world.hand(&member, "billing", Some(0));
+    world.read(&app, 0, 0..10);
+    assert_eq!(world.group_of_last_reader(), "billing");
+}
