@@ -53,7 +53,8 @@ fn a_second_process_that_skips_as_far_or_was_sent_nowhere_changes_nothing() {
 
 #[test]
 fn a_skip_stands_unless_the_later_run_is_a_twins_and_comes_at_once() {
-    let laters: [fn(&mut World, Arc<Peer>) -> Arc<Peer>; 7] = [
+    type Later = fn(&mut World, Arc<Peer>) -> Arc<Peer>;
+    let laters: [Later; 7] = [
         |_, first| first,
         |world, _| world.connect("other"),
         |world, _| world.connect_to(2, "lib"),
