@@ -234,7 +234,7 @@ impl Oracle {
     pub fn sought(&mut self, app: usize, place: Place) {
         let account = self.account(app, place);
         (account.stranded, account.eventful, account.has_reset, account.chose) = (None, true, false, true);
-        account.guessing = false;
+        (account.guessing, account.diverted) = (false, None);
         if !account.under_way || !account.anchored {
             account.hide_group();
         }
