@@ -165,6 +165,30 @@ def test_an_unclean_election_truncates_what_was_served(cluster, proxy):
 
 
 @pytest.mark.log
+def test_a_consumer_that_restarts_below_where_it_stood_is_told_of_a_cut_by_a_diverging_epoch(cluster, proxy):
+    topic = replicated(cluster, {"min.insync.replicas": "1"})
+    topic.write(10)
+    cluster.stop(3)
+    until(lambda: topic.state().isrs == [2])
+    cluster.stop(2)
+    cluster.start(2)
+    until(lambda: topic.state().leader == 2)
+    topic.write(20)
+    with raw.Connection(proxy.port) as bootstrap:
+        _, topic_id = bootstrap.metadata(topic.name)
+    with connect(proxy, 2, "app") as leader:
+        epoch = int.from_bytes(ask.fetch(leader, topic_id, 10)[12:16], "big")
+    assert epoch > 0
+    cluster.stop(2)
+    cluster.start(3)
+    elect_uncleanly(topic, 3)
+    show_metadata(proxy, topic)
+    with connect(proxy, 3, "app") as leader:
+        assert until(lambda: ask.diverging_end(leader, topic_id, 25, epoch)) == 10
+    proxy.expect(topic, finding("truncated", "loss", 10, 30))
+
+
+@pytest.mark.log
 def test_what_an_election_has_cut_off_is_no_unread_tail_when_the_topic_is_recreated(cluster, proxy):
     topic = replicated(cluster, {"min.insync.replicas": "1"})
     topic.write(10)

@@ -207,7 +207,12 @@ impl Scene<'_> {
                 (None, Some(group)) => is_member(group, &who.client),
                 (Some(group), None) => is_member(group, &other.who.client),
                 (Some(own), Some(other)) => own == other,
-                (None, None) => false,
+                (None, None) => self.partition.handed.iter().any(|handed| {
+                    handed.maybe_started
+                        && handed.at.is_after(since)
+                        && handed.peer.client == other.who.client
+                        && groups.includes(&handed.group, &who.client, self.context.now)
+                }),
             }
         })
     }

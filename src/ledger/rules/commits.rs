@@ -65,6 +65,7 @@ impl Scene<'_> {
                 commit.processed = commit.processed.max(old.offset.min(end.unwrap_or(old.offset)));
             }
             self.report_outside_commit(exchange, group, &old, offset);
+            self.note_move_from_outside(group, old.offset, offset);
             self.partition
                 .episodes
                 .retain(|episode| episode.who.group.as_ref() != Some(group) || episode.offset == offset);

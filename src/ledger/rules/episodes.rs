@@ -38,6 +38,7 @@ impl Scene<'_> {
             // The refusal is this reader's whatever its group is.
             let is_contested = std::mem::take(&mut step.is_contested);
             step.who.group.take_if(|_| is_contested);
+            step.doubt = self.starts_over_after_another(&episode, handed).then_some(Doubt::Remembered);
         } else if step.offset != episode.offset {
             step.is_contested |= step.who.group.is_none() && self.may_be_a_twins_start(step, &episode);
             step.doubt = self.may_have_started_anew(&episode, handed).then_some(Doubt::Remembered);
@@ -56,6 +57,17 @@ impl Scene<'_> {
     fn may_have_started_anew(&self, episode: &Episode, handed: Option<&Handed>) -> bool {
         let has_none = handed.map_or(episode.wants_oldest, |handed| handed.offset.is_none());
         has_none && !episode.has_asked_for_reset && !self.is_still_connected(episode)
+    }
+
+    /// Another member may have read the partition since the refusal, and no commit shows how far.
+    fn starts_over_after_another(&self, episode: &Episode, handed: Option<&Handed>) -> bool {
+        let Some(Handed { group, offset: None, at, .. }) = handed else { return false };
+        self.partition.runs.values().any(|run| {
+            run.first.1.is_after(episode.repeated)
+                && at.is_after(run.first.1)
+                && run.group.as_ref().is_none_or(|own| own == group)
+                && self.context.groups.includes(group, &run.peer.client, self.context.now)
+        })
     }
 
     /// The connection that was refused is open.
@@ -154,7 +166,8 @@ impl Scene<'_> {
         (episode.broker, episode.reader) = (exchange.peer.broker, Some(step.fetcher.reader));
         let handed = handed.filter(|handed| handed.leads_to(offset));
         // What a rewound group had processed is no loss, although its run may be too doubtful to bear its name.
-        let asked_for = || handed.into_iter().chain(self.queries_before(step)).next().map(|answer| &answer.group);
+        let queried = self.queries_before(step).find(|queried| self.is_connected(queried));
+        let asked_for = || handed.or(queried).map(|answer| &answer.group);
         (episode.claim, episode.leapt_from) =
             (self.claim_of(step.who.group.as_ref().or_else(asked_for), offset), leapt_from);
         if let Some(&Handed { at, offset: Some(commit), .. }) = handed {

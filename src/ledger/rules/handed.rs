@@ -157,7 +157,7 @@ impl Scene<'_> {
                     let may_have_sought = handed.offset >= Some(start);
                     let reads_on = step.previous.as_ref().is_some_and(|run| run.at.is_after(handed.at));
                     handed.maybe_reading |= !was_given || !step.is_refused && (may_have_sought || reads_on);
-                    handed.maybe_started |= !was_given && !step.continues;
+                    handed.maybe_started |= !step.continues && (!was_given || may_have_sought && !step.is_refused);
                     !handed.leads_to(step.offset)
                 }
                 _ => true,
@@ -285,8 +285,12 @@ impl Scene<'_> {
         });
         let is_relieved =
             self.may_be_relieved(&Who::new(&handed.peer, Some(handed.group.clone()), Isolation::default()), handed.at);
+        // One that rejoins and does not ask again has lost the partition, or keeps it and will state its offset in a Fetch.
+        let may_have_lost_it =
+            self.context.groups.has_rejoined_between(&handed.group, &handed.peer.client, handed.repeated, now);
         is_last
             && wants_it
+            && !may_have_lost_it
             && is_watched
             && !self.has_episode(&handed.group)
             && !is_elsewhere

@@ -146,6 +146,7 @@ impl Scene<'_> {
             replaced_at,
             diverted: None,
             sent_back_to: None,
+            moved_to: None,
             had_commit,
             rescued_at: None,
             was_committed,

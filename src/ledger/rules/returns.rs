@@ -2,7 +2,7 @@
 
 use super::Scene;
 use super::fetch::Step;
-use crate::event::{Offset, Served, Time};
+use crate::event::{Name, Offset, Served, Time};
 use crate::ledger::Kind;
 use crate::ledger::report::{Doubt, Report, Strength, fact};
 use crate::ledger::state::connections::ReaderId;
@@ -76,9 +76,21 @@ impl Scene<'_> {
         };
         old.origin != Origin::NewTopic
             && old.position.has_reached(offset)
+            && old.moved_to != Some(offset)
             && !step.who.group.clone().map(Consumer::Group).is_some_and(has_read_up_to_it)
             && !has_read_up_to_it(Consumer::Client(step.who.client.clone()))
             && !(offset == step.offset && self.was_given(step))
+    }
+
+    /// A tool moves a group that had started the new topic afresh, perhaps to an offset that it had reached in the old.
+    pub(super) fn note_move_from_outside(&mut self, group: &Name, from: Offset, to: Offset) {
+        let start = self.partition.log.start().unwrap_or(0);
+        if let Some(old) = self.partition.carried.get_mut(&Consumer::Group(group.clone()))
+            && (from <= start || old.moved_to == Some(from))
+        {
+            old.moved_to = Some(to);
+            self.touch();
+        }
     }
 
     pub(super) fn was_given(&self, step: &Step<'_>) -> bool {

@@ -97,7 +97,12 @@ impl Scene<'_> {
             let (served, to) = position.served[0]?;
             // One that is reading again has been further under that epoch.
             let is_rereading = Some(position.next) == offset && position.served_at >= position.began;
-            (Some(to) == offset || is_rereading).then_some(served)
+            // One that has restarted from its commit names the epoch of the batch below that.
+            let resumes =
+                offset.filter(|&offset| position.has_reached(offset)).and_then(|offset| offset.checked_sub(1));
+            let resumes =
+                resumes.and_then(|last| self.partition.log.epochs.of(last)).is_some_and(|seen| seen.epoch == served);
+            (Some(to) == offset || is_rereading || resumes).then_some(served)
         };
         let asked = own.filter_map(last_epoch).min().map_or(epoch, |served| served.max(epoch));
         self.on_epoch_end(exchange, asked, epoch, end);
@@ -212,6 +217,11 @@ impl Scene<'_> {
             let position = self.partition.positions.get(&episode.who.consumer());
             // One that was only looking for a place to start has no claim on the log.
             if episode.wants_oldest && position.is_none_or(|position| position.reached.is_none()) {
+                continue;
+            }
+            // A follower's refusal of an offset that it had only sought has nothing to do with the cut.
+            let has_sought = |position: &Position| !position.has_reached(episode.offset);
+            if episode.cause == Cause::FollowerRefused && position.is_some_and(has_sought) {
                 continue;
             }
             if let Some(claim) = position.map_or(Some(at), |position| position.claim_after_cut(at, episode.offset)) {

@@ -138,9 +138,9 @@ impl Episode {
         (self.reported, self.wants_oldest, self.leapt_from) = (Reported::Nothing, false, None);
     }
 
-    /// When ListOffsets gave its client this offset.
+    /// When ListOffsets last gave its client this offset.
     pub fn given_at(&self, offset: Offset) -> Option<Time> {
-        self.given.iter().find(|(given, _)| *given == offset).map(|(_, at)| *at)
+        self.given.iter().rfind(|(given, _)| *given == offset).map(|(_, at)| *at)
     }
 
     pub fn is_weighed(&self) -> bool {

@@ -300,6 +300,9 @@ pub struct Carried {
     /// How far its group had committed, perhaps for a member whose Fetches showed no group.
     #[serde(default)]
     pub processed: Offset,
+    /// Where a tool has put its group in the new topic.
+    #[serde(default)]
+    pub moved_to: Option<Offset>,
     /// Where and when it was told that the new topic never had its leader epoch.
     #[serde(skip)]
     pub lost_epoch: Option<(ConnectionId, Time)>,

@@ -10,6 +10,7 @@ mod groups;
 mod guard;
 mod guesses;
 mod handed;
+mod handovers;
 mod history;
 mod interleavings;
 mod leaders;

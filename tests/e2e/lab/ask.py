@@ -102,6 +102,10 @@ class Member:
         self._epoch = 0
         self._heartbeat(raw.count(1) + self._name)
 
+    def leave(self) -> None:
+        self._epoch = -1
+        self._heartbeat(b"\0")
+
     def give_up_partitions(self) -> None:
         self._heartbeat(b"\0")
 
