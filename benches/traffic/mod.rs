@@ -92,6 +92,7 @@ impl Consumer {
                 topic: topic(),
                 partitions: (0..partitions).map(|number| (number, offset)).collect(),
             }],
+            last_epochs: Vec::new(),
             forgotten: Vec::new(),
             answer: FetchAnswer::Answered {
                 session: None,

@@ -12,6 +12,8 @@ pub struct Fetch {
     pub leader_only: bool,
     /// The fetch offsets that the request states. A negative one is left out.
     pub asked: Vec<TopicFetch<(u32, Offset)>>,
+    /// The leader epoch of the consumer's last batch, where the request states one. Most consumers never do.
+    pub last_epochs: Vec<TopicFetch<(u32, Epoch)>>,
     /// Partitions that the request takes out of its session.
     pub forgotten: Vec<TopicFetch<u32>>,
     pub answer: FetchAnswer,

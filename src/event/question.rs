@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Isolation, Name, Offset, OffsetQuery, Peer, Session, Time, TopicFetch, TopicRef};
+use super::{Epoch, Isolation, Name, Offset, OffsetQuery, Peer, Session, Time, TopicFetch, TopicRef};
 
 /// The request's half of [`super::Fetch`].
 #[derive(Clone, Debug, PartialEq)]
@@ -13,6 +13,7 @@ pub struct FetchRequest {
     pub opens_session: bool,
     pub leader_only: bool,
     pub asked: Vec<TopicFetch<(u32, Offset)>>,
+    pub last_epochs: Vec<TopicFetch<(u32, Epoch)>>,
     pub forgotten: Vec<TopicFetch<u32>>,
 }
 

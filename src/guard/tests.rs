@@ -34,6 +34,7 @@ fn request(offset: Option<Offset>) -> Arc<FetchRequest> {
         opens_session: false,
         leader_only: false,
         asked,
+        last_epochs: Vec::new(),
         forgotten: Vec::new(),
     })
 }

@@ -295,7 +295,7 @@ impl Ledger {
     /// The fetch offset, from the request or else from its session.
     fn stated(&self, peer: &Peer, request: &FetchRequest, named: &TopicRef, number: u32) -> Option<Stated> {
         if let Some(offset) = request.offset_of(named, number) {
-            return Some(Stated { offset, is_certain: true, is_unanswered: false });
+            return Some(Stated { offset, is_certain: true, last_epoch: None, is_unanswered: false });
         }
         let Session::Incremental { id, epoch } = request.session else { return None };
         let session = self.sessions.open.get(&SessionKey { broker: peer.broker, id })?;
@@ -329,6 +329,7 @@ fn unanswered(question: &Question, request: &FetchRequest, now: Time) -> (Exchan
         session,
         leader_only,
         asked: Vec::new(),
+        last_epochs: Vec::new(),
         forgotten: Vec::new(),
         answer: FetchAnswer::Rejected,
     };

@@ -3,7 +3,7 @@
 use super::layout::Role;
 use super::walker::{Token, Walker};
 use super::{FetchRequest, names};
-use crate::event::{Isolation, Offset, Session, TopicFetch, TopicRef, Unobserved};
+use crate::event::{Epoch, Isolation, Offset, Session, TopicFetch, TopicRef, Unobserved};
 
 /// The replica id of a move between log directories. Every other negative id is a consumer's.
 const FUTURE_REPLICA: i64 = -3;
@@ -15,6 +15,7 @@ pub struct FetchRequestReader {
     topic: Option<TopicRef>,
     partition: Option<u32>,
     asked: Vec<(u32, Offset)>,
+    last_epochs: Vec<(u32, Epoch)>,
     forgotten: Vec<u32>,
     partitions_left: usize,
 }
@@ -28,6 +29,7 @@ impl FetchRequestReader {
                 opens_session: false,
                 leader_only: version < 11,
                 asked: Vec::new(),
+                last_epochs: Vec::new(),
                 forgotten: Vec::new(),
             },
             replica: -1,
@@ -35,6 +37,7 @@ impl FetchRequestReader {
             topic: None,
             partition: None,
             asked: Vec::new(),
+            last_epochs: Vec::new(),
             forgotten: Vec::new(),
             partitions_left: partition_limit,
         }
@@ -62,11 +65,19 @@ impl FetchRequestReader {
             Token::Uuid(id) => self.topic = names::topic_by_id(id),
             Token::Int(Role::Partition, index) => self.partition = self.count_partition(index)?,
             Token::Int(Role::Position, offset) => self.asked.extend(self.partition.zip(Offset::try_from(offset).ok())),
+            Token::Int(Role::LastFetchedEpoch, epoch) => {
+                self.last_epochs.extend(self.partition.zip(Epoch::try_from(epoch).ok()));
+            }
             Token::Int(Role::ForgottenPartition, index) => {
                 let partition = self.count_partition(index)?;
                 self.forgotten.extend(partition);
             }
-            Token::End(Role::Topics) => end_topic(&mut self.request.asked, &mut self.topic, &mut self.asked),
+            Token::End(Role::Topics) => {
+                if !self.last_epochs.is_empty() {
+                    end_topic(&mut self.request.last_epochs, &mut self.topic.clone(), &mut self.last_epochs);
+                }
+                end_topic(&mut self.request.asked, &mut self.topic, &mut self.asked);
+            }
             Token::End(Role::ForgottenTopics) => {
                 end_topic(&mut self.request.forgotten, &mut self.topic, &mut self.forgotten);
             }

@@ -136,13 +136,14 @@ impl FetchResponseReader {
     }
 
     pub fn finish(self) -> Fetch {
-        let FetchRequest { isolation, session, leader_only, asked, forgotten, .. } = Arc::unwrap_or_clone(self.request);
+        let FetchRequest { isolation, session, leader_only, asked, last_epochs, forgotten, .. } =
+            Arc::unwrap_or_clone(self.request);
         let answer = if self.rejected {
             FetchAnswer::Rejected
         } else {
             FetchAnswer::Answered { session: self.session, throttled: self.throttled, topics: self.topics }
         };
-        Fetch { isolation, session, leader_only, asked, forgotten, answer }
+        Fetch { isolation, session, leader_only, asked, last_epochs, forgotten, answer }
     }
 }
 

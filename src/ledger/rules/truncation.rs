@@ -91,20 +91,8 @@ impl Scene<'_> {
 
     /// The Fetch asked about the epoch of its consumer's last batch, which the leader may never have had.
     pub(super) fn on_diverged(&mut self, exchange: &Exchange, stated: Option<Stated>, epoch: Epoch, end: Offset) {
-        let offset = stated.filter(|stated| stated.is_certain).map(|stated| stated.offset);
-        let own = self.partition.positions.values().filter(|position| position.who.client == exchange.peer.client);
-        let last_epoch = |position: &Position| {
-            let (served, to) = position.served[0]?;
-            // One that is reading again has been further under that epoch.
-            let is_rereading = Some(position.next) == offset && position.served_at >= position.began;
-            // One that has restarted from its commit names the epoch of the batch below that.
-            let resumes =
-                offset.filter(|&offset| position.has_reached(offset)).and_then(|offset| offset.checked_sub(1));
-            let resumes =
-                resumes.and_then(|last| self.partition.log.epochs.of(last)).is_some_and(|seen| seen.epoch == served);
-            (Some(to) == offset || is_rereading || resumes).then_some(served)
-        };
-        let asked = own.filter_map(last_epoch).min().map_or(epoch, |served| served.max(epoch));
+        let named = stated.filter(|stated| stated.is_certain).and_then(|stated| stated.last_epoch);
+        let asked = named.map_or(epoch, |named| named.max(epoch));
         self.on_epoch_end(exchange, asked, epoch, end);
     }
 

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::Map;
 use super::connections::ReaderId;
 use super::small_map::SmallMap;
-use crate::event::{Client, Fetch, Name, NodeId, Offset, Time, TopicRef};
+use crate::event::{Client, Epoch, Fetch, Name, NodeId, Offset, Time, TopicRef};
 use crate::ledger::Limits;
 
 /// How many sessions may hold each partition, on average, when the ledger has all the partitions it can.
@@ -22,6 +22,9 @@ pub struct Stated {
     pub offset: Offset,
     /// No request of the session can have been missed since.
     pub is_certain: bool,
+    /// The epoch that a diverging answer is about.
+    #[serde(default)]
+    pub last_epoch: Option<Epoch>,
     /// The request in hand states it, and the response has not yet been found to answer it.
     #[serde(skip)]
     pub is_unanswered: bool,
@@ -64,8 +67,18 @@ impl FetchSession {
     pub fn apply(&mut self, fetch: &Fetch) {
         for asked in &fetch.asked {
             let offsets = self.offsets.get_or_insert_with(asked.topic.clone(), SmallMap::default);
-            let stated = |&(partition, offset)| (partition, Stated { offset, is_certain: true, is_unanswered: true });
+            let stated = |&(partition, offset)| {
+                (partition, Stated { offset, is_certain: true, last_epoch: None, is_unanswered: true })
+            };
             offsets.insert_all(asked.partitions.iter().map(stated));
+        }
+        for named in &fetch.last_epochs {
+            let Some(offsets) = self.offsets.get_mut(&named.topic) else { continue };
+            for &(partition, epoch) in &named.partitions {
+                if let Some(stated) = offsets.get_mut(&partition) {
+                    stated.last_epoch = Some(epoch);
+                }
+            }
         }
         for forgotten in &fetch.forgotten {
             let Some(offsets) = self.offsets.get_mut(&forgotten.topic) else { continue };

@@ -24,7 +24,7 @@ fn a_diverging_epoch_is_not_about_the_last_batch_of_a_twin_that_stands_elsewhere
     world.fetch(&shipping, 0, served(0..90, vec![records(0..20)]));
     world.fetch(&billing, 0, served(0..90, vec![records(0..50), in_epoch(1, records(50..90))]));
     world.elect(1, 2);
-    world.fetch(&billing, 90, FetchOutcome::Diverged { epoch: 0, end: 30 });
+    world.diverge(&billing, 90, 1, 30);
     world.expect(&[(Truncated, Loss, 30..90)]);
 }
 
@@ -76,4 +76,35 @@ fn an_epoch_that_ends_just_where_a_consumer_stands_leaves_that_offset_its_own() 
     epoch_end(&mut world, &app, 0, 20);
     world.read(&app, 20, 0..20);
     world.expect(&[(Recreated, Loss, 0..20), (Recreated, Loss, 20..50)]);
+}
+
+#[test]
+fn a_diverging_epoch_that_a_stale_commit_names_takes_back_nothing_of_a_later_one() {
+    let mut world = World::new();
+    world.create(1);
+    let first = world.connect("app");
+    world.read(&first, 0, 0..50);
+    world.elect(1, 1);
+    world.diverge(&first, 50, 0, 40);
+    world.fetch(&first, 40, served(0..60, vec![in_epoch(1, records(40..60))]));
+    world.close(&first);
+    let second = world.connect("app");
+    world.diverge(&second, 50, 0, 40);
+    world.expect(&[(Truncated, Loss, 40..50)]);
+}
+
+#[test]
+fn a_session_keeps_the_epoch_that_it_was_given_also_through_a_restart() {
+    let mut world = World::new();
+    world.create(1);
+    let app = world.connect("app");
+    world.fetch_in_session(&app, 0, Some(30), Some(served(0..50, vec![in_epoch(1, records(30..50))])));
+    let fetch = world.fetch_body(Session::Incremental { id: 7, epoch: 1 }, Some(50), None);
+    let last_epochs = vec![TopicFetch { topic: world.topic(), partitions: vec![(0, 1)] }];
+    world.exchange(&app, Body::Fetch(Fetch { last_epochs, ..fetch }));
+    world.restart(Unobserved::Restart);
+    world.elect(1, 2);
+    let app = world.connect("app");
+    world.fetch_in_session(&app, 2, None, Some(FetchOutcome::Diverged { epoch: 0, end: 30 }));
+    world.expect(&[(Truncated, Loss, 30..50)]);
 }

@@ -130,7 +130,7 @@ fn a_consumer_that_restarts_just_below_where_it_stood_learns_of_a_cut_from_a_div
     world.close(&first);
     world.elect(1, 3);
     let second = world.connect("app");
-    world.fetch(&second, 39, FetchOutcome::Diverged { epoch: 0, end: 2 });
+    world.diverge(&second, 39, 2, 2);
     world.expect(&[(Truncated, Loss, 2..40)]);
 }
 

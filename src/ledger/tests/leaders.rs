@@ -70,7 +70,7 @@ fn a_diverging_epoch_counts_only_from_the_leader() {
         world.elect(1, 1);
         let app = world.connect_to(broker, "app");
         world.read(&app, 0, 0..50);
-        world.fetch(&app, 50, FetchOutcome::Diverged { epoch: 0, end: 30 });
+        world.diverge(&app, 50, 0, 30);
         world.expect(&[(Truncated, Loss, 30..50)][..findings]);
     }
 }

@@ -137,7 +137,7 @@ fn a_diverging_epoch_takes_back_the_later_epochs_that_the_consumer_was_served() 
     let mut world = World::new();
     let app = world.connect("app");
     world.fetch(&app, 0, served(0..50, vec![records(0..30), in_epoch(1, records(30..50))]));
-    world.fetch(&app, 50, FetchOutcome::Diverged { epoch: 0, end: 20 });
+    world.diverge(&app, 50, 1, 20);
     world.expect(&[(Truncated, Loss, 20..50)]);
 }
 

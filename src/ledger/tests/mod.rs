@@ -197,6 +197,7 @@ impl World {
             session,
             leader_only: false,
             asked: asked.into_iter().collect(),
+            last_epochs: Vec::new(),
             forgotten: Vec::new(),
             answer: FetchAnswer::Answered { session: None, throttled: false, topics: topics.into_iter().collect() },
         }
@@ -204,6 +205,14 @@ impl World {
 
     fn fetch(&mut self, peer: &Arc<Peer>, offset: Offset, outcome: FetchOutcome) {
         self.exchange(peer, Body::Fetch(self.fetch_body(Session::Full { closes: None }, Some(offset), Some(outcome))));
+    }
+
+    /// The Fetch names the epoch of its last batch, and is told where epoch 0 ends.
+    fn diverge(&mut self, peer: &Arc<Peer>, offset: Offset, last_epoch: Epoch, end: Offset) {
+        let outcome = FetchOutcome::Diverged { epoch: 0, end };
+        let fetch = self.fetch_body(Session::Full { closes: None }, Some(offset), Some(outcome));
+        let last_epochs = vec![TopicFetch { topic: self.topic(), partitions: vec![(0, last_epoch)] }];
+        self.exchange(peer, Body::Fetch(Fetch { last_epochs, ..fetch }));
     }
 
     /// A Fetch that has been on its way since `asked`.

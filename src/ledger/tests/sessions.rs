@@ -68,6 +68,7 @@ fn nobody_is_held_at_an_offset_that_a_missed_request_may_have_changed() {
             opens_session: false,
             leader_only: false,
             asked: Vec::new(),
+            last_epochs: Vec::new(),
             forgotten: Vec::new(),
         });
         let about = Subject::OutOfRange { request, topic: world.topic(), partition: 0 };

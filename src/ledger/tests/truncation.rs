@@ -69,7 +69,7 @@ fn a_deeper_cut_reaches_a_consumer_that_the_first_has_set_back() {
     let (app, other) = (world.connect("app"), world.connect("other"));
     world.fetch(&app, 30, served(0..50, vec![in_epoch(1, records(30..50))]));
     world.fetch(&other, 0, served(0..50, vec![records(0..25)]));
-    world.fetch(&app, 50, FetchOutcome::Diverged { epoch: 0, end: 30 });
+    world.diverge(&app, 50, 1, 30);
     epoch_end(&mut world, &app, 0, 20);
     let own = world.findings.values().filter(|found| &*found.client_id == "app");
     assert_eq!(
@@ -265,7 +265,7 @@ fn a_diverging_epoch_is_about_the_last_batch_of_a_consumer_that_reads_again() {
     world.fetch(&app, 0, served(0..90, vec![records(0..50), in_epoch(1, records(50..90))]));
     world.fetch(&app, 40, served(0..90, vec![records(40..50), in_epoch(1, records(50..70))]));
     world.elect(1, 2);
-    world.fetch(&app, 70, FetchOutcome::Diverged { epoch: 0, end: 30 });
+    world.diverge(&app, 70, 1, 30);
     world.expect(&[(Truncated, Loss, 30..90)]);
 }
 

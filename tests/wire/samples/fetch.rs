@@ -89,19 +89,30 @@ fn fetch_request(dice: &mut Dice) -> (FetchRequest, Fetch) {
         rack_id[11..] = dice.word(),
         cluster_id[12..] = dice.maybe_word(),
     );
-    let (mut asked, mut forgotten) = (Vec::new(), Vec::new());
+    let (mut asked, mut last_epochs, mut forgotten) = (Vec::new(), Vec::new(), Vec::new());
     for topic in dice.topics() {
         let offsets: Vec<_> = topic.partitions.iter().map(|&index| (index, dice.offset())).collect();
         let stated = offsets.iter().filter(|(_, offset)| *offset >= 0).map(|&(index, offset)| (index, offset as u64));
         asked.push(TopicFetch { topic: named(dice, &topic), partitions: stated.collect::<Vec<_>>() });
         let partitions = offsets.iter().map(|&(index, offset)| {
-            build!(dice, FetchPartition, partition = index as i32, fetch_offset = offset, high_watermark[18..] = 5)
+            build!(
+                dice,
+                FetchPartition,
+                partition = index as i32,
+                fetch_offset = offset,
+                last_fetched_epoch[12..] = dice.pick(&[-1, 0, 7]),
+                high_watermark[18..] = 5,
+            )
         });
-        let partitions = partitions.collect();
+        let partitions: Vec<_> = partitions.collect();
+        let epochs = partitions.iter().filter(|wanted| wanted.last_fetched_epoch >= 0);
+        let epochs = epochs.map(|wanted| (wanted.partition as u32, wanted.last_fetched_epoch as u32));
+        last_epochs.push(TopicFetch { topic: named(dice, &topic), partitions: epochs.collect::<Vec<_>>() });
         let (name, id) = (topic.name(), topic.uuid());
         request.topics.push(build!(dice, FetchTopic, topic[..13] = name, topic_id[13..] = id, partitions = partitions));
     }
     asked.retain(|topic| !topic.partitions.is_empty());
+    last_epochs.retain(|topic| !topic.partitions.is_empty());
     for topic in if dice.version < 7 { Vec::new() } else { dice.topics() } {
         request.forgotten_topics_data.push(build!(
             dice,
@@ -113,7 +124,7 @@ fn fetch_request(dice: &mut Dice) -> (FetchRequest, Fetch) {
         forgotten.push(TopicFetch { topic: named(dice, &topic), partitions: topic.partitions });
     }
     let leader_only = dice.version < 11;
-    (request, Fetch { isolation, session, leader_only, asked, forgotten, answer: FetchAnswer::Rejected })
+    (request, Fetch { isolation, session, leader_only, asked, last_epochs, forgotten, answer: FetchAnswer::Rejected })
 }
 
 fn partition(dice: &mut Dice, index: u32, isolation: Isolation) -> (PartitionData, FetchedPartition) {

@@ -26,9 +26,9 @@ impl World {
     }
 
     fn request(&self, offset: Offset) -> Arc<FetchRequest> {
-        let Fetch { isolation, session, leader_only, asked, forgotten, .. } =
+        let Fetch { isolation, session, leader_only, asked, last_epochs, forgotten, .. } =
             self.fetch_body(Session::Full { closes: None }, Some(offset), None);
-        Arc::new(FetchRequest { isolation, session, opens_session: false, leader_only, asked, forgotten })
+        Arc::new(FetchRequest { isolation, session, opens_session: false, leader_only, asked, last_epochs, forgotten })
     }
 
     fn is_diverted(&mut self, peer: &Arc<Peer>, offset: Offset) -> bool {
