@@ -189,6 +189,55 @@ def test_a_consumer_that_restarts_below_where_it_stood_is_told_of_a_cut_by_a_div
 
 
 @pytest.mark.log
+def test_a_diverging_epoch_that_a_stale_commit_names_takes_back_nothing_of_a_later_one(cluster, proxy):
+    topic = replicated(cluster, {"min.insync.replicas": "1"})
+    topic.write(10)
+    cluster.stop(3)
+    until(lambda: topic.state().isrs == [2])
+    topic.write(10)
+    show_metadata(proxy, topic)
+    with connect(proxy, 2, "app") as app:
+        assert ask.delivered(app, topic, 0, 20) == list(range(20))
+    cluster.stop(2)
+    cluster.start(3)
+    elect_uncleanly(topic, 3)
+    topic.write(30)
+    show_metadata(proxy, topic)
+    for _ in range(2):
+        with connect(proxy, 3, "app") as app:
+            assert ask.diverging_end_by_name(app, topic, 20, 0) == 10
+            assert ask.delivered(app, topic, 10, 40) == list(range(10, 40))
+    proxy.expect(topic, finding("truncated", "loss", 10, 20))
+
+
+@pytest.mark.log
+def test_a_member_that_is_sent_to_a_follower_with_its_commit_is_judged_by_its_answer(cluster, proxy):
+    """The other member's grace begins later, so its finding shows that both have ended."""
+    topic, control = replicated(cluster), replicated(cluster)
+    for each in (topic, control):
+        each.write(30)
+        each.set_commit(each.name, 10)
+    with raw.Connection(proxy.port) as bootstrap:
+        _, topic_id = bootstrap.metadata(topic.name)
+    with (connect(proxy, coordinator_of(topic), "app") as coordinator, connect(proxy, 2, "app") as app,
+          connect(proxy, coordinator_of(control), "other") as other, connect(proxy, 2, "monitor") as monitor):
+        body = raw.fetch_body(topic_id, {0: 10}, rack="rack-3")
+        with raw.Connection(cluster.port(2)) as direct:
+            until(lambda: not raw.records(direct.call(raw.FETCH, 16, body)))
+        for connection, each in ((coordinator, topic), (other, control)):
+            ask.Member(connection, each)
+            assert ask.committed(connection, each) == 10
+        assert not raw.records(app.call(raw.FETCH, 16, body))
+        for each in (topic, control):
+            each.delete_below(20)
+            assert ask.list_offset(monitor, each, ask.EARLIEST) == 20
+        until(lambda: proxy.findings(control))
+        proxy.expect(topic)
+        assert ask.fetch_by_name(app, topic, 10) == ask.OFFSET_OUT_OF_RANGE
+        proxy.expect(topic, finding("expired", "loss", 10, 20))
+
+
+@pytest.mark.log
 def test_what_an_election_has_cut_off_is_no_unread_tail_when_the_topic_is_recreated(cluster, proxy):
     topic = replicated(cluster, {"min.insync.replicas": "1"})
     topic.write(10)

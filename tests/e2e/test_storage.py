@@ -9,7 +9,7 @@ import pytest
 from lab import ask
 from lab.postgres import Postgres, query
 from lab.proxy import ROOT, finding, watch
-from lab.topic import Reader, trimmed
+from lab.topic import Reader, Topic, trimmed
 from lab.wait import until
 
 pytestmark = pytest.mark.groups
@@ -130,3 +130,20 @@ def test_what_a_release_shared_reaches_a_new_replica(cluster, dump):
             until(lambda: query(url, "SELECT count(*) FROM gapwatch_findings") == [str(len(released) + 1)])
             old_rows = "SELECT count(*) FROM gapwatch_checkpoint WHERE saved_at < now() - interval '99 days'"
             assert query(url, old_rows) != ["0"], "--forget-after holds for the shared rows too"
+
+
+@pytest.mark.core
+def test_after_a_crash_a_tail_that_lands_on_a_saved_position_is_no_sure_loss(cluster, proxy):
+    topic = Topic(cluster)
+    topic.write(20)
+    with ask.connect(proxy, topic)[0] as earlier:
+        assert ask.delivered(earlier, topic, 0, 20) == list(range(20))
+    for kill in (False, True):  # The clean stop saves the position.
+        proxy.stop(kill=kill)
+        proxy.start()
+    topic.write(10)
+    topic.delete_below(25)
+    with ask.connect(proxy, topic)[0] as tail:
+        assert ask.fetch_by_name(tail, topic, ask.list_offset(tail, topic, ask.LATEST) - 10) == ask.OFFSET_OUT_OF_RANGE
+        assert ask.delivered(tail, topic, ask.list_offset(tail, topic, ask.EARLIEST)) == list(range(25, 30))
+    proxy.expect(topic, finding("expired", "suspect", 20, 25))

@@ -298,7 +298,8 @@ impl Scene<'_> {
             let asks_again = position.asked == step.offset && is_known;
             let goes_on = position.next == step.offset && (step.offset > 0 || is_known);
             // A crash may have forgotten that it read on, and that this is a new process.
-            let doubtful = if !is_known && self.was_given(step) { Lapse::Crash } else { Lapse::Blind };
+            let may_be_new = !is_known && (self.was_given(step) || self.tail_lengths(step).is_some());
+            let doubtful = if may_be_new { Lapse::Crash } else { Lapse::Blind };
             let is_current = self.context.sight.lapse_since(position.at, &step.who.client) < doubtful;
             // A tail that starts again can land where it stood.
             let is_tail =

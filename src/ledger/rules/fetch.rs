@@ -71,6 +71,7 @@ impl Scene<'_> {
                 if !std::mem::replace(&mut self.partition.log.shown_redirect, true) {
                     self.touch_urgently();
                 }
+                self.waive_grace(exchange, stated);
                 self.see_leader(exchange);
                 self.see_watermarks(exchange, log_start, high_watermark);
                 self.review_episodes();
@@ -106,6 +107,7 @@ impl Scene<'_> {
     fn on_served(&mut self, fetcher: Fetcher<'_>, stated: Option<Stated>, served: &Served) -> OffsetCounts {
         let is_at_leader = self.is_leader(fetcher);
         if self.may_be_of_old_topic(fetcher, served) {
+            self.waive_grace(fetcher.exchange, stated);
             return OffsetCounts::default();
         }
         let is_surely_at_leader = is_at_leader && !self.may_have_followed(fetcher);
@@ -140,6 +142,7 @@ impl Scene<'_> {
         let mut settled = self.take_episode(&mut step, handed.as_ref());
         if let Some(episode) = &mut settled {
             self.credit_rescue(episode, &step);
+            self.withdraw_if_served_slowly(episode, &step, spans);
         }
         settled.take_if(|episode| handed.as_ref().is_some_and(|handed| self.supersedes(handed, episode)));
         let returned = self.on_return(&mut step, served, settled.as_ref());

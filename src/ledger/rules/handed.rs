@@ -13,6 +13,7 @@ use crate::ledger::state::connections::{Connections, Tie};
 use crate::ledger::state::episode::{Cause, Episode, Reported};
 use crate::ledger::state::partition::{Handed, Origin, Position, Who};
 use crate::ledger::state::push_bounded;
+use crate::ledger::state::sessions::Stated;
 use crate::ledger::state::sight::Lapse;
 
 /// How long a member may take to show by a Fetch that it does not go by its expired commit. kafka-go's first Fetch can
@@ -222,6 +223,16 @@ impl Scene<'_> {
             self.settle(episode.clone(), step);
         }
         episode.restart_from(commit, claim);
+    }
+
+    /// A member that fetches at its commit needs no grace: the answer that it gets in the end will show any loss.
+    pub(super) fn waive_grace(&mut self, exchange: &Exchange, stated: Option<Stated>) {
+        let Some(stated) = stated else { return };
+        for handed in &mut self.partition.handed {
+            handed.is_waived |= handed.peer.client == exchange.peer.client
+                && handed.at <= exchange.asked
+                && handed.offset == Some(stated.offset);
+        }
     }
 
     /// A member that has not fetched since it was handed an expired commit is stranded.

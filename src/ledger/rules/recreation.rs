@@ -114,8 +114,9 @@ impl Scene<'_> {
 
     /// The reader had not been served before, so it has no position in the old topic yet.
     fn carry_first_answer(&mut self, fetcher: Fetcher<'_>, topic_id: TopicId, from: Offset) {
-        let who = self.step(fetcher, from, true, false, true).who;
-        let mut position = Position::new(who, from, fetcher.exchange.answered);
+        let step = self.step(fetcher, from, true, false, true);
+        self.take_handed(&step);
+        let mut position = Position::new(step.who, from, fetcher.exchange.answered);
         (position.reader, position.by_id, position.reached) = (Some(fetcher.reader), fetcher.by_id, Some(from..=from));
         if let Some(earlier) =
             self.partition.carried.get(&position.who.consumer()).and_then(|old| old.position.reached.as_ref())

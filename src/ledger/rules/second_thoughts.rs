@@ -1,11 +1,11 @@
-//! A skip that only timing ties to its consumer is a loss until a twin shows, whose Fetch may as well be that consumer's.
+//! Losses that rest on timing alone, and the traffic that takes them back.
 
 use std::ops::Range;
 
 use super::Scene;
 use super::episodes::RECONNECTING;
 use super::fetch::Step;
-use crate::event::Offset;
+use crate::event::{Offset, Span};
 use crate::ledger::report::{Doubt, Report, Strength, fact};
 use crate::ledger::state::episode::Episode;
 use crate::ledger::state::partition::{Evidence, PresumedSkip};
@@ -16,7 +16,8 @@ use crate::ledger::{Finding, Kind, Verdict};
 const PRESUMED_MAX: usize = 16;
 
 impl Scene<'_> {
-    /// `finding` says that the episode's consumer skipped `range` with this Fetch.
+    /// `finding` says that the episode's consumer skipped `range` with this Fetch. It stands until a twin shows, whose
+    /// Fetch may as well be that consumer's.
     pub(super) fn presume_skip(&mut self, finding: String, range: Range<Offset>, episode: &Episode, step: &Step<'_>) {
         let was_refused_here = step.previous.as_ref().is_some_and(|run| *run.window.start() == episode.offset);
         let is_proven = was_refused_here || step.who.group.is_some() && step.evidence != Evidence::Circumstance;
@@ -39,6 +40,16 @@ impl Scene<'_> {
             evidence.push(fact(now, format_args!("{twin}")));
             let strength = Strength::Suspect(Doubt::MaybeAnotherClient);
             self.report(Report::new(Kind::ResetSkip, &skip.who, skip.range, strength, evidence));
+        }
+    }
+
+    /// A Fetch counts only once its answer has passed, which can take longer than a member's grace.
+    pub(super) fn withdraw_if_served_slowly(&mut self, episode: &Episode, step: &Step<'_>, spans: &[Span]) {
+        if let Some((finding, made_at)) = &episode.presumed
+            && step.fetcher.exchange.asked < *made_at
+            && spans.last().is_some_and(|last| (step.offset..last.to).contains(&episode.claim))
+        {
+            self.context.book.withdraw(finding, "the answer to its Fetch was still on its way", self.context.now);
         }
     }
 

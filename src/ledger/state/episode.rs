@@ -60,6 +60,9 @@ pub struct Episode {
     /// When another member was found to have the partition, perhaps.
     #[serde(skip)]
     pub relieved_at: Option<Time>,
+    /// The finding that was made of its commit with no Fetch seen, and when. No Fetch on its way outlasts a restart.
+    #[serde(skip)]
+    pub presumed: Option<(String, Time)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -122,6 +125,7 @@ impl Episode {
             was_member: false,
             was_beyond_the_end: false,
             relieved_at: None,
+            presumed: None,
         }
     }
 

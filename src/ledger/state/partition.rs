@@ -390,7 +390,7 @@ pub struct Handed {
     pub maybe_started: bool,
     /// Its connection is known to be the group's. Otherwise it may be a lag monitor's, with a member's host and client id.
     pub is_tied: bool,
-    /// Its grace has ended with no episode.
+    /// Its grace has ended with no episode, or its member has stated the commit in a Fetch.
     pub is_waived: bool,
     /// With no offset: how far the group was last seen to have committed, and when. It may commit again before it fetches.
     pub vanished: Option<(Offset, Time)>,

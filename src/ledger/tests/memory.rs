@@ -377,6 +377,21 @@ fn after_a_crash_a_fetch_at_the_log_start_just_given_may_be_a_new_process_at_an_
 }
 
 #[test]
+fn after_a_crash_a_new_process_that_has_asked_for_the_end_may_be_a_tail_that_lands_on_a_saved_position() {
+    for (lapse, verdict) in [(Unobserved::Crash, Suspect), (Unobserved::Restart, Loss)] {
+        let mut world = World::new();
+        let first = world.connect("app");
+        world.read(&first, 18, 18..18);
+        world.restart(lapse);
+        let second = world.connect("app");
+        world.list(&second, LATEST, 25);
+        world.refuse(&second, 18);
+        world.reset_to_earliest(&second, 24..25);
+        world.expect(&[(Expired, verdict, 18..24)]);
+    }
+}
+
+#[test]
 fn only_its_own_reader_on_another_replica_explains_a_groups_commits() {
     for (group, bypasses) in [("billing", 0), ("audit", 1)] {
         let (mut world, mut theirs) = (World::new(), World::new());

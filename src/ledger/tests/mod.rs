@@ -6,6 +6,7 @@ mod details;
 mod detours;
 mod epoch_ends;
 mod folding;
+mod grace;
 mod groups;
 mod guard;
 mod guesses;

@@ -177,6 +177,9 @@ impl Reader {
             stage.oracle.passed(&stage.cluster, self.app, answer, observed, stage.now);
         }
         stage.deferred.take().into_iter().flatten().for_each(|update| stage.oracle.judge(&stage.cluster, update));
+        for answer in response.partitions.iter().filter(|_| observed) {
+            stage.oracle.judge_overtaken(&stage.cluster, self.app, answer);
+        }
         stage.take_edits(Some(self.app))
     }
 

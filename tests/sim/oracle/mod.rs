@@ -2,13 +2,15 @@
 //! ledger but the type of a finding.
 //!
 //! `account` follows each application over each partition, as `starts`, `fetches` and `upheavals` move it. `wire` notes
-//! what gapwatch had the chance to see. `checks` holds findings against both, `debts` both against the findings, and `guard` the guard's edits.
+//! what gapwatch had the chance to see. `checks` and `overtaken` hold findings against both, `debts` both against the
+//! findings, and `guard` the guard's edits.
 
 pub mod account;
 mod checks;
 mod debts;
 mod fetches;
 mod guard;
+mod overtaken;
 mod starts;
 mod upheavals;
 mod wire;

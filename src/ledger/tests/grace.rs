@@ -1,0 +1,70 @@
+//! A member with a commit below the log start, whose first Fetch has been sent but not yet accounted for.
+
+use super::*;
+
+#[test]
+fn a_member_that_was_sent_to_a_follower_with_its_commit_is_judged_by_the_answer_there() {
+    for (offset, findings) in [(10, 0), (11, 1)] {
+        let mut world = World::new();
+        world.elect(1, 0);
+        let (member, app) = (world.join("lib", "billing"), world.connect("lib"));
+        world.hand(&member, "billing", Some(10));
+        world.fetch(
+            &app,
+            offset,
+            FetchOutcome::Redirected { log_start: Some(0), high_watermark: Some(50), replica: 2 },
+        );
+        world.show_start(40);
+        world.wait(20);
+        world.expect(&[(Expired, Loss, 10..40)][..findings]);
+    }
+}
+
+#[test]
+fn a_member_that_the_old_topic_served_at_its_commit_is_not_stranded_in_the_new() {
+    for by_id in [false, true] {
+        let mut world = World::new();
+        world.create(1);
+        let old_id = world.topic_id.filter(|_| by_id);
+        let member = world.join("lib", "billing");
+        world.hand(&member, "billing", Some(10));
+        let asked = world.now;
+        world.wait(1);
+        world.create(2);
+        world.topic_id = old_id;
+        world.fetch_since(asked, &member, 10, served(0..50, vec![records(10..50)]));
+        world.show_start(40);
+        world.wait(20);
+        world.expect(&[]);
+    }
+}
+
+#[test]
+fn a_member_is_no_longer_stranded_once_a_slow_answer_has_brought_what_it_was_said_to_have_lost() {
+    for (was_on_its_way, served_to, findings) in [(true, 11, 0), (true, 10, 1), (false, 11, 1)] {
+        let mut world = World::new();
+        let (member, app) = (world.join("lib", "billing"), world.connect("lib"));
+        world.hand(&member, "billing", Some(10));
+        let handed_at = world.now;
+        world.show_start(40);
+        world.wait(20);
+        world.expect(&[(Expired, Loss, 10..40)]);
+        let spans = (served_to > 10).then(|| records(10..served_to)).into_iter().collect();
+        world.fetch_since(if was_on_its_way { handed_at } else { world.now }, &app, 10, served(0..50, spans));
+        world.expect(&[(Expired, Loss, 10..40)][..findings]);
+    }
+}
+
+#[test]
+fn what_a_slow_answer_has_not_brought_is_lost_from_where_it_ends() {
+    let mut world = World::new();
+    let (member, app) = (world.join("lib", "billing"), world.connect("lib"));
+    world.hand(&member, "billing", Some(10));
+    let asked = world.now;
+    world.show_start(40);
+    world.wait(20);
+    world.fetch_since(asked, &app, 10, served(0..50, vec![records(10..20)]));
+    world.refuse(&app, 20);
+    world.reset_to_earliest(&app, 40..50);
+    world.expect(&[(Expired, Loss, 20..40)]);
+}
