@@ -28,14 +28,16 @@ pub(super) fn of(event: &Event) -> usize {
 }
 
 fn of_fetch(fetch: &Fetch) -> usize {
-    let answer = match &fetch.answer {
+    // Every field is named, so that a new one cannot go unweighed.
+    let Fetch { isolation: _, session: _, leader_only: _, asked, last_epochs, forgotten, answer } = fetch;
+    let answer = match answer {
         FetchAnswer::Rejected => 0,
         FetchAnswer::Answered { topics, .. } => of_topics(topics, |fetched| match &fetched.outcome {
             FetchOutcome::Served(served) => list(&served.spans, |_| 0),
             _ => 0,
         }),
     };
-    of_topics(&fetch.asked, |_| 0) + of_topics(&fetch.forgotten, |_| 0) + answer
+    of_topics(asked, |_| 0) + of_topics(last_epochs, |_| 0) + of_topics(forgotten, |_| 0) + answer
 }
 
 fn of_topics<T>(topics: &Vec<TopicFetch<T>>, each: impl Fn(&T) -> usize) -> usize {
@@ -62,4 +64,24 @@ fn topic(topic: &TopicRef) -> usize {
 
 fn name(name: &Name) -> usize {
     BLOCK + name.len()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::event::{Isolation, Session, TopicId};
+
+    #[test]
+    fn a_fetch_weighs_the_epochs_that_it_states() {
+        let fetch = Fetch {
+            isolation: Isolation::default(),
+            session: Session::Full { closes: None },
+            leader_only: false,
+            asked: Vec::new(),
+            last_epochs: vec![TopicFetch { topic: TopicRef::Id(TopicId([1; 16])), partitions: vec![(0, 7); 1000] }],
+            forgotten: Vec::new(),
+            answer: FetchAnswer::Rejected,
+        };
+        assert!(of_fetch(&fetch) >= 8000);
+    }
 }
