@@ -50,9 +50,10 @@ def test_a_refused_member_loses_no_more_once_a_twin_has_been_handed_its_partitio
     (first, _), (coordinator, _), (second, _) = (connect(proxy, topic) for _ in range(3))
     with first, coordinator, second:
         assert fetch_by_name(first, topic, 10) == OFFSET_OUT_OF_RANGE
-        Member(coordinator, topic)
+        member = Member(coordinator, topic)
         assert ask.committed(coordinator, topic) == 10
         assert delivered(second, topic, 50, 100) == list(range(50, 100))
+        member.commit(100)
         topic.delete_below(90)
         assert delivered(second, topic, 100) == []
         proxy.expect(topic, finding("expired", "loss", 10, 40))

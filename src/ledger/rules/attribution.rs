@@ -46,7 +46,7 @@ impl Scene<'_> {
     }
 
     /// sarama fetches on its group's connection. Python clients and librdkafka may look for the coordinator on theirs.
-    fn group_of_connection(&self, connection: &Connection) -> Option<Name> {
+    pub(super) fn group_of_connection(&self, connection: &Connection) -> Option<Name> {
         let tied = |wanted: fn(Tie) -> bool| {
             connection.ties.iter().filter(move |(_, tie)| wanted(*tie)).map(|(group, _)| group)
         };

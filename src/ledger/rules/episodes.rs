@@ -65,6 +65,7 @@ impl Scene<'_> {
         self.partition.runs.values().any(|run| {
             run.first.1.is_after(episode.repeated)
                 && at.is_after(run.first.1)
+                && run.first.0 < *run.window.end()
                 && run.group.as_ref().is_none_or(|own| own == group)
                 && self.context.groups.includes(group, &run.peer.client, self.context.now)
         })
@@ -166,7 +167,10 @@ impl Scene<'_> {
         (episode.broker, episode.reader) = (exchange.peer.broker, Some(step.fetcher.reader));
         let handed = handed.filter(|handed| handed.leads_to(offset));
         // What a rewound group had processed is no loss, although its run may be too doubtful to bear its name.
-        let queried = self.queries_before(step).find(|queried| self.is_connected(queried));
+        // One that has gone, with an answer that the group has since left behind, was a monitor.
+        let is_current =
+            |queried: &Handed| self.partition.commits.get(&queried.group).is_some_and(|commit| commit.offset == offset);
+        let queried = self.queries_before(step).find(|queried| self.is_connected(queried) || is_current(queried));
         let asked_for = || handed.or(queried).map(|answer| &answer.group);
         (episode.claim, episode.leapt_from) =
             (self.claim_of(step.who.group.as_ref().or_else(asked_for), offset), leapt_from);

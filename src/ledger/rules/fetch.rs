@@ -174,6 +174,9 @@ impl Scene<'_> {
         let next = served.spans.last().map_or(offset, |last| last.to.max(offset));
         let position = self.move_position(&step, offset..=next, spans, was_settled);
         position.end = served.high_watermark.or(position.end);
+        if !step.continues {
+            self.note_relief_by(fetcher.reader);
+        }
         self.move_run(step, offset..=next, served.unread_tail);
         if served.unread_tail {
             self.context.count_unobserved(Unobserved::LegacyFormat);

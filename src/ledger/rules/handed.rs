@@ -228,8 +228,11 @@ impl Scene<'_> {
     /// A member that fetches at its commit needs no grace: the answer that it gets in the end will show any loss.
     pub(super) fn waive_grace(&mut self, exchange: &Exchange, stated: Option<Stated>) {
         let Some(stated) = stated else { return };
+        let connection = self.context.connections.get(exchange.peer.connection);
+        let group = connection.and_then(|connection| self.group_of_connection(connection));
         for handed in &mut self.partition.handed {
             handed.is_waived |= handed.peer.client == exchange.peer.client
+                && group.as_ref().is_none_or(|group| *group == handed.group)
                 && handed.at <= exchange.asked
                 && handed.offset == Some(stated.offset);
         }

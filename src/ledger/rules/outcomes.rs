@@ -7,6 +7,7 @@ use super::{JUST_NOW, Scene};
 use crate::event::Offset;
 use crate::ledger::Kind;
 use crate::ledger::report::{Doubt, Report, Strength, fact};
+use crate::ledger::state::connections::ReaderId;
 use crate::ledger::state::episode::{Cause, Episode, Reported};
 use crate::ledger::state::log::Sighting;
 use crate::ledger::state::partition::Trigger;
@@ -56,6 +57,20 @@ impl Scene<'_> {
             episode.relieved_at = Some(self.context.now);
         }
         is_relieved(episode)
+    }
+
+    /// What shows that a twin has taken over lasts only until its first commit.
+    pub(super) fn note_relief_by(&mut self, reader: ReaderId) {
+        for at in 0..self.partition.episodes.len() {
+            let episode = &self.partition.episodes[at];
+            if episode.who.group.is_none()
+                && episode.reader != Some(reader)
+                && matches!(episode.reported, Reported::ExpiredTo(_))
+                && self.may_be_relieved(&episode.who, episode.repeated)
+            {
+                self.partition.episodes[at].relieved_at = Some(self.context.now);
+            }
+        }
     }
 
     /// The offset up to which it surely went unserved, if somebody may have been served beyond that before `step`.

@@ -47,7 +47,8 @@ impl Scene<'_> {
     pub(super) fn withdraw_if_served_slowly(&mut self, episode: &Episode, step: &Step<'_>, spans: &[Span]) {
         if let Some((finding, made_at)) = &episode.presumed
             && step.fetcher.exchange.asked < *made_at
-            && spans.last().is_some_and(|last| (step.offset..last.to).contains(&episode.claim))
+            && step.offset == episode.offset
+            && spans.last().is_some_and(|last| last.to > episode.claim)
         {
             self.context.book.withdraw(finding, "the answer to its Fetch was still on its way", self.context.now);
         }

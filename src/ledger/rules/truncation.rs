@@ -208,7 +208,7 @@ impl Scene<'_> {
                 continue;
             }
             // A follower's refusal of an offset that it had only sought has nothing to do with the cut.
-            let has_sought = |position: &Position| !position.has_reached(episode.offset);
+            let has_sought = |position: &Position| position.reached.is_some() && !position.has_reached(episode.offset);
             if episode.cause == Cause::FollowerRefused && position.is_some_and(has_sought) {
                 continue;
             }

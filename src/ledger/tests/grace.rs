@@ -21,6 +21,28 @@ fn a_member_that_was_sent_to_a_follower_with_its_commit_is_judged_by_the_answer_
 }
 
 #[test]
+fn a_redirect_speaks_only_for_the_member_that_may_have_sent_its_fetch() {
+    for (client_id, group, was_sent_earlier) in
+        [("other", None, false), ("lib", Some("audit"), false), ("lib", None, true)]
+    {
+        let mut world = World::new();
+        world.elect(1, 0);
+        let (member, earlier) = (world.join("lib", "billing"), world.now);
+        let fetcher = match group {
+            Some(group) => world.join(client_id, group),
+            None => world.connect(client_id),
+        };
+        world.wait(1);
+        world.hand(&member, "billing", Some(10));
+        let redirect = FetchOutcome::Redirected { log_start: Some(0), high_watermark: Some(50), replica: 2 };
+        world.fetch_since(if was_sent_earlier { earlier } else { world.now }, &fetcher, 10, redirect);
+        world.show_start(40);
+        world.wait(20);
+        world.expect(&[(Expired, Loss, 10..40)]);
+    }
+}
+
+#[test]
 fn a_member_that_the_old_topic_served_at_its_commit_is_not_stranded_in_the_new() {
     for by_id in [false, true] {
         let mut world = World::new();
@@ -41,7 +63,9 @@ fn a_member_that_the_old_topic_served_at_its_commit_is_not_stranded_in_the_new()
 
 #[test]
 fn a_member_is_no_longer_stranded_once_a_slow_answer_has_brought_what_it_was_said_to_have_lost() {
-    for (was_on_its_way, served_to, findings) in [(true, 11, 0), (true, 10, 1), (false, 11, 1)] {
+    for (was_on_its_way, offset, served_to, findings) in
+        [(true, 10, 11, 0), (true, 10, 10, 1), (false, 10, 11, 1), (true, 0, 11, 1)]
+    {
         let mut world = World::new();
         let (member, app) = (world.join("lib", "billing"), world.connect("lib"));
         world.hand(&member, "billing", Some(10));
@@ -49,8 +73,8 @@ fn a_member_is_no_longer_stranded_once_a_slow_answer_has_brought_what_it_was_sai
         world.show_start(40);
         world.wait(20);
         world.expect(&[(Expired, Loss, 10..40)]);
-        let spans = (served_to > 10).then(|| records(10..served_to)).into_iter().collect();
-        world.fetch_since(if was_on_its_way { handed_at } else { world.now }, &app, 10, served(0..50, spans));
+        let spans = (served_to > offset).then(|| records(offset..served_to)).into_iter().collect();
+        world.fetch_since(if was_on_its_way { handed_at } else { world.now }, &app, offset, served(0..50, spans));
         world.expect(&[(Expired, Loss, 10..40)][..findings]);
     }
 }

@@ -46,14 +46,20 @@ fn a_commit_that_a_member_may_have_left_by_a_seek_to_the_end_is_no_sure_loss() {
 
 #[test]
 fn a_refused_member_loses_no_more_once_a_twin_has_been_handed_its_partition() {
-    let mut world = World::new();
-    let (first, second) = (world.connect("lib"), world.connect("lib"));
-    world.refuse(&first, 18);
-    let member = world.join("lib", "billing");
-    world.hand(&member, "billing", Some(18));
-    world.read(&second, 57, 31..120);
-    world.read(&second, 120, 117..120);
-    world.expect(&[(Expired, Loss, 18..31)]);
+    for (commits, seconds) in [(false, 0), (true, 0), (false, 301)] {
+        let mut world = World::new();
+        let (first, second) = (world.connect("lib"), world.connect("lib"));
+        world.refuse(&first, 18);
+        let member = world.join("lib", "billing");
+        world.hand(&member, "billing", Some(18));
+        world.read(&second, 57, 31..120);
+        if commits {
+            world.commit(&member, "billing", Committer::Member, Some(120));
+        }
+        world.wait(seconds);
+        world.read(&second, 120, 117..120);
+        world.expect(&[(Expired, Loss, 18..31)]);
+    }
 }
 
 #[test]
@@ -83,6 +89,7 @@ fn an_offset_that_a_tool_sets_in_a_new_topic_was_kept_only_if_the_group_had_brou
         world.create(2);
         let (member, tool) = (world.join("lib", "billing"), world.connect("tool"));
         world.commit(&member, "billing", Committer::Member, Some(own_commit));
+        world.commit(&tool, "billing", Committer::NonMember, Some(12));
         world.commit(&tool, "billing", Committer::NonMember, Some(24));
         world.restart(Unobserved::Restart);
         let member = world.join("lib", "billing");
@@ -156,6 +163,53 @@ fn a_rewound_member_that_is_slow_to_fetch_has_not_lost_what_its_group_had_proces
     world.hand(&member, "billing", Some(2));
     world.list(&app, OffsetQuery::Earliest, 30);
     assert_eq!(losses(&world), [(Expired, 28..30)]);
+}
+
+#[test]
+fn a_rewound_consumer_that_has_closed_the_connection_of_its_query_has_still_processed_what_its_group_had() {
+    let mut world = World::new();
+    let (earlier, tool) = (world.join("member", "billing"), world.connect("tool"));
+    world.read(&earlier, 0, 0..50);
+    world.commit(&earlier, "billing", Committer::Member, Some(50));
+    world.close(&earlier);
+    world.commit(&tool, "billing", Committer::NonMember, Some(10));
+    let (coordinator, app) = (world.connect("lib"), world.connect("lib"));
+    world.hand(&coordinator, "billing", Some(10));
+    world.close(&coordinator);
+    world.refuse(&app, 10);
+    world.reset_to_earliest(&app, 40..50);
+    world.expect(&[(Rewind, Notice, 10..50)]);
+}
+
+#[test]
+fn a_cut_explains_a_followers_refusal_of_a_commit() {
+    let mut world = World::new();
+    world.create(1);
+    world.elect(1, 0);
+    let other = world.connect("other");
+    world.read(&other, 0, 0..50);
+    let (member, follower, leader) = (world.join("lib", "billing"), world.connect_to(2, "lib"), world.connect("lib"));
+    world.hand(&member, "billing", Some(45));
+    world.elect(1, 1);
+    world.refuse(&follower, 45);
+    world.fetch(&other, 30, served(0..40, vec![in_epoch(1, records(30..40))]));
+    world.list(&leader, LATEST, 40);
+    world.read(&follower, 40, 0..40);
+    assert_eq!(losses(&world), [(ResetSkip, 30..40), (Truncated, 30..50)]);
+}
+
+#[test]
+fn a_twin_that_was_only_refused_has_read_nothing_for_a_member_that_starts_over() {
+    let mut world = World::new();
+    let (member, app, twin) = (world.join("lib", "billing"), world.connect("lib"), world.connect("lib"));
+    world.hand(&member, "billing", Some(10));
+    world.refuse(&app, 10);
+    world.commit(&member, "billing", Committer::Member, None);
+    world.refuse(&twin, 20);
+    world.hand(&member, "billing", None);
+    world.list(&member, LATEST, 100);
+    world.read(&app, 100, 40..100);
+    assert_eq!(world.finding(ResetSkip).verdict, Loss);
 }
 
 fn losses(world: &World) -> Vec<(Kind, Range<Offset>)> {
