@@ -211,6 +211,31 @@ def test_a_diverging_epoch_that_a_stale_commit_names_takes_back_nothing_of_a_lat
 
 
 @pytest.mark.log
+def test_an_earlier_cut_that_shows_late_takes_nothing_from_one_that_began_after_it(cluster, proxy):
+    topic = replicated(cluster, {"min.insync.replicas": "1"})
+    topic.write(10)
+    for leader, follower, client_id, start, end in ((2, 3, "old", 10, 30), (3, 2, "late", 30, 40)):
+        cluster.stop(follower)
+        until(lambda leader=leader: topic.state().isrs == [leader])
+        topic.write(end - start)
+        show_metadata(proxy, topic)
+        with connect(proxy, leader, client_id) as reader:
+            assert ask.delivered(reader, topic, start, end) == list(range(start, end))
+        cluster.stop(leader)
+        cluster.start(follower)
+        elect_uncleanly(topic, follower)
+        topic.write(end - start)
+        cluster.start(leader)
+        until(lambda: len(topic.state().isrs) == 2)
+    show_metadata(proxy, topic)
+    with connect(proxy, 2, "other") as other, connect(proxy, 2, "old") as old:
+        assert ask.delivered(other, topic, 30, 40) == list(range(30, 40))
+        assert ask.epoch_end(old, topic, 0) == 10
+    proxy.expect(topic, finding("truncated", "loss", 10, 30, client_id="old"),
+                 finding("truncated", "loss", 30, 40, client_id="late"))
+
+
+@pytest.mark.log
 def test_a_member_that_is_sent_to_a_follower_with_its_commit_is_judged_by_its_answer(cluster, proxy):
     """The other member's grace begins later, so its finding shows that both have ended."""
     topic, control = replicated(cluster), replicated(cluster)

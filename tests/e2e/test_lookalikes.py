@@ -10,6 +10,7 @@ from lab.ask import (
     OFFSET_OUT_OF_RANGE,
     Member,
     connect,
+    delivered,
     diverging_end,
     diverging_end_by_name,
     epoch_end,
@@ -161,6 +162,23 @@ def test_the_last_few_may_begin_just_where_the_same_tail_stood_in_the_old_topic(
         if end == 50:
             topic.recreate()
     proxy.expect(topic, finding("recreated", "suspect", 0, 50))
+
+
+def test_a_tail_that_was_stranded_may_want_only_the_last_few_each_time_it_starts_again(cluster, proxy):
+    topic = Topic(cluster)
+    topic.write(15)
+    with connect(proxy, topic)[0] as tail:
+        assert delivered(tail, topic, 10) == list(range(10, 15))
+        topic.write(2)
+        topic.delete_below(17)
+        assert fetch_by_name(tail, topic, 15) == OFFSET_OUT_OF_RANGE
+        assert list_offset(tail, topic, EARLIEST) == 17
+    for written in (1, 4):
+        proxy.expect_metric("gapwatch_connections", 0)
+        topic.write(written)
+        with connect(proxy, topic)[0] as again:
+            assert fetch_by_name(again, topic, list_offset(again, topic, LATEST) - 11) == OFFSET_OUT_OF_RANGE
+    proxy.expect(topic, finding("expired", "suspect", 11, 17), finding("expired", "loss", 15, 17))
 
 
 def test_a_twin_that_starts_at_the_end_is_not_the_reset_of_a_reader_that_has_gone(cluster, proxy):

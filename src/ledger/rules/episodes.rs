@@ -231,7 +231,7 @@ impl Scene<'_> {
             episode.claim = episode.claim.max(read_to);
         }
         let may_start_over = !is_landing
-            && step.offset < earlier.offset
+            && step.offset < earlier.offset.max(earlier.claim)
             && earlier.reader != episode.reader
             && self.may_want_oldest(step);
         episode.wants_oldest = (earlier.wants_oldest || may_start_over) && !was_handed;

@@ -47,7 +47,7 @@ impl Scene<'_> {
     pub(super) fn withdraw_if_served_slowly(&mut self, episode: &Episode, step: &Step<'_>, spans: &[Span]) {
         if let Some((finding, made_at)) = &episode.presumed
             && step.fetcher.exchange.asked < *made_at
-            && step.offset == episode.offset
+            && (episode.offset..=episode.claim).contains(&step.offset)
             && spans.last().is_some_and(|last| last.to > episode.claim)
         {
             self.context.book.withdraw(finding, "the answer to its Fetch was still on its way", self.context.now);

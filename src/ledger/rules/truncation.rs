@@ -164,6 +164,9 @@ impl Scene<'_> {
             if strength == Strength::Loss {
                 position.end = position.end.map(|end| end.min(at));
             }
+            // The epoch that somebody else once read below the cut may have gone in an earlier one.
+            let has_read_below = position.reached.as_ref().is_none_or(|reached| *reached.start() < at);
+            let kept_epoch = if has_read_below { kept_epoch } else { kept };
             let mut taken = None;
             for (epoch, to) in position.served.iter_mut().chain([&mut position.served_earlier]).flatten() {
                 if divergence.epochs.contains(epoch) && *to > at {

@@ -92,3 +92,21 @@ fn what_a_slow_answer_has_not_brought_is_lost_from_where_it_ends() {
     world.reset_to_earliest(&app, 40..50);
     world.expect(&[(Expired, Loss, 20..40)]);
 }
+
+#[test]
+fn a_slow_answer_from_above_a_rewound_commit_withdraws_the_loss_too() {
+    let mut world = World::new();
+    let (earlier, tool) = (world.join("lib", "billing"), world.connect("tool"));
+    world.commit(&earlier, "billing", Committer::Member, Some(11));
+    world.close(&earlier);
+    world.commit(&tool, "billing", Committer::NonMember, Some(6));
+    let (member, app) = (world.join("lib", "billing"), world.connect("lib"));
+    world.hand(&member, "billing", Some(6));
+    world.list(&app, OffsetQuery::Earliest, 8);
+    let asked = world.now;
+    world.show_start(40);
+    world.wait(20);
+    world.expect(&[(Expired, Loss, 11..40), (Rewind, Notice, 6..11)]);
+    world.fetch_since(asked, &app, 8, served(8..50, vec![records(8..12)]));
+    world.expect(&[(Rewind, Notice, 6..11)]);
+}

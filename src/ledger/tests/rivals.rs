@@ -201,6 +201,23 @@ fn a_tail_that_starts_again_where_it_stood_may_want_only_the_last_few() {
 }
 
 #[test]
+fn a_tail_that_was_stranded_may_want_only_the_last_few_each_time_it_starts_again() {
+    let mut world = World::new();
+    let tail = world.connect("tail");
+    world.read(&tail, 10, 0..15);
+    world.refuse(&tail, 15);
+    world.show_start(17);
+    world.close(&tail);
+    for end in [18, 22] {
+        let again = world.connect("tail");
+        world.list(&again, LATEST, end);
+        world.refuse(&again, end - 11);
+        world.close(&again);
+    }
+    world.expect(&[(Expired, Suspect, 11..17), (Expired, Loss, 15..17)]);
+}
+
+#[test]
 fn a_consumer_that_has_asked_for_its_commit_since_an_answer_does_not_act_on_it() {
     for (client, group, commit, has_left, verdict) in [
         ("lib", "billing", 10, false, Suspect),

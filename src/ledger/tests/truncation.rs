@@ -1,5 +1,7 @@
 //! What a cut takes from whom, and where a claim on the new log begins.
 
+use std::collections::BTreeSet;
+
 use super::log_changes::epoch_end;
 use super::*;
 
@@ -76,6 +78,18 @@ fn a_deeper_cut_reaches_a_consumer_that_the_first_has_set_back() {
         own.map(|found| (found.from, found.to.unwrap())).collect::<BTreeMap<_, _>>(),
         [(20, 30), (30, 50)].into()
     );
+}
+
+#[test]
+fn an_earlier_cut_that_shows_late_takes_nothing_from_one_that_began_after_it() {
+    let mut world = World::new();
+    let (old, late, other) = (world.connect("old"), world.connect("late"), world.connect("other"));
+    world.read(&old, 0, 0..30);
+    world.fetch(&late, 30, served(0..40, vec![in_epoch(1, records(30..40))]));
+    world.fetch(&other, 30, served(0..40, vec![in_epoch(2, records(30..40))]));
+    epoch_end(&mut world, &old, 0, 10);
+    let found = world.findings.values().map(|found| (&*found.client_id, found.from, found.to.unwrap()));
+    assert_eq!(found.collect::<BTreeSet<_>>(), [("late", 30, 40), ("old", 10, 30)].into());
 }
 
 #[test]
