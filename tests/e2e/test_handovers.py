@@ -95,6 +95,51 @@ def test_an_offset_that_a_tool_sets_in_a_new_topic_was_not_brought_from_the_old(
     proxy.expect(topic, finding("jump", "notice", 0, 20), finding("recreated", "notice", 0, 30))
 
 
+def test_an_old_commit_is_no_sure_loss_if_the_member_may_have_read_part_of_the_new_topic(cluster, proxy):
+    topic = Topic(cluster)
+    topic.write(30)
+    connection, topic_id = connect(proxy, topic)
+    with connection:
+        member = Member(connection, topic)
+        assert fetch(connection, topic_id, 25)
+        topic.recreate()
+        topic.write(20)
+        member.commit(30)
+        member.leave()
+    nameless, topic_id = connect(proxy, topic)
+    with nameless:
+        assert fetch(nameless, topic_id, 10)
+    proxy.expect_metric("gapwatch_connections", 0)
+    topic.write(20)
+    with connect(proxy, topic)[0] as connection:
+        Member(connection, topic)
+        assert fetch(connection, topic_id, ask.committed(connection, topic))
+    proxy.expect(topic, finding("recreated", "suspect", 0, 30))
+
+
+def test_a_stranded_member_that_resets_to_where_its_connection_stood_has_gone_on(cluster, proxy):
+    topic = Topic(cluster)
+    topic.write(10)
+    with connect(proxy, topic)[0] as connection:
+        member = Member(connection, topic)
+        assert delivered(connection, topic, 0) == list(range(10))
+        member.commit(5)
+        topic.write(20)
+        topic.delete_below(10)
+        member.join()
+        assert ask.committed(connection, topic) == 5
+        assert (list_offset(connection, topic, LATEST), list_offset(connection, topic, EARLIEST)) == (30, 10)
+        until(lambda: proxy.findings(topic))
+        assert delivered(connection, topic, 10, 30) == list(range(10, 30))
+        member.commit(30)
+        member.leave()
+    topic.delete_below(30)
+    with connect(proxy, topic)[0] as connection:
+        Member(connection, topic)
+        assert delivered(connection, topic, ask.committed(connection, topic)) == []
+    proxy.expect(topic, finding("expired", "loss", 5, 10))
+
+
 def test_a_monitor_that_has_gone_does_not_lend_its_groups_progress_to_a_consumer_of_its_name(cluster, proxy):
     topic = Topic(cluster)
     topic.write(50)

@@ -113,8 +113,16 @@ impl Scene<'_> {
     fn episode_of(&self, step: &Step<'_>) -> Option<usize> {
         let episodes = &self.partition.episodes;
         let own = episodes.iter().position(|episode| episode.reader == Some(step.fetcher.reader));
-        if own.is_some() || step.continues {
+        if own.is_some() {
             return own;
+        }
+        // sarama resets with no error, and can land just where its connection stood.
+        if step.continues {
+            return episodes.iter().position(|episode| {
+                episode.cause == Cause::CommitExpired
+                    && episode.who.group == step.who.group
+                    && episode.given_at(step.offset).is_some_and(|at| at <= step.fetcher.exchange.asked)
+            });
         }
         let asked = step.fetcher.exchange.asked;
         let goes_on = step.previous.as_ref().is_some_and(|run| run.window.contains(&step.offset));

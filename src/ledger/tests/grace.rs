@@ -110,3 +110,24 @@ fn a_slow_answer_from_above_a_rewound_commit_withdraws_the_loss_too() {
     world.fetch_since(asked, &app, 8, served(8..50, vec![records(8..12)]));
     world.expect(&[(Rewind, Notice, 6..11)]);
 }
+
+#[test]
+fn a_stranded_member_that_resets_to_where_its_connection_stood_has_gone_on() {
+    let mut world = World::new();
+    let member = world.join("lib", "billing");
+    world.hand(&member, "billing", Some(0));
+    world.read(&member, 0, 0..7);
+    world.commit(&member, "billing", Committer::Member, Some(5));
+    world.hand(&member, "billing", Some(5));
+    world.list(&member, LATEST, 25);
+    world.list(&member, OffsetQuery::Earliest, 7);
+    world.wait(20);
+    world.expect(&[(Expired, Loss, 5..7)]);
+    world.read(&member, 7, 7..25);
+    world.commit(&member, "billing", Committer::Member, Some(25));
+    world.close(&member);
+    let member = world.join("lib", "billing");
+    world.hand(&member, "billing", Some(25));
+    world.read(&member, 25, 25..30);
+    world.expect(&[(Expired, Loss, 5..7)]);
+}

@@ -100,6 +100,33 @@ fn an_offset_that_a_tool_sets_in_a_new_topic_was_kept_only_if_the_group_had_brou
 }
 
 #[test]
+fn an_old_commit_is_no_sure_loss_if_the_member_may_have_read_part_of_the_new_topic() {
+    for (client_id, has_gone, read, verdict) in [
+        ("lib", true, 10..16, Suspect),
+        ("lib", false, 10..16, Loss),
+        ("other", true, 10..16, Loss),
+        ("lib", true, 16..16, Loss),
+        ("lib", true, 31..35, Loss),
+    ] {
+        let mut world = World::new();
+        world.create(1);
+        let old = world.join("lib", "billing");
+        world.read(&old, 25, 0..29);
+        world.close(&old);
+        world.create(2);
+        let nameless = world.connect(client_id);
+        world.read(&nameless, read.start, 0..read.end);
+        if has_gone {
+            world.close(&nameless);
+        }
+        let member = world.join("lib", "billing");
+        world.hand(&member, "billing", Some(29));
+        world.read(&member, 29, 0..40);
+        world.expect(&[(Recreated, verdict, 0..29)]);
+    }
+}
+
+#[test]
 fn a_cut_does_not_explain_a_followers_refusal_of_an_offset_that_was_only_sought() {
     let mut world = World::new();
     world.create(1);
