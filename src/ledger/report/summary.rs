@@ -81,7 +81,7 @@ fn reason(doubt: Doubt) -> &'static str {
         Doubt::MaybeAnotherClient => {
             "it went on with another connection, which may be that of another consumer with this host and client id"
         }
-        Doubt::MaybeReadAnew => "its client or its group may have read the new topic up to there",
+        Doubt::MaybeReadAnew => "its client or its group may have read them in the new topic already",
         Doubt::MaybeRecreated => "look for a truncation, a recreated topic or an offset from another cluster",
         Doubt::UnsureOfTopic => "it fetches by name, so the wire does not show when the topic changed under it",
     }

@@ -194,27 +194,31 @@ impl Scene<'_> {
 
     /// The partition may have gone to another member since, although the Fetches of either may show no group.
     pub(super) fn may_be_relieved(&self, who: &Who, since: Time) -> bool {
+        self.partition.positions.values().any(|other| self.may_have_taken_over(other, who, since))
+    }
+
+    pub(super) fn may_have_taken_over(&self, other: &Position, who: &Who, since: Time) -> bool {
+        if !other.began.is_after(since) || other.reached.is_none() {
+            return false;
+        }
         let groups = &self.context.groups;
         let is_full = groups.by_name.len() >= self.context.settings.limits.groups;
-        let has_begun = |other: &&Position| other.began.is_after(since) && other.reached.is_some();
-        self.partition.positions.values().filter(has_begun).any(|other| {
-            // A group that the ledger has no room for has no known members, but they tend to share a client id.
-            let is_member = |group: &Name, client: &Client| {
-                groups.includes(group, client, self.context.now)
-                    || is_full && groups.by_name.get(group).is_none() && who.client.id == other.who.client.id
-            };
-            match (&who.group, &other.who.group) {
-                (None, Some(group)) => is_member(group, &who.client),
-                (Some(group), None) => is_member(group, &other.who.client),
-                (Some(own), Some(other)) => own == other,
-                (None, None) => self.partition.handed.iter().any(|handed| {
-                    handed.maybe_started
-                        && handed.at.is_after(since)
-                        && handed.peer.client == other.who.client
-                        && groups.includes(&handed.group, &who.client, self.context.now)
-                }),
-            }
-        })
+        // A group that the ledger has no room for has no known members, but they tend to share a client id.
+        let is_member = |group: &Name, client: &Client| {
+            groups.includes(group, client, self.context.now)
+                || is_full && groups.by_name.get(group).is_none() && who.client.id == other.who.client.id
+        };
+        match (&who.group, &other.who.group) {
+            (None, Some(group)) => is_member(group, &who.client),
+            (Some(group), None) => is_member(group, &other.who.client),
+            (Some(own), Some(other)) => own == other,
+            (None, None) => self.partition.handed.iter().any(|handed| {
+                handed.maybe_started
+                    && handed.at.is_after(since)
+                    && handed.peer.client == other.who.client
+                    && groups.includes(&handed.group, &who.client, self.context.now)
+            }),
+        }
     }
 
     pub(super) fn open_runs(&self) -> impl Iterator<Item = &(ReaderId, Run)> {

@@ -6,9 +6,10 @@ use super::fetch::Step;
 use super::{JUST_NOW, Scene};
 use crate::event::{Name, Offset};
 use crate::ledger::report::{Doubt, fact};
+use crate::ledger::state::connections::ReaderId;
 use crate::ledger::state::episode::{Cause, Episode, Reported};
 use crate::ledger::state::log::Sighting;
-use crate::ledger::state::partition::{CommitStanding, Evidence, Handed};
+use crate::ledger::state::partition::{CommitStanding, Evidence, Handed, Position};
 use crate::ledger::state::push_bounded;
 use crate::ledger::state::sight::Lapse;
 
@@ -62,12 +63,16 @@ impl Scene<'_> {
     /// Another member may have read the partition since the refusal, and no commit shows how far.
     fn starts_over_after_another(&self, episode: &Episode, handed: Option<&Handed>) -> bool {
         let Some(Handed { group, offset: None, at, .. }) = handed else { return false };
-        self.partition.runs.values().any(|run| {
+        let was_served = |reader: ReaderId| {
+            let is_served = |position: &Position| position.served_at.is_after(episode.repeated);
+            self.partition.positions.values().any(|position| position.reader == Some(reader) && is_served(position))
+        };
+        self.partition.runs.entries().iter().any(|(reader, run)| {
             run.first.1.is_after(episode.repeated)
                 && at.is_after(run.first.1)
-                && run.first.0 < *run.window.end()
                 && run.group.as_ref().is_none_or(|own| own == group)
                 && self.context.groups.includes(group, &run.peer.client, self.context.now)
+                && (run.first.0 < *run.window.end() || was_served(*reader))
         })
     }
 
@@ -121,7 +126,9 @@ impl Scene<'_> {
             return episodes.iter().position(|episode| {
                 episode.cause == Cause::CommitExpired
                     && episode.who.group == step.who.group
-                    && episode.given_at(step.offset).is_some_and(|at| at <= step.fetcher.exchange.asked)
+                    && self.listed_before(step, episode.opened).any(|listed| {
+                        listed.offset == step.offset && listed.connection() == step.fetcher.peer().connection
+                    })
             });
         }
         let asked = step.fetcher.exchange.asked;

@@ -175,7 +175,7 @@ impl Scene<'_> {
         let position = self.move_position(&step, offset..=next, spans, was_settled);
         position.end = served.high_watermark.or(position.end);
         if !step.continues {
-            self.note_relief_by(fetcher.reader);
+            self.note_relief_by(&step);
         }
         self.move_run(step, offset..=next, served.unread_tail);
         if served.unread_tail {

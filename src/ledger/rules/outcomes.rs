@@ -7,7 +7,6 @@ use super::{JUST_NOW, Scene};
 use crate::event::Offset;
 use crate::ledger::Kind;
 use crate::ledger::report::{Doubt, Report, Strength, fact};
-use crate::ledger::state::connections::ReaderId;
 use crate::ledger::state::episode::{Cause, Episode, Reported};
 use crate::ledger::state::log::Sighting;
 use crate::ledger::state::partition::Trigger;
@@ -60,13 +59,14 @@ impl Scene<'_> {
     }
 
     /// What shows that a twin has taken over lasts only until its first commit.
-    pub(super) fn note_relief_by(&mut self, reader: ReaderId) {
+    pub(super) fn note_relief_by(&mut self, step: &Step<'_>) {
         for at in 0..self.partition.episodes.len() {
             let episode = &self.partition.episodes[at];
             if episode.who.group.is_none()
-                && episode.reader != Some(reader)
+                && episode.reader != Some(step.fetcher.reader)
                 && matches!(episode.reported, Reported::ExpiredTo(_))
-                && self.may_be_relieved(&episode.who, episode.repeated)
+                && (self.partition.positions.get(&step.who.consumer()))
+                    .is_some_and(|moved| self.may_have_taken_over(moved, &episode.who, episode.repeated))
             {
                 self.partition.episodes[at].relieved_at = Some(self.context.now);
             }

@@ -168,7 +168,7 @@ impl Scene<'_> {
         }
         step.doubt = step.doubt.or(refused.and_then(|_| self.doubt_about(&old, step)));
         let (strength, to) = if kept {
-            (Strength::unless(doubt), step.offset)
+            (Strength::unless(doubt.or(self.may_have_read_below(step).then_some(Doubt::MaybeReadAnew))), step.offset)
         } else {
             (Strength::Notice, old.position.next.max(start))
         };
@@ -213,19 +213,18 @@ impl Scene<'_> {
             let is_members = is_commit && position.who.may_share_a_group_with(&step.who);
             (is_its || is_members) && position.has_reached(step.offset)
         };
-        // A commit from the old topic can outlast a run in the new one, and send it on beyond what that run read.
-        let has_read_below_it = |position: &Position| {
+        step.previous.as_ref().is_some_and(|run| !run.broken)
+            || self.partition.positions.values().any(has_read_up_to_it)
+    }
+
+    /// A commit from the old topic can outlast a run in the new one, and send it on beyond what that run read.
+    fn may_have_read_below(&self, step: &Step<'_>) -> bool {
+        self.partition.positions.values().any(|position| {
             position.who.client == step.who.client
                 && position.who.may_be(&step.who)
                 && position.reader.is_none_or(|reader| !self.context.connections.is_reading(reader))
                 && position.reached.as_ref().is_some_and(|read| read.start() < read.end() && *read.end() < step.offset)
-        };
-        step.previous.as_ref().is_some_and(|run| !run.broken)
-            || self
-                .partition
-                .positions
-                .values()
-                .any(|position| has_read_up_to_it(position) || has_read_below_it(position))
+        })
     }
 
     /// Whether it may have read the new topic up to here, unseen.

@@ -45,9 +45,12 @@ impl Scene<'_> {
 
     /// A Fetch counts only once its answer has passed, which can take longer than a member's grace.
     pub(super) fn withdraw_if_served_slowly(&mut self, episode: &Episode, step: &Step<'_>, spans: &[Span]) {
+        // Below the commit, a Fetch that shows no group may be a twin's.
+        let is_members = step.offset >= episode.offset || step.evidence != Evidence::Circumstance;
         if let Some((finding, made_at)) = &episode.presumed
             && step.fetcher.exchange.asked < *made_at
-            && (episode.offset..=episode.claim).contains(&step.offset)
+            && is_members
+            && step.offset <= episode.claim
             && spans.last().is_some_and(|last| last.to > episode.claim)
         {
             self.context.book.withdraw(finding, "the answer to its Fetch was still on its way", self.context.now);

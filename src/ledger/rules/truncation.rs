@@ -211,7 +211,10 @@ impl Scene<'_> {
                 continue;
             }
             // A follower's refusal of an offset that it had only sought has nothing to do with the cut.
-            let has_sought = |position: &Position| position.reached.is_some() && !position.has_reached(episode.offset);
+            let has_sought = |position: &Position| {
+                let is_commit = || self.partition.commits.values().any(|commit| commit.offset == episode.offset);
+                !position.has_reached(episode.offset) && (position.reached.is_some() || !is_commit())
+            };
             if episode.cause == Cause::FollowerRefused && position.is_some_and(has_sought) {
                 continue;
             }

@@ -131,3 +131,36 @@ fn a_stranded_member_that_resets_to_where_its_connection_stood_has_gone_on() {
     world.read(&member, 25, 25..30);
     world.expect(&[(Expired, Loss, 5..7)]);
 }
+
+#[test]
+fn a_last_fetch_of_the_member_before_is_not_the_reset_of_the_stranded_one() {
+    for client_id in ["next", "lib"] {
+        let mut world = World::new();
+        let stalled = world.join("lib", "billing");
+        world.hand(&stalled, "billing", Some(0));
+        world.read(&stalled, 0, 0..25);
+        world.commit(&stalled, "billing", Committer::Member, Some(5));
+        let next = world.join(client_id, "billing");
+        world.hand(&next, "billing", Some(5));
+        world.list(&next, LATEST, 25);
+        world.list(&next, OffsetQuery::Earliest, 7);
+        world.wait(20);
+        world.read(&stalled, 25, 7..25);
+        world.expect(&[(Expired, Loss, 5..7)]);
+    }
+}
+
+#[test]
+fn a_slow_answer_to_the_members_own_fetch_withdraws_the_loss_if_it_began_no_later() {
+    for (offset, findings) in [(5, 0), (10, 0), (11, 1)] {
+        let mut world = World::new();
+        let member = world.join("lib", "billing");
+        world.hand(&member, "billing", Some(10));
+        let asked = world.now;
+        world.show_start(40);
+        world.wait(20);
+        world.fetch_since(asked, &member, offset, served(0..50, vec![records(offset..50)]));
+        let standing = world.findings.values().filter(|found| found.kind == Expired && !found.withdrawn);
+        assert_eq!(standing.count(), findings, "from {offset}");
+    }
+}

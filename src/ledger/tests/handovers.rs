@@ -128,18 +128,21 @@ fn an_old_commit_is_no_sure_loss_if_the_member_may_have_read_part_of_the_new_top
 
 #[test]
 fn a_cut_does_not_explain_a_followers_refusal_of_an_offset_that_was_only_sought() {
-    let mut world = World::new();
-    world.create(1);
-    world.elect(1, 0);
-    let (leader, follower, other) = (world.connect("app"), world.connect_to(2, "app"), world.connect("other"));
-    world.read(&leader, 0, 0..5);
-    world.elect(1, 1);
-    world.refuse(&follower, 16);
-    world.fetch(&other, 4, served(0..22, vec![in_epoch(1, records(4..22))]));
-    world.close(&leader);
-    let leader = world.connect("app");
-    world.reset_to_latest(&leader, 0..22);
-    assert_eq!(losses(&world), [(ResetSkip, 16..22), (Truncated, 4..5)]);
+    for has_read in [true, false] {
+        let mut world = World::new();
+        world.create(1);
+        world.elect(1, 0);
+        let (leader, follower, other) = (world.connect("app"), world.connect_to(2, "app"), world.connect("other"));
+        let first = if has_read { leader.clone() } else { world.connect("earlier") };
+        world.read(&first, 0, 0..5);
+        world.elect(1, 1);
+        world.refuse(&follower, 16);
+        world.fetch(&other, 4, served(0..22, vec![in_epoch(1, records(4..22))]));
+        world.close(&leader);
+        let leader = world.connect("app");
+        world.reset_to_latest(&leader, 0..22);
+        assert_eq!(losses(&world), [(ResetSkip, 16..22), (Truncated, 4..5)]);
+    }
 }
 
 #[test]
@@ -237,6 +240,22 @@ fn a_twin_that_was_only_refused_has_read_nothing_for_a_member_that_starts_over()
     world.list(&member, LATEST, 100);
     world.read(&app, 100, 40..100);
     assert_eq!(world.finding(ResetSkip).verdict, Loss);
+}
+
+#[test]
+fn what_a_twin_has_read_for_a_member_that_starts_over_outlasts_an_error() {
+    let mut world = World::new();
+    let (member, app, twin) = (world.join("lib", "billing"), world.connect("lib"), world.connect("lib"));
+    world.hand(&member, "billing", Some(10));
+    world.refuse(&app, 10);
+    world.commit(&member, "billing", Committer::Member, None);
+    world.read(&twin, 40, 40..60);
+    world.fetch(&twin, 60, FetchOutcome::Failed);
+    world.read(&twin, 60, 40..60);
+    world.hand(&member, "billing", None);
+    world.list(&member, LATEST, 100);
+    world.read(&app, 100, 40..100);
+    assert_eq!(world.finding(ResetSkip).verdict, Suspect);
 }
 
 fn losses(world: &World) -> Vec<(Kind, Range<Offset>)> {

@@ -294,3 +294,19 @@ fn after_a_restart_a_diverted_consumer_is_rescued_until_it_has_had_an_answer() {
         }
     }
 }
+
+#[test]
+fn an_old_commit_is_turned_away_although_part_of_the_new_topic_was_read_under_its_name() {
+    let mut world = guarded(false, true, false);
+    world.create(1);
+    let old = world.join("lib", "billing");
+    world.read(&old, 25, 0..29);
+    world.close(&old);
+    world.create(2);
+    let nameless = world.connect("lib");
+    world.read(&nameless, 10, 0..16);
+    world.close(&nameless);
+    let member = world.join("lib", "billing");
+    world.hand(&member, "billing", Some(29));
+    assert!(world.is_diverted(&member, 29));
+}
