@@ -195,7 +195,7 @@ impl Scene<'_> {
             (episode.reported, episode.was_doubted) = (Reported::ExpiredTo(to), doubt.is_some());
         }
         let id = self.report(Report { is_new_occurrence, ..report });
-        if is_new_occurrence && resumed.is_none() && episode.cause == Cause::CommitExpired {
+        if episode.cause == Cause::CommitExpired {
             episode.presumed = id.map(|id| (id, self.context.now));
         }
         // Forgotten in a crash, a first report would be made again from a later log start.

@@ -223,7 +223,7 @@ impl Scene<'_> {
             position.who.client == step.who.client
                 && position.who.may_be(&step.who)
                 && position.reader.is_none_or(|reader| !self.context.connections.is_reading(reader))
-                && position.reached.as_ref().is_some_and(|read| read.start() < read.end() && *read.end() < step.offset)
+                && position.reached.as_ref().is_some_and(|read| (read.start() + 1..step.offset).contains(read.end()))
         })
     }
 

@@ -95,20 +95,22 @@ fn what_a_slow_answer_has_not_brought_is_lost_from_where_it_ends() {
 
 #[test]
 fn a_slow_answer_from_above_a_rewound_commit_withdraws_the_loss_too() {
-    let mut world = World::new();
-    let (earlier, tool) = (world.join("lib", "billing"), world.connect("tool"));
-    world.commit(&earlier, "billing", Committer::Member, Some(11));
-    world.close(&earlier);
-    world.commit(&tool, "billing", Committer::NonMember, Some(6));
-    let (member, app) = (world.join("lib", "billing"), world.connect("lib"));
-    world.hand(&member, "billing", Some(6));
-    world.list(&app, OffsetQuery::Earliest, 8);
-    let asked = world.now;
-    world.show_start(40);
-    world.wait(20);
-    world.expect(&[(Expired, Loss, 11..40), (Rewind, Notice, 6..11)]);
-    world.fetch_since(asked, &app, 8, served(8..50, vec![records(8..12)]));
-    world.expect(&[(Rewind, Notice, 6..11)]);
+    for (served_to, is_withdrawn) in [(12, true), (11, false)] {
+        let mut world = World::new();
+        let (earlier, tool) = (world.join("lib", "billing"), world.connect("tool"));
+        world.commit(&earlier, "billing", Committer::Member, Some(11));
+        world.close(&earlier);
+        world.commit(&tool, "billing", Committer::NonMember, Some(6));
+        let (member, app) = (world.join("lib", "billing"), world.connect("lib"));
+        world.hand(&member, "billing", Some(6));
+        world.list(&app, OffsetQuery::Earliest, 8);
+        let asked = world.now;
+        world.show_start(40);
+        world.wait(20);
+        world.expect(&[(Expired, Loss, 11..40), (Rewind, Notice, 6..11)]);
+        world.fetch_since(asked, &app, 8, served(8..50, vec![records(8..served_to)]));
+        assert_eq!(world.findings.values().any(|found| found.kind == Expired && found.withdrawn), is_withdrawn);
+    }
 }
 
 #[test]
@@ -163,4 +165,19 @@ fn a_slow_answer_to_the_members_own_fetch_withdraws_the_loss_if_it_began_no_late
         let standing = world.findings.values().filter(|found| found.kind == Expired && !found.withdrawn);
         assert_eq!(standing.count(), findings, "from {offset}");
     }
+}
+
+#[test]
+fn a_fetch_that_goes_on_at_an_offset_that_it_was_not_given_is_no_reset() {
+    let mut world = World::new();
+    let member = world.join("lib", "billing");
+    world.hand(&member, "billing", Some(0));
+    world.read(&member, 0, 0..9);
+    world.commit(&member, "billing", Committer::Member, Some(5));
+    world.hand(&member, "billing", Some(5));
+    world.list(&member, LATEST, 25);
+    world.show_start(7);
+    world.wait(20);
+    world.read(&member, 9, 7..25);
+    world.expect(&[(Expired, Loss, 5..7)]);
 }

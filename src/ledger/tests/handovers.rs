@@ -45,6 +45,18 @@ fn a_commit_that_a_member_may_have_left_by_a_seek_to_the_end_is_no_sure_loss() {
 }
 
 #[test]
+fn a_twin_that_was_refused_at_the_end_leaves_the_loss_of_a_members_commit_sure() {
+    let mut world = World::new();
+    let (member, twin) = (world.join("lib", "billing"), world.connect("lib"));
+    world.hand(&member, "billing", Some(0));
+    world.list(&twin, OffsetQuery::Earliest, 0);
+    world.list(&twin, LATEST, 6);
+    world.refuse(&twin, 6);
+    world.reset_to_earliest(&member, 12..28);
+    assert!(losses(&world).contains(&(Expired, 0..12)), "{:?}", losses(&world));
+}
+
+#[test]
 fn a_refused_member_loses_no_more_once_a_twin_has_been_handed_its_partition() {
     for (commits, seconds) in [(false, 0), (true, 0), (false, 301)] {
         let mut world = World::new();
@@ -256,6 +268,45 @@ fn what_a_twin_has_read_for_a_member_that_starts_over_outlasts_an_error() {
     world.list(&member, LATEST, 100);
     world.read(&app, 100, 40..100);
     assert_eq!(world.finding(ResetSkip).verdict, Suspect);
+}
+
+#[test]
+fn what_a_twin_has_read_for_a_member_that_starts_over_outlasts_a_third_of_their_name() {
+    let mut world = World::new();
+    let member = world.join("lib", "billing");
+    let (twin, third) = (world.connect("lib"), world.connect("lib"));
+    world.read(&third, 0, 0..19);
+    world.read(&member, 19, 0..19);
+    world.refuse(&member, 19);
+    world.read(&twin, 29, 0..30);
+    world.read(&third, 19, 0..30);
+    world.hand(&member, "billing", None);
+    world.reset_to_latest(&member, 0..35);
+    assert_eq!(world.finding(ResetSkip).verdict, Suspect);
+}
+
+#[test]
+fn what_another_group_of_its_name_has_read_is_nothing_to_a_member_that_starts_over() {
+    let mut world = World::new();
+    let (member, other) = (world.join("lib", "billing"), world.join("lib", "shipping"));
+    world.read(&member, 19, 0..19);
+    world.refuse(&member, 19);
+    world.read(&other, 29, 0..30);
+    world.hand(&member, "billing", None);
+    world.reset_to_latest(&member, 0..35);
+    assert_eq!(world.finding(ResetSkip).verdict, Loss);
+}
+
+#[test]
+fn a_refused_consumer_is_not_relieved_by_a_group_that_it_is_no_member_of() {
+    let mut world = World::new();
+    let (first, second) = (world.connect("app"), world.connect("lib"));
+    world.refuse(&first, 18);
+    let member = world.join("lib", "billing");
+    world.hand(&member, "billing", Some(18));
+    world.read(&second, 57, 31..120);
+    world.read(&second, 120, 117..120);
+    world.expect(&[(Expired, Loss, 18..117)]);
 }
 
 fn losses(world: &World) -> Vec<(Kind, Range<Offset>)> {

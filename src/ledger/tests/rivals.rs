@@ -202,19 +202,31 @@ fn a_tail_that_starts_again_where_it_stood_may_want_only_the_last_few() {
 
 #[test]
 fn a_tail_that_was_stranded_may_want_only_the_last_few_each_time_it_starts_again() {
+    stranded_tail(&[7, 11]).expect(&[(Expired, Suspect, 11..17), (Expired, Loss, 15..17)]);
+}
+
+#[test]
+fn a_tail_that_starts_again_just_past_what_it_had_lost_goes_on_from_there() {
+    let mut world = stranded_tail(&[7, 17]);
+    world.show_start(19);
+    world.expect(&[(Expired, Suspect, 7..15), (Expired, Loss, 15..17), (Expired, Loss, 17..19)]);
+}
+
+/// It has lost [15, 17), and is then refused at each of `starts` on a new connection.
+fn stranded_tail(starts: &[Offset]) -> World {
     let mut world = World::new();
     let tail = world.connect("tail");
     world.read(&tail, 10, 0..15);
     world.refuse(&tail, 15);
     world.show_start(17);
     world.close(&tail);
-    for end in [18, 22] {
+    for &start in starts {
         let again = world.connect("tail");
-        world.list(&again, LATEST, end);
-        world.refuse(&again, end - 11);
+        world.list(&again, LATEST, start + 11);
+        world.refuse(&again, start);
         world.close(&again);
     }
-    world.expect(&[(Expired, Suspect, 11..17), (Expired, Loss, 15..17)]);
+    world
 }
 
 #[test]

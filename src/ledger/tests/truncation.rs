@@ -81,6 +81,18 @@ fn a_deeper_cut_reaches_a_consumer_that_the_first_has_set_back() {
 }
 
 #[test]
+fn a_deeper_cut_reaches_one_that_stood_below_the_first_in_an_epoch_that_only_another_was_served() {
+    let mut world = World::new();
+    let (old, app, other) = (world.connect("old"), world.connect("app"), world.connect("other"));
+    world.read(&old, 0, 0..30);
+    world.fetch(&app, 28, served(0..40, vec![in_epoch(1, records(30..40))]));
+    world.fetch(&other, 30, served(0..40, vec![in_epoch(2, records(30..40))]));
+    epoch_end(&mut world, &old, 0, 10);
+    let own = world.findings.values().filter(|found| found.kind == Truncated && &*found.client_id == "app");
+    assert_eq!(own.map(|found| (found.from, found.to.unwrap())).collect::<BTreeSet<_>>(), [(10, 30), (30, 40)].into());
+}
+
+#[test]
 fn an_earlier_cut_that_shows_late_takes_nothing_from_one_that_began_after_it() {
     let mut world = World::new();
     let (old, late, other) = (world.connect("old"), world.connect("late"), world.connect("other"));
