@@ -62,9 +62,7 @@ impl Ledger {
         // A stranded consumer may send nothing more, and stays in view for as long as its connection is open.
         let mut stranded = Vec::new();
         for episode in partition.episodes.iter().filter(|episode| episode.is_stranded()) {
-            if is_active(episode.repeated)
-                || episode.reader.is_some_and(|reader| self.context.connections.is_reading(reader))
-            {
+            if is_active(episode.repeated) || self.context.connections.is_still_reading(episode.reader) {
                 stranded.push(episode.who.consumer());
                 into.consumers.push(view(&episode.who, episode.offset, true, episode.repeated));
             }

@@ -109,22 +109,21 @@ fn sweep(scene: &mut Scene<'_>) -> bool {
     partition.presumed.shrink_to_fit();
 
     let is_fresh = |at: Time| now.is_within(limits.memory, at);
-    let is_reading = |reader: Option<_>| reader.is_some_and(|reader| connections.is_reading(reader));
     let size =
         |of: &Partition| of.positions.len() + of.carried.len() + of.commits.len() + of.episodes.len() + of.holds.len();
     let before = size(partition);
-    partition.positions.retain(|_, position| is_fresh(position.at) || is_reading(position.reader));
+    partition.positions.retain(|_, position| is_fresh(position.at) || connections.is_still_reading(position.reader));
     partition.carried.retain(|_, carried| is_fresh(carried.position.at));
-    partition
-        .holds
-        .retain(|hold| hold.status == HoldStatus::Standing || is_fresh(hold.changed_at) || is_reading(hold.reader));
+    partition.holds.retain(|hold| {
+        hold.status == HoldStatus::Standing || is_fresh(hold.changed_at) || connections.is_still_reading(hold.reader)
+    });
     partition.commits.retain(|_, commit| is_fresh(commit.seen_at));
     // One that is gone for good must not go on losing whatever retention takes, but is owed the log start's first word.
     let start_seen_at = partition.log.start.map(|start| start.answered);
     partition.episodes.retain(|episode| {
         let awaits_start = start_seen_at.is_none_or(|at| episode.opened.is_after(at));
         let is_owed = episode.cause == Cause::LeaderRefused && awaits_start && is_fresh(episode.repeated);
-        is_owed || now.is_within(limits.consumer_idle, episode.repeated) || is_reading(episode.reader)
+        is_owed || now.is_within(limits.consumer_idle, episode.repeated) || connections.is_still_reading(episode.reader)
     });
     let after = size(partition);
     let is_kept = after > 0 || is_fresh(partition.seen_at);

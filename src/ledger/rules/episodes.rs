@@ -78,7 +78,7 @@ impl Scene<'_> {
 
     /// The connection that was refused is open.
     pub(super) fn is_still_connected(&self, episode: &Episode) -> bool {
-        episode.reader.is_some_and(|reader| self.context.connections.is_reading(reader))
+        self.context.connections.is_still_reading(episode.reader)
     }
 
     /// A client has one connection for Fetches to a broker, so a second one is another client's.

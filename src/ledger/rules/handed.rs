@@ -391,7 +391,7 @@ impl Scene<'_> {
         });
         let read_at = read_at.max(nameless.map(|other| other.served_at.min(other.began)).max());
         self.partition.episodes.retain(|episode| {
-            let will_fetch = episode.reader.is_some_and(|reader| self.context.connections.is_reading(reader))
+            let will_fetch = self.context.connections.is_still_reading(episode.reader)
                 && read_at.is_none_or(|at| episode.opened.is_after(at));
             let is_landing = episode.given_at(commit).is_some();
             episode.who.group.as_ref() != Some(group)

@@ -189,7 +189,7 @@ impl Scene<'_> {
         let consumer = Consumer::Group(handed.group.clone());
         let old = partition.carried.get(&consumer).filter(|old| old.origin == Origin::OldTopic)?;
         // A group that never commits starts at the end each time, and means to.
-        let is_running = old.position.reader.is_some_and(|reader| context.connections.is_reading(reader))
+        let is_running = context.connections.is_still_reading(old.position.reader)
             && context.groups.includes(&handed.group, &old.position.who.client, context.now);
         let would_resume = is_running || (old.had_commit && context.now.is_within(COMMITS_KEPT, old.position.at));
         let who = Who::new(peer, Some(handed.group.clone()), Isolation::default());

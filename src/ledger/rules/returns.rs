@@ -179,7 +179,7 @@ impl Scene<'_> {
             recoverable: kept,
             ..Report::new(Kind::Recreated, &step.who, start..to, strength, evidence)
         });
-        let is_connected = old.position.reader.is_some_and(|reader| self.context.connections.is_reading(reader));
+        let is_connected = self.context.connections.is_still_reading(old.position.reader);
         let has_stayed = old.lost_epoch.is_some() || old.origin != Origin::NewTopic && is_connected;
         let has_lost_commit = old.had_commit && old.origin == Origin::OldTopic && step.who.group.is_some();
         match (kept, (has_stayed || has_lost_commit) && self.was_given(step)) {
@@ -208,7 +208,7 @@ impl Scene<'_> {
                 && (!was_given || self.context.groups.includes(group, &step.who.client, self.context.now))
         });
         let has_read_up_to_it = |position: &Position| {
-            let is_its = position.who.client == step.who.client && position.who.may_be(&step.who);
+            let is_its = position.who.may_be_same_client(&step.who);
             // Another member may have read up to the commit that this one was handed.
             let is_members = is_commit && position.who.may_share_a_group_with(&step.who);
             (is_its || is_members) && position.has_reached(step.offset)
@@ -220,9 +220,8 @@ impl Scene<'_> {
     /// A commit from the old topic can outlast a run in the new one, and send it on beyond what that run read.
     fn may_have_read_below(&self, step: &Step<'_>) -> bool {
         self.partition.positions.values().any(|position| {
-            position.who.client == step.who.client
-                && position.who.may_be(&step.who)
-                && position.reader.is_none_or(|reader| !self.context.connections.is_reading(reader))
+            position.who.may_be_same_client(&step.who)
+                && !self.context.connections.is_still_reading(position.reader)
                 && position.reached.as_ref().is_some_and(|read| (read.start() + 1..step.offset).contains(read.end()))
         })
     }

@@ -66,8 +66,7 @@ impl Scene<'_> {
             skip.who.group.as_ref().is_some_and(|group| self.context.groups.has_rebalanced_since(group, skip.at));
         let was_refused_elsewhere = (self.partition.episodes.iter())
             .any(|episode| episode.reader == Some(step.fetcher.reader) && episode.offset != skip.stood_at);
-        skip.who.client == step.who.client
-            && skip.who.may_be(&step.who)
+        skip.who.may_be_same_client(&step.who)
             && step.fetcher.exchange.asked.is_within(RECONNECTING, skip.at)
             && (step.offset == skip.stood_at || step.offset < skip.range.end && self.was_given(step))
             && is_second_process

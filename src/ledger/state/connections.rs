@@ -91,6 +91,11 @@ impl Connections {
         self.readers.contains_key(&reader)
     }
 
+    /// `last_reader` is known, and its connection is open.
+    pub fn is_still_reading(&self, last_reader: Option<ReaderId>) -> bool {
+        last_reader.is_some_and(|reader| self.is_reading(reader))
+    }
+
     pub fn close(&mut self, id: ConnectionId) -> Option<Connection> {
         let connection = self.open.swap_remove(&id)?;
         if self.readers.get(&connection.reader) == Some(&id) {

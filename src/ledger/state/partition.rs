@@ -142,6 +142,11 @@ impl Who {
         }
     }
 
+    /// Like `may_be`, but not another member of the same group.
+    pub fn may_be_same_client(&self, other: &Self) -> bool {
+        self.client == other.client && self.may_be(other)
+    }
+
     /// The group of one of the two is unknown, and members tend to have one client id, whatever their host.
     pub fn may_share_a_group_with(&self, other: &Self) -> bool {
         (self.group.is_none() || other.group.is_none()) && self.client.id == other.client.id
