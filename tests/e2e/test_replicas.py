@@ -129,6 +129,37 @@ def test_an_outage_loses_nothing_and_what_both_saw_meanwhile_is_one_finding(clus
     assert "cannot share with PostgreSQL" in one.log() and PASSWORD not in one.log()
 
 
+@pytest.mark.parametrize("commits", [True, False], ids=["commits", "never commits"])
+def test_a_group_that_read_on_elsewhere_in_an_outage_does_not_page_on_its_return(cluster, postgres, pair, commits):
+    one, other = pair
+    topic = Topic(cluster)
+    settings = {"group.id": topic.name, "auto.offset.reset": "earliest", "enable.auto.commit": commits}
+
+    def join_and_read(replica):
+        """Returns the first offset that it got, once the replica has seen it wait at the end."""
+        with Consumer(client_settings(replica.bootstrap, "member") | settings) as member:
+            topic.write(10)
+            member.subscribe([topic.name])
+            read, end = [], topic.end()
+            until(lambda: read.extend(message.offset() for message in member.consume(100, 0.1)) or end - 1 in read)
+            replica.await_headroom(topic, end - topic.start())
+            return read[0]
+
+    postgres.crash()
+    try:
+        expect_sharing(0, one, other)
+        assert join_and_read(one) == 0
+        assert join_and_read(other) == (10 if commits else 0)
+        topic.delete_below(15)
+        assert join_and_read(one) == (20 if commits else 15)
+    finally:
+        postgres.start()
+    expect_sharing(1, one, other)
+    for replica in pair:
+        replica.expect(topic, *([] if commits else [finding("expired", "suspect", 10, 15, group=topic.name)]))
+        assert replica.metric(LAST_LOSS) is None
+
+
 @holding
 @pytest.mark.parametrize("family", ["librdkafka", "sarama"])
 def test_a_hold_shows_on_every_replica_and_any_can_release_it(cluster, pair, family):
@@ -327,9 +358,11 @@ def test_three_replicas_behind_haproxy_ride_out_kills_under_load(tmp_path):
 
         # Each host has a producer, a group of its own, and one member of a group that spans the replicas.
         busy, short = Topic(cluster, replicas=[[1, 2, 3], [2, 3, 1], [3, 1, 2]]), trimmed(cluster)
+        # They commit, because a kill can make any of them rejoin, and with no commit it would start over.
+        families = ("java", "librdkafka", "franz-go")
         consumers = [stack.enter_context(clients.start(family, front, busy.name, family, idle_ms=10**9,
-                                                       client_id=on_host(family, host)))
-                     for family, host in zip(("java", "librdkafka", "franz-go"), hosts, strict=True)]
+                                                       client_id=on_host(family, host), auto_commit_ms=200))
+                     for family, host in zip(families, hosts, strict=True)]
         for running in consumers:
             running.await_assigned()
         written, read, spanning = threading.Event(), threading.Event(), set()
@@ -372,10 +405,11 @@ def test_three_replicas_behind_haproxy_ride_out_kills_under_load(tmp_path):
         postgres.crash()
         stage_losses(second, third)
         kill_under_load(second)
+        new_start = busy.end() + 1
         stage_losses(third)
         # The two return with positions that the log start has passed, and hear of newer ones only later.
-        busy.delete_below(min(until(lambda: busy.commit(busy.name)),
-                              *(offsets(running)[-1] for running in consumers)))
+        until(lambda: all((busy.commit(group) or 0) >= new_start for group in (busy.name, *families)))
+        busy.delete_below(new_start)
         first.start()
         second.start()
         kill_under_load(third)

@@ -8,7 +8,10 @@ Every driver takes `BOOTSTRAP TOPIC GROUP CLIENT_ID RESET ISOLATION COUNT IDLE_M
 
 It stops after COUNT records (0: no limit), after IDLE_MS without one, counted from assignment, or when its standard
 input ends. It then commits one past the last record it printed in each partition, leaves the group and exits 0.
-Automatic commits are off; CLIENT_ID "-" keeps the library's own id.
+CLIENT_ID "-" keeps the library's own id.
+
+Automatic commits are off, so a driver that has to rejoin its group may start over by RESET. Those in `AUTO_COMMITTERS`
+commit every $LAB_AUTO_COMMIT_MS if that is set.
 
 The Python drivers need confluent-kafka, kafka-python and aiokafka; the others need a JDK, Go, and Node with npm.
 """
@@ -31,6 +34,7 @@ from lab.wait import PATIENCE
 FAMILIES: tuple[str, ...] = (
     "java", "java-848", "librdkafka", "kafka-python", "aiokafka", "sarama", "franz-go", "kafka-go", "kafkajs",
 )
+AUTO_COMMITTERS: tuple[str, ...] = ("java", "java-848", "librdkafka", "franz-go")
 
 
 @dataclass
@@ -44,9 +48,10 @@ class Read:
 class Running:
     """A started driver. As a context manager it ends the driver when the block is left."""
 
-    def __init__(self, command: list[str]) -> None:
+    def __init__(self, command: list[str], env: dict[str, str] | None = None) -> None:
         self._stderr = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the driver
-        self.process = spawn(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._stderr)
+        self.process = spawn(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._stderr,
+                             env=os.environ | (env or {}))
         self._read = Read([], [])
         self._assigned = False
         self._ended = False
@@ -128,10 +133,13 @@ class Running:
 
 
 def start(family: str, bootstrap: str, topic: str, group: str, *, client_id: str = "-", reset: str = "earliest",
-          isolation: str = "uncommitted", count: int = 0, idle_ms: int = 600_000) -> Running:
+          isolation: str = "uncommitted", count: int = 0, idle_ms: int = 600_000, auto_commit_ms: int = 0) -> Running:
     if reset not in ("earliest", "latest") or isolation not in ("committed", "uncommitted"):
         raise ValueError(f"unknown reset or isolation: {reset!r}, {isolation!r}")
-    return Running([*command(family), bootstrap, topic, group, client_id, reset, isolation, str(count), str(idle_ms)])
+    if auto_commit_ms and family not in AUTO_COMMITTERS:
+        raise ValueError(f"the {family} driver has no automatic commits; choose from {AUTO_COMMITTERS}")
+    return Running([*command(family), bootstrap, topic, group, client_id, reset, isolation, str(count), str(idle_ms)],
+                   {"LAB_AUTO_COMMIT_MS": str(auto_commit_ms)} if auto_commit_ms else None)
 
 
 def consume(family: str, bootstrap: str, topic: str, group: str, *, client_id: str = "-", reset: str = "earliest",

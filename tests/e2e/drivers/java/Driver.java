@@ -37,7 +37,11 @@ public final class Driver implements ConsumerRebalanceListener {
         }
         settings.put("auto.offset.reset", args[4]);
         settings.put("isolation.level", "read_" + args[5]);
-        settings.put("enable.auto.commit", "false");
+        var autoCommitMillis = System.getenv("LAB_AUTO_COMMIT_MS");
+        settings.put("enable.auto.commit", autoCommitMillis != null);
+        if (autoCommitMillis != null) {
+            settings.put("auto.commit.interval.ms", autoCommitMillis);
+        }
 
         try (var consumer = new KafkaConsumer<>(settings, new StringDeserializer(), new StringDeserializer())) {
             new Driver(Long.parseLong(args[6]), Long.parseLong(args[7])).run(consumer, args[1]);

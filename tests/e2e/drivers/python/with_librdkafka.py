@@ -1,17 +1,21 @@
 """The librdkafka driver, through confluent-kafka."""
 
+import os
+
 from confluent_kafka import Consumer, KafkaException, TopicPartition
 
 from driver import Driver
 
 
 def main(driver: Driver) -> None:
+    auto_commit_ms = int(os.environ.get("LAB_AUTO_COMMIT_MS", 0))
     consumer = Consumer({
         "bootstrap.servers": driver.bootstrap,
         "group.id": driver.group,
         "auto.offset.reset": driver.reset,
         "isolation.level": driver.isolation,
-        "enable.auto.commit": False,
+        "enable.auto.commit": auto_commit_ms > 0,
+        "auto.commit.interval.ms": auto_commit_ms,
         "log_level": 0,
         "error_cb": driver.error,
         **({"client.id": driver.client_id} if driver.client_id else {}),
