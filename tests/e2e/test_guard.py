@@ -17,15 +17,6 @@ SAVED = "gapwatch_guard_records_saved_total"
 HELD = "TOPIC_AUTHORIZATION_FAILED"
 
 
-def await_more_fetches(proxy, count=3):
-    """The first may have been on its way already, and the last is sent once the one before it is answered."""
-    def fetches():
-        return proxy.metric("gapwatch_requests_total", api="Fetch") or 0
-
-    before = fetches()
-    until(lambda: fetches() >= before + count)
-
-
 @pytest.mark.parametrize("family", clients.FAMILIES)
 def test_rescue_lands_a_reset_to_latest_on_the_log_start(cluster, family):
     topic = left_behind(cluster)
@@ -222,9 +213,9 @@ def test_a_hold_stands_across_a_restart_and_with_tracking_off(cluster, family):
         hold = await_hold(proxy)
         proxy.stop()
         proxy.start()
-        await_more_fetches(proxy)
+        proxy.await_more_fetches()
         proxy.post("/api/v1/switches", {"tracking": False})
-        await_more_fetches(proxy)
+        proxy.await_more_fetches()
         assert (holds(proxy), running.seen()) == ([hold], [])
         proxy.expect_metric("gapwatch_guard_holds", 1, topic=topic.name)
         release(proxy)

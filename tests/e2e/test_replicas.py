@@ -142,7 +142,7 @@ def test_a_group_that_read_on_elsewhere_in_an_outage_does_not_page_on_its_return
             member.subscribe([topic.name])
             read, end = [], topic.end()
             until(lambda: read.extend(message.offset() for message in member.consume(100, 0.1)) or end - 1 in read)
-            replica.await_headroom(topic, end - topic.start())
+            replica.await_more_fetches()
             return read[0]
 
     postgres.crash()
@@ -416,6 +416,7 @@ def test_three_replicas_behind_haproxy_ride_out_kills_under_load(tmp_path):
         stage_losses(first, second)
         postgres.start()
         third.start()
+        expect_sharing(1, *replicas)
         stage_losses(first, second, third)
 
         written.set()

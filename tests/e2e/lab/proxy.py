@@ -121,6 +121,14 @@ class Proxy:
         """Waits until some consumer fetches that far above the log start, which no application would notice."""
         until(lambda: offsets in self.series("gapwatch_consumer_headroom_offsets", topic=topic.name, **labels))
 
+    def await_more_fetches(self, count: int = 3) -> None:
+        """The first may have been on its way already, and the last is sent once the one before it is answered."""
+        def fetches() -> float:
+            return self.metric("gapwatch_requests_total", api="Fetch") or 0
+
+        before = fetches()
+        until(lambda: fetches() >= before + count)
+
     def expect(self, topic: Topic, *wanted: dict[str, Any], allow: tuple[str, ...] = (), at_most: int = 1) -> None:
         """The topic has `wanted`, now and a second later, and `at_most` other findings with verdicts in `allow`."""
         def holds() -> bool:
