@@ -7,9 +7,9 @@ RUN --mount=type=cache,target=/usr/local/cargo/registry \
     && install -s target/release/gapwatch /gapwatch
 
 FROM debian:bookworm-slim
-# OpenSSL is for `recover` and `audit`. The authorities are for brokers with public certificates.
+# The authorities are for brokers with public certificates. Kerberos is for `recover`, `audit` and `witness`.
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends ca-certificates libssl3 \
+    && apt-get install -y --no-install-recommends ca-certificates libgssapi-krb5-2 libssl3 \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --user-group --no-create-home gapwatch \
     && install -d -o gapwatch -g gapwatch /var/lib/gapwatch

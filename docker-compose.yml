@@ -46,6 +46,15 @@ services:
       test: [CMD, gapwatch, findings, --limit=1]
       interval: 5s
 
+  witness:
+    build: .
+    network_mode: service:kafka
+    command: [witness, --bootstrap=localhost:9092, --report-to=localhost:9469, --interval=5s]
+    environment:
+      GAPWATCH_ADMIN_TOKEN: ${GAPWATCH_ADMIN_TOKEN:-demo}
+    read_only: true
+    cap_drop: [ALL]
+
   prometheus:
     image: prom/prometheus:v3.5.0
     network_mode: service:kafka

@@ -11,7 +11,7 @@ from lab.raw import Connection
 from relays import Relay, fast_cluster
 from side_by_side import Figures, Workload, fill, measure, plan
 
-WORKLOAD = Workload("fetch, one batch a fetch", 50, 100, 1, 1.0, fetch_bytes=1)
+WORKLOAD = Workload("fetch, one batch a fetch", 50, 100, 1, {}, fetch_bytes=1)
 ROUNDS = 200
 SECONDS = 0.05
 WARM_UP_SECONDS = 3

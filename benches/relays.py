@@ -7,9 +7,10 @@ import os
 import ssl
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from lab.cluster import Cluster
-from lab.proxy import Proxy
+from lab.proxy import BINARY, Proxy
 from lab.raw import Connection
 from lab.system import free_ports, serving
 from lab.topic import Topic
@@ -43,8 +44,12 @@ def fast_cluster() -> Cluster:
 
 
 @contextlib.contextmanager
-def relays(cluster: Cluster, topic: Topic, *, tls: bool, connections: int = _FEW) -> Iterator[dict[str, Relay]]:
-    """Fresh processes, so that peak memory belongs to one workload. With `tls`, both sides of each have it."""
+def relays(cluster: Cluster, topic: Topic, *, tls: bool, connections: int = _FEW,
+           baseline: Path | None = None) -> Iterator[dict[str, Relay]]:
+    """Fresh processes, so that peak memory belongs to one workload. With `tls`, both sides of each have it.
+
+    `baseline` is another gapwatch binary, which becomes one more relay.
+    """
     context = ssl.create_default_context(cafile=cluster.ca) if tls else None
     broker = cluster.entrance if tls else cluster.bootstrap
     certificate, key = cluster.certificate("relay")
@@ -65,9 +70,11 @@ def relays(cluster: Cluster, topic: Topic, *, tls: bool, connections: int = _FEW
                 started[name] = Relay(port, process.pid, context)
         flags = ["--tls-cert", str(certificate), "--tls-key", str(key),
                  "--upstream-tls", "--upstream-ca", str(cluster.ca)] if tls else []
-        proxy = stack.enter_context(Proxy(cluster, *flags, upstream=broker))
-        with Connection(proxy.port, tls=context) as bootstrap:  # It learns the route and the topic's id here.
-            started["gapwatch"] = Relay(bootstrap.metadata(topic.name)[0], proxy.process.pid, context, proxy)
+        binaries = {"baseline": str(baseline.resolve())} if baseline else {}
+        for name, binary in (binaries | {"gapwatch": BINARY}).items():
+            proxy = stack.enter_context(Proxy(cluster, *flags, upstream=broker, binary=binary))
+            with Connection(proxy.port, tls=context) as bootstrap:  # It learns the route and the topic's id here.
+                started[name] = Relay(bootstrap.metadata(topic.name)[0], proxy.process.pid, context, proxy)
         yield started
 
 

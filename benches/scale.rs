@@ -145,6 +145,10 @@ fn saved_up_to(tracker: &Tracker) -> f64 {
 struct AlwaysReady;
 
 impl Controls for AlwaysReady {
+    fn brokers_are_unreachable(&self) -> bool {
+        false
+    }
+
     fn readiness(&self) -> Result<(), String> {
         Ok(())
     }
@@ -166,8 +170,15 @@ fn serve(runtime: &Runtime, tracker: &Tracker) -> String {
     registry.register(Box::new(tracker.store().clone())).expect("new names");
     let settings = Arc::new(ArcSwap::from_pointee(admin::Settings::default()));
     let guard = Guard::new(tracker.clone(), Default::default());
-    let admin =
-        Admin { tracker: tracker.clone(), guard, controls: Arc::new(AlwaysReady), registry, tls: None, settings };
+    let admin = Admin {
+        witness: gapwatch::witness::Witnesses::new(tracker.clone()),
+        tracker: tracker.clone(),
+        guard,
+        controls: Arc::new(AlwaysReady),
+        registry,
+        tls: None,
+        settings,
+    };
     runtime.spawn(admin::serve(listener, admin, CancellationToken::new()));
     url
 }

@@ -2,7 +2,7 @@
 
 The load is a minimal client that reads a topic from start to end, or writes one batch, over and over. CPU is the relay
 process's user plus system time. Each figure is the median of interleaved rounds, and each ratio the median of the
-rounds' ratios to default HAProxy. gapwatch tracks everything, with its store on.
+rounds' ratios to another relay. gapwatch tracks everything, with its store on.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from lab.topic import Topic
 from relays import Relay, check_accounts, fast_cluster, relays
 
 Figures = dict[str, float]
-PEAK_MIB_TARGET = 32
+PEAK_MIB_TARGET = 24
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Workload:
     records: int
     size: int
     batch: int
-    cpu_target: float
+    cpu_targets: dict[str, float]  # By the relay that gapwatch is compared with.
     latency_target: float | None = None
     fetch_bytes: int = 1 << 20
     produce: bool = False
@@ -40,12 +40,15 @@ class Workload:
 
 
 WORKLOADS = [
-    Workload("fetch, 16 KiB batches", 200_000, 1000, 16, 0.7),
-    Workload("fetch, 500 KiB batches", 200_000, 1000, 500, 0.7),
-    Workload("produce, 1 MiB requests", 1030, 1000, 1030, 0.7, produce=True),
-    Workload("fetch, one record a batch", 100_000, 100, 1, 0.9),
-    Workload("fetch, one batch a fetch", 2_000, 100, 1, 1.0, latency_target=1.05, fetch_bytes=1),
-    Workload("fetch, TLS on both sides", 100_000, 1000, 16, 1.0, tls=True),
+    Workload("fetch, 16 KiB batches", 200_000, 1000, 16, {"haproxy": 0.55, "baseline": 0.85}),
+    Workload("fetch, 500 KiB batches", 200_000, 1000, 500, {"haproxy-splice": 1.1, "baseline": 1.0}),
+    Workload("produce, 1 MiB requests", 1030, 1000, 1030, {"haproxy-splice": 1.1, "baseline": 1.0}, produce=True),
+    Workload("produce, one small record", 1, 100, 1, {"haproxy": 1.1}, produce=True),
+    Workload("fetch, one record a batch", 100_000, 100, 1, {"haproxy": 0.55, "baseline": 0.85}),
+    Workload("fetch, one batch a fetch", 2_000, 100, 1, {"haproxy": 0.9, "baseline": 0.8}, latency_target=1.0,
+             fetch_bytes=1),
+    Workload("fetch, one batch, with TLS", 2_000, 100, 1, {"haproxy": 0.9, "baseline": 0.8}, fetch_bytes=1, tls=True),
+    Workload("fetch, TLS on both sides", 100_000, 1000, 16, {"haproxy": 0.5, "baseline": 0.8}, tls=True),
 ]
 # Whether it has TLS, and the target in KiB a connection.
 IDLE = {"idle connections": (False, 16), "idle connections, TLS on both sides": (True, 96)}
@@ -93,10 +96,11 @@ def measure(relay: Relay, workload: Workload, bodies: list[bytes], seconds: floa
             "p99_us": waits[len(waits) * 99 // 100] * 1e6, "passes": len(waits) / len(bodies)}
 
 
-def compare(cluster: Cluster, workload: Workload, rounds: int, seconds: float) -> dict[str, Figures]:
+def compare(cluster: Cluster, workload: Workload, rounds: int, seconds: float,
+            baseline: Path | None) -> dict[str, Figures]:
     topic = fill(cluster, workload)
     bodies = plan(cluster, topic, workload)
-    with relays(cluster, topic, tls=workload.tls) as started:
+    with relays(cluster, topic, tls=workload.tls, baseline=baseline) as started:
         warm_up = measure(started["direct"], workload, bodies, 3 * seconds)
         runs: dict[str, list[Figures]] = {name: [] for name in started}
         for _ in range(rounds):
@@ -110,18 +114,20 @@ def compare(cluster: Cluster, workload: Workload, rounds: int, seconds: float) -
                         error.add_note("\n".join(line for line in counted if "connections_closed_total{" in line))
                     raise
         passes = {name: round(sum(run["passes"] for run in some)) for name, some in runs.items()}
-        assert (proxy := started["gapwatch"].proxy)
-        check_accounts(proxy, topic, 0 if workload.produce else passes["gapwatch"] * workload.records)
+        for name, relay in started.items():
+            if relay.proxy:
+                check_accounts(relay.proxy, topic, 0 if workload.produce else passes[name] * workload.records)
         if workload.produce:
             assert topic.end() == (1 + warm_up["passes"] + sum(passes.values())) * workload.records, "a write failed"
         peaks = {name: peak_mib(relay.pid) if relay.pid else 0 for name, relay in started.items()}
     topic.admin.delete_topics([topic.name])[topic.name].result()
 
-    def ratio(name: str, key: str) -> float:
-        return statistics.median(run[key] / base[key] for run, base in zip(runs[name], runs["haproxy"], strict=True))
+    def ratio(name: str, key: str, other: str) -> float:
+        return statistics.median(run[key] / base[key] for run, base in zip(runs[name], runs[other], strict=True))
 
     return {name: {key: statistics.median(run[key] for run in some) for key in some[0]}
-            | {"cpu_ratio": ratio(name, "cpu_s_per_gb"), "p50_ratio": ratio(name, "p50_us"), "peak_mib": peaks[name]}
+            | {f"cpu_x_{other}": ratio(name, "cpu_s_per_gb", other) for other in runs if other != "direct"}
+            | {"p50_x_haproxy": ratio(name, "p50_us", "haproxy"), "peak_mib": peaks[name]}
             for name, some in runs.items()}
 
 
@@ -145,11 +151,13 @@ def hold_idle(cluster: Cluster, tls: bool, count: int) -> dict[str, Figures]:
 def report(workload: Workload, rows: dict[str, Figures]) -> None:
     print(f"\n{workload.name:26} CPU s/GB  × haproxy  CPU µs/request   GB/s   p50 µs   p99 µs  peak MiB")
     for name, row in rows.items():
-        print(f"{name:26} {row['cpu_s_per_gb']:8.2f} {row['cpu_ratio']:10.2f} {row['cpu_us_per_request']:15.0f} "
+        print(f"{name:26} {row['cpu_s_per_gb']:8.2f} {row['cpu_x_haproxy']:10.2f} {row['cpu_us_per_request']:15.0f} "
               f"{row['gb_per_s']:6.2f} {row['p50_us']:8.0f} {row['p99_us']:8.0f} {row['peak_mib']:9.0f}")
-    judge("CPU × haproxy", rows["gapwatch"]["cpu_ratio"], workload.cpu_target)
+    for other, target in workload.cpu_targets.items():
+        if other in rows:
+            judge(f"CPU × {other}", rows["gapwatch"][f"cpu_x_{other}"], target)
     if workload.latency_target:
-        judge("median latency × haproxy", rows["gapwatch"]["p50_ratio"], workload.latency_target)
+        judge("median latency × haproxy", rows["gapwatch"]["p50_x_haproxy"], workload.latency_target)
     judge("peak MiB", rows["gapwatch"]["peak_mib"], PEAK_MIB_TARGET)
 
 
@@ -163,6 +171,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=1, help="of one relay's turn in a round")
     parser.add_argument("--connections", type=int, default=8000, help="to hold idle")
     parser.add_argument("--only", default="", metavar="TEXT", help="the workloads whose name contains it")
+    parser.add_argument("--baseline", type=Path, metavar="BINARY", help="another gapwatch to run as one more relay")
     parser.add_argument("--json", type=Path, help="a file for every figure")
     options = parser.parse_args()
     allow_all_descriptors()
@@ -170,7 +179,7 @@ def main() -> None:
     with fast_cluster() as cluster:
         for workload in WORKLOADS:
             if options.only in workload.name:
-                results[workload.name] = compare(cluster, workload, options.rounds, options.seconds)
+                results[workload.name] = compare(cluster, workload, options.rounds, options.seconds, options.baseline)
                 report(workload, results[workload.name])
         for name, (tls, target) in IDLE.items():
             if options.only in name:

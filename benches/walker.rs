@@ -31,7 +31,13 @@ impl Host for Counter {
     }
 
     fn emit(&mut self, event: Event) {
-        let Event::Exchange(Exchange { body: Body::Fetch(fetch), .. }) = event else { panic!("{event:?}") };
+        let fetch = match event {
+            Event::Exchange(Exchange { body: Body::Fetch(fetch), .. }) => fetch,
+            Event::Exchange(Exchange { body: Body::Produce(produce), .. }) => {
+                return self.offsets += u64::from(produce.topics[0].partitions[0].batch.records);
+            }
+            _ => panic!("{event:?}"),
+        };
         let FetchAnswer::Answered { topics, .. } = fetch.answer else { return };
         for partition in topics.iter().flat_map(|topic| &topic.partitions) {
             if let FetchOutcome::Served(served) = &partition.outcome {
@@ -86,12 +92,15 @@ fn transactional(offset: i64) -> Batch {
 
 fn produce() -> Traffic {
     let data = PartitionProduceData::default().with_records(Some(plain(0).bytes().into()));
-    let topic = TopicProduceData::default().with_partition_data(vec![data]);
-    let answer = TopicProduceResponse::default().with_partition_responses(vec![PartitionProduceResponse::default()]);
+    let id = "0123456789abcdef0123456789abcdef".parse().unwrap();
+    let topic = TopicProduceData::default().with_topic_id(id).with_partition_data(vec![data]);
+    let answer = TopicProduceResponse::default()
+        .with_topic_id(id)
+        .with_partition_responses(vec![PartitionProduceResponse::default()]);
     Traffic {
         request: request(13, &ProduceRequest::default().with_acks(-1).with_topic_data(vec![topic])),
         response: response(13, &ProduceResponse::default().with_responses(vec![answer])),
-        offsets: 0,
+        offsets: 1,
     }
 }
 

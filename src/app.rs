@@ -2,6 +2,7 @@
 
 mod certificates;
 mod logging;
+mod witness;
 
 use std::io;
 use std::sync::atomic::AtomicBool;
@@ -18,19 +19,25 @@ use tokio_util::sync::CancellationToken;
 use tracing::{error, info, warn};
 
 pub use certificates::Certificates;
+pub use witness::{Feed, OwnLedger, run_alone, run_beside};
 
 use self::logging::Logging;
 use crate::admin::{self, Admin, Controls, SwitchChange, Switches};
 use crate::config::{Config, Sources};
 use crate::guard::Guard;
+use crate::incident;
 use crate::proxy::{self, BindError, Ports, Proxy};
 use crate::store::{OpenError, Store};
 use crate::tls;
 use crate::tracker::Tracker;
+use crate::webhook::Webhooks;
+use crate::witness::Witnesses;
 
 /// One for a slow scrape, and one for the probes meanwhile.
 const ADMIN_THREADS: usize = 2;
 const ADMIN_STOP_TIMEOUT: Duration = Duration::from_secs(1);
+/// Well within the log's queue, which drops lines when it is full.
+const UNSAVED_LINES_AT_ONCE: usize = 2000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -40,6 +47,10 @@ pub enum StartError {
     Bind(#[from] BindError),
     #[error(transparent)]
     Store(#[from] OpenError),
+    #[error("stopped with findings that the store could not write ({0}): they are in the log above")]
+    Unsaved(usize),
+    #[error("the witness cannot go on: {0}")]
+    Witness(String),
     #[error("cannot start: {0}")]
     System(#[from] io::Error),
     #[error("cannot register a metric: {0}")]
@@ -48,18 +59,22 @@ pub enum StartError {
 
 /// Runs until a signal stops it. `config` is what `sources` gave.
 pub fn run(sources: &Sources, config: Config) -> Result<(), StartError> {
+    run_with(sources, config, None)
+}
+
+fn run_with(sources: &Sources, config: Config, feed: Option<Feed>) -> Result<(), StartError> {
     let logging = Logging::start(config.log_format, config.log_level.0)?;
     for caution in sources.misspelt_variables().iter().map(String::as_str).chain(config.cautions()) {
         warn!("{caution}");
     }
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     let runtime = runtime.worker_threads(ADMIN_THREADS).thread_name("admin").enable_all().build()?;
-    let outcome = runtime.block_on(serve(sources, config, &logging));
+    let outcome = runtime.block_on(serve(sources, config, &logging, feed));
     runtime.shutdown_background();
     outcome
 }
 
-async fn serve(sources: &Sources, config: Config, logging: &Logging) -> Result<(), StartError> {
+async fn serve(sources: &Sources, config: Config, logging: &Logging, feed: Option<Feed>) -> Result<(), StartError> {
     // First, so that a signal during the start is not fatal.
     let (mut stops, mut hangups) = (Stops::listen()?, signal(SignalKind::hangup())?);
     // A file at its size limit would end the process. Heard, it is only a write that fails, as on a full disk.
@@ -67,13 +82,14 @@ async fn serve(sources: &Sources, config: Config, logging: &Logging) -> Result<(
     let certificates = Certificates::load(&config)?;
     // Before any broker's port, which could take one of these.
     let admin_listener = tokio::net::TcpListener::from_std(proxy::listen("admin", &config.admin.0)?)?;
-    let ports = Ports::bind(config.layout())?;
+    let ports = config.has_proxy.then(|| Ports::bind(config.layout())).transpose()?;
 
     let registry = Registry::new();
     registry.register(Box::new(logging.dropped_lines()))?;
     certificates.follow(&registry)?;
     let app = Arc::new(App::start(config.clone(), ports, &certificates, &registry)?);
     let admin = Admin {
+        witness: app.witnesses.clone(),
         tracker: app.tracker.clone(),
         guard: app.guard.clone(),
         controls: Arc::clone(&app) as Arc<dyn Controls>,
@@ -84,36 +100,64 @@ async fn serve(sources: &Sources, config: Config, logging: &Logging) -> Result<(
     let stop_admin = CancellationToken::new();
     let scheme = if admin.tls.is_some() { "https" } else { "http" };
     let admin = tokio::spawn(admin::serve(admin_listener, admin, stop_admin.clone()));
+    let bootstrap = config.admin_settings().bootstrap;
+    let clients = if config.has_proxy {
+        format!("point clients at {}, and ", config.layout().bootstrap_address())
+    } else {
+        String::new()
+    };
     info!(
         version = env!("CARGO_PKG_VERSION"),
-        brokers = config.admin_settings().bootstrap,
-        "ready: point clients at {}, and see {scheme}://{}/",
-        config.listen.0,
-        config.admin.0
+        brokers = bootstrap,
+        "ready: {clients}see {scheme}://{}/",
+        config.admin.dialled_from_here()
     );
 
-    loop {
+    let mut feeding = tokio::task::JoinSet::new();
+    if let Some(feed) = feed {
+        let own = OwnLedger { witnesses: app.witnesses.clone(), bootstrap, runtime: tokio::runtime::Handle::current() };
+        feeding.spawn_blocking(|| feed(own));
+    }
+    let outcome = loop {
         tokio::select! {
-            () = stops.next() => break,
+            () = stops.next() => break Ok(()),
+            Some(ended) = feeding.join_next() => break Err(witness::failure(ended)),
             _ = hangups.recv() => app.reload(sources, logging),
         }
-    }
-    tokio::select! {
-        () = app.drain() => {}
-        () = stops.next() => warn!(open = app.proxy.open_connections(), "told to stop again, so the drain is cut short"),
+    };
+    if let Some(proxy) = &app.proxy {
+        tokio::select! {
+            () = app.drain(proxy) => {}
+            () = stops.next() => warn!(open = proxy.open_connections(), "told to stop again, so the drain is cut short"),
+        }
     }
     stop_admin.cancel();
     let _ = timeout(ADMIN_STOP_TIMEOUT, admin).await;
     app.tracker.shutdown();
-    app.tracker.store().close();
+    close(app.tracker.store(), logging)?;
     info!("stopped");
-    Ok(())
+    outcome
+}
+
+/// The log is the last place left for findings that the disk does not take.
+fn close(store: &Store, logging: &Logging) -> Result<(), StartError> {
+    let unsaved = store.close();
+    for findings in unsaved.chunks(UNSAVED_LINES_AT_ONCE) {
+        for finding in findings {
+            error!(finding = %serde_json::json!(finding), "this finding could not be stored");
+        }
+        logging.flush();
+    }
+    if unsaved.is_empty() { Ok(()) } else { Err(StartError::Unsaved(unsaved.len())) }
 }
 
 struct App {
-    proxy: Proxy,
+    /// `None` in a witness that runs alone.
+    proxy: Option<Proxy>,
+    witnesses: Witnesses,
     tracker: Tracker,
     guard: Guard,
+    webhooks: Webhooks,
     admin_settings: Arc<ArcSwap<admin::Settings>>,
     state: Mutex<State>,
     draining: AtomicBool,
@@ -128,21 +172,34 @@ struct State {
 }
 
 impl App {
-    fn start(config: Config, ports: Ports, tls: &Certificates, registry: &Registry) -> Result<Self, StartError> {
+    fn start(
+        config: Config,
+        ports: Option<Ports>,
+        tls: &Certificates,
+        registry: &Registry,
+    ) -> Result<Self, StartError> {
         let store = Store::open(config.store_settings())?;
         let tracker = Tracker::start(config.tracker_settings(), store.clone())?;
         let reload_failed = IntGauge::new("gapwatch_config_reload_failed", "1 if the last SIGHUP met a bad config.")?;
         let guard = Guard::new(tracker.clone(), config.guard_settings());
-        tokio::spawn(guard.clone().follow());
+        tokio::spawn(incident::follow_logs(tracker.clone()));
+        let webhooks = Webhooks::start(config.webhook_settings(), store.clone(), registry)?;
         let collectors: [Box<dyn Collector>; 4] =
             [Box::new(store), Box::new(tracker.clone()), Box::new(guard.clone()), Box::new(reload_failed.clone())];
         collectors.into_iter().try_for_each(|collector| registry.register(collector))?;
         let (settings, workers) = (config.proxy_settings(), config.worker_count());
-        let proxy = Proxy::start(ports, settings, tls.proxy.clone(), workers, &guard, registry, config.hand_back)?;
+        let start =
+            |ports| Proxy::start(ports, settings, tls.proxy.clone(), workers, &guard, registry, config.hand_back);
+        let proxy = ports.map(start).transpose()?;
+        let witnesses =
+            Witnesses::new(tracker.clone()).with_name_bytes(config.max_name_length).alone(!config.has_proxy);
+        registry.register(Box::new(witnesses.clone()))?;
         Ok(Self {
             proxy,
+            witnesses,
             tracker,
             guard,
+            webhooks,
             admin_settings: Arc::new(ArcSwap::from_pointee(config.admin_settings())),
             state: Mutex::new(State { switches: switches_of(&config), config }),
             draining: AtomicBool::new(false),
@@ -171,7 +228,8 @@ impl App {
             state.switches.hand_back = config.hand_back;
         }
         self.tracker.store().reconfigure(config.store_settings());
-        self.proxy.reconfigure(config.proxy_settings());
+        self.webhooks.reconfigure(config.webhook_settings());
+        self.proxy.iter().for_each(|proxy| proxy.reconfigure(config.proxy_settings()));
         self.admin_settings.store(Arc::new(config.admin_settings()));
         state.config = config;
         self.apply_switches(&state);
@@ -183,19 +241,19 @@ impl App {
         settings.tracking = state.switches.tracking;
         self.tracker.reconfigure(settings);
         self.guard.reconfigure(state.config.guard_settings());
-        self.proxy.set_hand_back(state.switches.hand_back);
+        self.proxy.iter().for_each(|proxy| proxy.set_hand_back(state.switches.hand_back));
     }
 
-    async fn drain(&self) {
+    async fn drain(&self, proxy: &Proxy) {
         self.draining.store(true, Relaxed);
         let (delay, allowed) = {
             let config = &self.state().config;
             (config.drain_delay.unwrap_or_default(), config.drain_timeout)
         };
-        info!(open = self.proxy.open_connections(), "draining");
+        info!(open = proxy.open_connections(), "draining");
         sleep(delay).await;
-        if timeout(allowed, self.proxy.drain()).await.is_err() {
-            warn!(open = self.proxy.open_connections(), "--drain-timeout has passed with requests still in flight");
+        if timeout(allowed, proxy.drain()).await.is_err() {
+            warn!(open = proxy.open_connections(), "--drain-timeout has passed with requests still in flight");
         }
     }
 
@@ -207,6 +265,14 @@ impl App {
 impl Controls for App {
     fn readiness(&self) -> Result<(), String> {
         if self.draining.load(Relaxed) { Err("draining".to_owned()) } else { Ok(()) }
+    }
+
+    fn brokers_are_unreachable(&self) -> bool {
+        match &self.proxy {
+            Some(proxy) => proxy.brokers_are_unreachable(),
+            // A round that reaches no broker makes no report.
+            None => self.witnesses.status(self.tracker.clock().now()).is_none_or(|status| status.silent),
+        }
     }
 
     fn switches(&self) -> Switches {

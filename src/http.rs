@@ -14,8 +14,12 @@ use crate::tls;
 /// An agent for requests to `url`, which trusts `ca` or else the system's authorities. It follows no redirect, since
 /// its requests carry credentials, and leaves error statuses to the caller.
 pub fn agent(url: &Uri, ca: Option<&Path>, timeout: Duration) -> Result<Agent, tls::Error> {
-    let roots: Vec<CertificateDer<'static>> = match ca {
-        Some(path) => tls::read_certificates(path)?,
+    Ok(agent_trusting(url, ca.map(tls::read_certificates).transpose()?, timeout))
+}
+
+pub fn agent_trusting(url: &Uri, roots: Option<Vec<CertificateDer<'static>>>, timeout: Duration) -> Agent {
+    let roots = match roots {
+        Some(roots) => roots,
         None if url.scheme_str() == Some("https") => rustls_native_certs::load_native_certs().certs,
         None => Vec::new(),
     };
@@ -33,7 +37,7 @@ pub fn agent(url: &Uri, ca: Option<&Path>, timeout: Duration) -> Result<Agent, t
         // An HTTP proxy from the environment would reach its own loopback, and be given the token.
         config = config.proxy(None);
     }
-    Ok(config.build().into())
+    config.build().into()
 }
 
 fn is_loopback(host: &str) -> bool {

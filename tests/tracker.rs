@@ -146,6 +146,19 @@ fn reader(connection: u64) -> Consumer {
 }
 
 #[tokio::test]
+async fn a_flood_of_writes_leaves_room_for_consumers() {
+    let run = Running::new(Settings { queue_bytes: 64 << 10, ..Settings::default() });
+    let release = run.stall();
+    let producer = Consumer::new(2, "producer", "orders");
+    (100..10_000).for_each(|offset| run.push(producer.write(offset, run.now())));
+    run.lose(&reader(1), 10, 40);
+    drop(release);
+    run.expect("gapwatch_unobserved_total", "queue_full", 1.0).await;
+    let found = run.findings(1).await.remove(0);
+    assert_eq!((found.from, found.to, found.doubts), (10, Some(40), Vec::new()));
+}
+
+#[tokio::test]
 async fn a_question_sees_every_event_before_it_and_none_after() {
     let run = Running::new(Settings::default());
     let release = run.stall();

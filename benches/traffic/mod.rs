@@ -17,7 +17,8 @@ pub struct Consumer {
 impl Consumer {
     pub fn new(connection: u64, client_id: &str, topic: &str) -> Self {
         let client = Client { host: "10.0.0.7".into(), id: client_id.into() };
-        let peer = Peer { connection: ConnectionId(connection), broker: Some(BROKER), client, principal: None };
+        let peer =
+            Peer { connection: ConnectionId(connection), broker: Some(BROKER), client, principal: None, library: None };
         Self { peer: Arc::new(peer), topic: topic.into() }
     }
 
@@ -55,8 +56,44 @@ impl Consumer {
         self.exchange(Body::Fetch(fetch), now)
     }
 
+    /// One record, acknowledged at `offset` of partition 0.
+    pub fn write(&self, offset: Offset, now: Time) -> Event {
+        let batch = Batch {
+            records: 1,
+            producer: None,
+            producer_epoch: 0,
+            sequence: None,
+            is_transactional: false,
+            timestamp: None,
+        };
+        let produced = Produced {
+            partition: 0,
+            batch,
+            outcome: ProduceOutcome::Acknowledged { base: offset, log_start: Some(0) },
+        };
+        let topics = vec![TopicFetch { topic: TopicRef::Name(self.topic.clone()), partitions: vec![produced] }];
+        self.exchange(Body::Produce(Produce { transactional_id: None, acks: Acks::All, topics }), now)
+    }
+
+    /// The member `member` joins, is assigned `partition`, and is told of no commit.
+    pub fn join_for(&self, group: &str, member: &str, partition: u32, now: Time) -> [Event; 3] {
+        let (topic, step) =
+            (TopicRef::Name(self.topic.clone()), |step| Membership::new(group.into(), member.into(), step));
+        let assignment = Some(vec![TopicFetch { topic: topic.clone(), partitions: vec![partition] }]);
+        let offsets = vec![CommittedOffset { topic, partition, offset: None }];
+        [
+            Body::Membership(Membership { subscription: Some(vec![self.topic.clone()]), ..step(Step::Joined) }),
+            Body::Membership(Membership { assignment, ..step(Step::Stays) }),
+            Body::Committed(vec![Committed { group: group.into(), offsets, is_of_all_topics: false }]),
+        ]
+        .map(|body| self.exchange(body, now))
+    }
+
     pub fn join(&self, group: &str, now: Time) -> Event {
-        let member = Membership::Member { group: group.into(), subscription: Some(vec![self.topic.clone()]) };
+        let member = Membership {
+            subscription: Some(vec![self.topic.clone()]),
+            ..Membership::new(group.into(), "m".into(), Step::Joined)
+        };
         self.exchange(Body::Membership(member), now)
     }
 
@@ -65,7 +102,12 @@ impl Consumer {
         let offsets =
             (0..partitions).map(|partition| CommittedOffset { topic: topic.clone(), partition, offset: Some(offset) });
         self.exchange(
-            Body::Commit(Commit { group: group.into(), by: Committer::Member, offsets: offsets.collect() }),
+            Body::Commit(Commit {
+                group: group.into(),
+                member: None,
+                by: Committer::Member,
+                offsets: offsets.collect(),
+            }),
             now,
         )
     }
@@ -73,7 +115,7 @@ impl Consumer {
     /// It is refused at `position` of partition 0, asks for the log start, and reads ten records there.
     pub fn lose(&self, position: Offset, log_start: Offset, now: impl Fn() -> Time) -> Vec<Event> {
         let query = OffsetQuery::Earliest;
-        let listed = ListedOffset { topic: self.topic.clone(), partition: 0, query, offset: log_start };
+        let listed = ListedOffset { topic: self.topic.clone(), partition: 0, query, offset: log_start, epoch: None };
         vec![
             self.fetch(1, position, &FetchOutcome::OutOfRange, now()),
             self.exchange(Body::ListOffsets(vec![listed]), now()),
@@ -90,9 +132,8 @@ impl Consumer {
             leader_only: false,
             asked: vec![TopicFetch {
                 topic: topic(),
-                partitions: (0..partitions).map(|number| (number, offset)).collect(),
+                partitions: (0..partitions).map(|number| AskedOffset::new(number, offset)).collect(),
             }],
-            last_epochs: Vec::new(),
             forgotten: Vec::new(),
             answer: FetchAnswer::Answered {
                 session: None,
@@ -121,6 +162,7 @@ pub fn records(from: Offset, count: u32) -> Span {
         content: Content { records: count, ..Content::default() },
         epoch: Some(0),
         producer: None,
+        writer: None,
         first_timestamp: timestamp,
         last_timestamp: timestamp,
     }

@@ -29,6 +29,10 @@ spec:
             - --workers=1
             - --log-format=json
           env:
+            # Every pod's application comes from 127.0.0.1, so pods that share a client id would be one consumer.
+            - name: GAPWATCH_LOOPBACK_NAME
+              valueFrom:
+                fieldRef: {fieldPath: metadata.name}
             # Without PostgreSQL, findings go with the pod.
             - name: GAPWATCH_POSTGRES_URL
               valueFrom:

@@ -17,18 +17,19 @@ use std::fs;
 use std::path::Path;
 
 use kafka_protocol::messages::{
-    HeartbeatRequest, HeartbeatResponse, SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeRequest,
-    SaslHandshakeResponse,
+    HeartbeatRequest, HeartbeatResponse, ProduceRequest, ProduceResponse, SaslAuthenticateRequest,
+    SaslAuthenticateResponse, SaslHandshakeRequest, SaslHandshakeResponse,
 };
 use samples::frames::{frame, request, response};
+use samples::{Dice, by_hand};
 
-/// Writes an input for every version of every API, and for each kind of login, where cargo-fuzz will look for them.
+/// Writes an input for every version of every API, each kind of login and each sequence, for cargo-fuzz.
 pub fn seed(target: &str, input: fn(mode: u8, requests: &[u8], responses: &[u8]) -> Vec<u8>) {
     let corpus = Path::new(env!("CARGO_MANIFEST_DIR")).join("corpus").join(target);
     fs::create_dir_all(&corpus).expect("the corpus directory can be made");
     let exchanges = (0..4).flat_map(samples::all).map(|(label, sample)| (label, sample.request, sample.response));
     let mut modes = fastrand::Rng::with_seed(0);
-    for (label, requests, responses) in exchanges.chain(logins()) {
+    for (label, requests, responses) in exchanges.chain(logins()).chain(sequences()) {
         let input = input(modes.u8(..), &requests, &responses);
         fs::write(corpus.join(label), input).expect("the corpus directory is writable");
     }
@@ -37,6 +38,15 @@ pub fn seed(target: &str, input: fn(mode: u8, requests: &[u8], responses: &[u8])
 /// The bytes as one frame. Mutations that add or drop a byte would otherwise stop at the length prefix.
 pub fn reframed(bytes: &[u8]) -> Vec<u8> {
     frame(bytes.get(4..).unwrap_or_default())
+}
+
+/// Where what a frame means depends on an earlier one.
+fn sequences() -> [(String, Vec<u8>, Vec<u8>); 2] {
+    let [join, stay] = [true, false].map(|joins| by_hand::streams(&Dice::new(0, 1, true), joins, "1"));
+    [
+        ("Streams-tasks".into(), [join.request, stay.request].concat(), [join.response, stay.response].concat()),
+        ("Produce-acks-0".into(), request(11, &ProduceRequest::default()), response(11, &ProduceResponse::default())),
+    ]
 }
 
 fn logins() -> impl Iterator<Item = (String, Vec<u8>, Vec<u8>)> {

@@ -2,6 +2,7 @@
 
 mod access;
 mod api;
+mod freshness;
 mod metrics;
 mod page;
 mod refusal;
@@ -19,14 +20,17 @@ use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::Response;
 use axum::routing::get;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
+pub use self::api::{Coverage, Holds, Reader, Status, Traced, Watch, openapi};
 use self::refusal::Refusal;
 use crate::guard::Guard;
 use crate::tracker::Tracker;
+use crate::witness::Witnesses;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(25);
 const BODY_BYTES_MAX: usize = 16 * 1024;
@@ -37,6 +41,7 @@ const READERS_MAX: usize = 4;
 pub struct Admin {
     pub tracker: Tracker,
     pub guard: Guard,
+    pub witness: Witnesses,
     pub controls: Arc<dyn Controls>,
     /// Everybody else's collectors. The gauges, and the build, cluster and process metrics are added here.
     pub registry: prometheus::Registry,
@@ -48,19 +53,20 @@ pub struct Admin {
 pub trait Controls: Send + Sync {
     /// The error says why not.
     fn readiness(&self) -> Result<(), String>;
+    fn brokers_are_unreachable(&self) -> bool;
     fn switches(&self) -> Switches;
     /// In one step, so that two changes at once both take effect. Returns the switches as it left them.
     fn change_switches(&self, change: SwitchChange) -> Switches;
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Switches {
     pub tracking: bool,
     pub hand_back: bool,
 }
 
 /// A switch that it leaves out stays as it is.
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SwitchChange {
     pub tracking: Option<bool>,
@@ -77,9 +83,13 @@ pub struct Settings {
     pub hosts: Vec<String>,
     /// Label sets of one gauge. Past it, partitions are merged per topic.
     pub series_max: usize,
+    /// Lag and headroom that rest on an older sighting are unknown.
+    pub stale_after: Duration,
     /// The brokers' own addresses, and whether they speak TLS, for the `recover` command that the page prints.
     pub bootstrap: String,
     pub upstream_tls: bool,
+    /// False for a witness that runs alone.
+    pub has_proxy: bool,
 }
 
 /// What every handler is given.
@@ -157,8 +167,10 @@ impl Default for Settings {
             private: false,
             hosts: Vec::new(),
             series_max: 50_000,
+            stale_after: Duration::from_secs(60),
             bootstrap: String::new(),
             upstream_tls: false,
+            has_proxy: true,
         }
     }
 }

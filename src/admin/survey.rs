@@ -8,16 +8,20 @@ use crate::tracker::Tracker;
 const SLICE: usize = 2048;
 
 /// The views of one partition come together, in one slice.
-pub(super) async fn walk(tracker: &Tracker, mut visit: impl FnMut(Survey)) -> Result<(), Refusal> {
+pub(super) async fn walk(tracker: &Tracker, visit: impl FnMut(Survey)) -> Result<(), Refusal> {
+    walk_slices(tracker, false, visit).await
+}
+
+/// Also over the consumers that are remembered and no longer fetch.
+pub(super) async fn walk_with_idle(tracker: &Tracker, visit: impl FnMut(Survey)) -> Result<(), Refusal> {
+    walk_slices(tracker, true, visit).await
+}
+
+async fn walk_slices(tracker: &Tracker, wants_idle: bool, mut visit: impl FnMut(Survey)) -> Result<(), Refusal> {
     let mut next = Some(Cursor::default());
     while let Some(from) = next {
-        let asked = tracker.ask(move |ledger, now| {
-            let mut slice = Survey::default();
-            let next = ledger.survey(from, SLICE, now, &mut slice);
-            (slice, next)
-        });
         let slice;
-        (slice, next) = asked.await.map_err(Refusal::unavailable)?;
+        (slice, next) = tracker.survey(from, SLICE, wants_idle).await.map_err(Refusal::unavailable)?;
         visit(slice);
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! The three places where gapwatch speaks TLS, and the thread that follows their files.
+//! The places where gapwatch speaks TLS, and the thread that follows their files.
 
 use std::io;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use crate::tls::{self, Expiry, Renewable, Source, Watched};
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Certificates {
-    pub(super) proxy: proxy::Tls,
+    pub proxy: proxy::Tls,
     pub(super) admin: Option<Arc<Watched<tls::Server>>>,
 }
 
@@ -27,13 +27,16 @@ impl Certificates {
         }
         let clients = watch("proxy", config.client_side_tls())?;
         let brokers = watch("upstream", config.broker_side_tls())?;
-        Ok(Self { proxy: proxy::Tls { clients, brokers }, admin: watch("admin", config.admin_tls())? })
+        let identities = watch("identities", config.identity_keeping())?;
+        Ok(Self { proxy: proxy::Tls { clients, brokers, identities }, admin: watch("admin", config.admin_tls())? })
     }
 
     pub fn all(&self) -> Vec<Arc<dyn Renewable>> {
-        let servers =
-            self.proxy.clients.iter().chain(&self.admin).map(|server| Arc::clone(server) as Arc<dyn Renewable>);
-        servers.chain(self.proxy.brokers.iter().map(|client| Arc::clone(client) as Arc<dyn Renewable>)).collect()
+        fn erased<S: Source>(watched: &Option<Arc<Watched<S>>>) -> Option<Arc<dyn Renewable>> {
+            watched.clone().map(|watched| watched as _)
+        }
+        let proxy::Tls { clients, brokers, identities } = &self.proxy;
+        [erased(clients), erased(&self.admin), erased(brokers), erased(identities)].into_iter().flatten().collect()
     }
 
     /// An expired certificate does not stop the start: its renewal is picked up when it comes.

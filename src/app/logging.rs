@@ -62,14 +62,18 @@ impl Logging {
     pub(super) fn dropped_lines(&self) -> IntCounter {
         self.queue.dropped.clone()
     }
-}
 
-impl Drop for Logging {
-    fn drop(&mut self) {
+    pub(super) fn flush(&self) {
         let (done, written) = mpsc::sync_channel(1);
         if self.queue.messages.try_send(Message::Flush(done)).is_ok() {
             let _ = written.recv_timeout(FLUSH_TIMEOUT);
         }
+    }
+}
+
+impl Drop for Logging {
+    fn drop(&mut self) {
+        self.flush();
     }
 }
 

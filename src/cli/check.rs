@@ -1,4 +1,4 @@
-//! `gapwatch check`: everything that could stop a start, without starting. It changes nothing and dials nobody.
+//! `gapwatch check`: everything that could stop a start, without starting. It changes nothing.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -13,7 +13,6 @@ use super::run::WRONG_SETTING;
 use crate::app::Certificates;
 use crate::config::{Config, KEYS, Sources};
 use crate::proxy::{self, Ports};
-use crate::tls;
 
 const EXPIRY_NOTICE: SignedDuration = SignedDuration::from_hours(14 * 24);
 
@@ -25,6 +24,9 @@ pub(super) struct Arguments {
     /// Leave the ports alone, to check a config before the running gapwatch reloads it
     #[arg(long)]
     skip_ports: bool,
+    /// Also dial each bootstrap broker, and ask for its API versions
+    #[arg(long)]
+    connect: bool,
     #[command(flatten)]
     sources: Sources,
 }
@@ -60,7 +62,7 @@ pub(super) fn run(arguments: Arguments) -> ExitCode {
     }
     let config = sources.load();
     match &config {
-        Ok(config) => report.examine(config, arguments.skip_ports),
+        Ok(config) => report.examine(config, arguments.skip_ports, arguments.connect),
         Err(error) => report.add("config", Status::Failed, error),
     }
     report.ok = report.checks.iter().all(|check| check.status != Status::Failed);
@@ -74,25 +76,25 @@ pub(super) fn run(arguments: Arguments) -> ExitCode {
 }
 
 impl Report {
-    fn examine(&mut self, config: &Config, skip_ports: bool) {
+    fn examine(&mut self, config: &Config, skip_ports: bool, connect: bool) {
         let settings = KEYS.iter().map(|key| (key.name(), (key.show)(config)));
         self.settings = settings.filter(|(_, values)| !values.is_empty()).collect();
         self.add("config", Status::Ok, format!("it sets {}", config.changed_keys(&Config::default()).join(", ")));
         for caution in config.cautions() {
             self.add("config", Status::Warning, caution);
         }
-        self.examine_certificates(config);
+        let certificates = self.examine_certificates(config);
         self.settle("data-dir", examine_data_dir(&config.data_dir.0));
         if !skip_ports {
             self.examine_ports(config);
         }
+        if let Some(certificates) = certificates.filter(|_| connect) {
+            self.examine_brokers(config, &certificates.proxy);
+        }
     }
 
-    fn examine_certificates(&mut self, config: &Config) {
-        let certificates = match Certificates::load(config) {
-            Ok(certificates) => certificates,
-            Err(error) => return self.add("tls", Status::Failed, error),
-        };
+    fn examine_certificates(&mut self, config: &Config) -> Option<Certificates> {
+        let certificates = Certificates::load(config).map_err(|error| self.add("tls", Status::Failed, error)).ok()?;
         let now = Timestamp::now();
         for watched in certificates.all() {
             let (status, detail) = match watched.validity().map(|validity| (validity.problem(now), validity.until)) {
@@ -105,14 +107,32 @@ impl Report {
             };
             self.add("tls", status, format!("{}: {detail}", watched.role()));
         }
-        let chain = config.tls_cert.as_deref().and_then(|path| tls::read_certificates(path).ok());
-        let Some(chain) = chain else { return };
-        for host in config.layout().advertised_hosts() {
-            if !chain.iter().any(|certificate| tls::covers(certificate, &host)) {
+        if let Some(server) = config.client_side_tls() {
+            for host in config.layout().advertised_hosts().into_iter().filter(|host| !server.covers(host)) {
                 let detail = format!("--tls-cert does not list {host}, which clients dial; add it, or see --advertise");
                 self.add("tls", Status::Warning, detail);
             }
         }
+        Some(certificates)
+    }
+
+    fn examine_brokers(&mut self, config: &Config, tls: &proxy::Tls) {
+        let runtime = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+            Ok(runtime) => runtime,
+            Err(error) => return self.add("brokers", Status::Failed, error),
+        };
+        let probes = config.bootstrap.iter().map(|broker| {
+            let (broker, tls, allowed) = (broker.address.clone(), tls.clone(), config.connect_timeout);
+            runtime.spawn(async move {
+                let outcome = proxy::probe(&broker, &tls, allowed).await;
+                outcome.map(|()| format!("{broker} answers")).map_err(|problem| format!("{broker}: {problem}"))
+            })
+        });
+        for probe in probes.collect::<Vec<_>>() {
+            self.settle("brokers", runtime.block_on(probe).unwrap_or_else(|error| Err(error.to_string())));
+        }
+        // A name lookup that has timed out may still block.
+        runtime.shutdown_background();
     }
 
     fn examine_ports(&mut self, config: &Config) {

@@ -25,13 +25,13 @@ enum Command {
     /// Validate the config, the certificates and the ports, without starting
     Check(check::Arguments),
     #[command(flatten)]
-    Operator(operator::Command),
+    Operator(Box<operator::Command>),
 }
 
 pub fn main() -> ExitCode {
     match Cli::parse().command {
         Command::Run(sources) => run::run(sources),
         Command::Check(arguments) => check::run(arguments),
-        Command::Operator(command) => operator::run(command, Cli::command()),
+        Command::Operator(command) => operator::run(*command, Cli::command()),
     }
 }

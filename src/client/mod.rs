@@ -1,12 +1,16 @@
-//! `recover` and `audit`: ordinary Kafka clients on librdkafka. They share nothing with the proxy, which sends a
-//! broker no request of its own.
+//! `recover`, `audit` and `witness`: ordinary Kafka clients. They never run inside the proxy, which sends a broker no
+//! request of its own.
+//!
+//! librdkafka reads and writes records. It hides Streams and share groups and cannot batch groups, so `cluster` asks
+//! its own questions. Both go through `connection`, the one place that speaks TLS and logs in.
 
 pub mod audit;
 mod cluster;
-mod native;
-mod oauth;
+mod connection;
+mod file;
 pub mod recover;
 mod settings;
+pub mod witness;
 
 pub use settings::Settings;
 

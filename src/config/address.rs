@@ -12,26 +12,32 @@ const KAFKA_PORT: u16 = 9092;
 /// A list of brokers, in any form that `--bootstrap` takes.
 pub fn parse_addresses(text: &str) -> Result<Vec<Address>, String> {
     let parse = |part| Broker::parse(part).map_err(|mend| format!("{} will not do: {mend}", Quoted(part)));
-    split(text, Broker::separates).map(|part| parse(part).map(|broker| broker.0)).collect()
+    split(text, Broker::separates).map(|part| parse(part).map(|broker| broker.address)).collect()
 }
 
 /// An address to connect to. Its port may be left out.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Broker(pub Address);
+pub struct Broker {
+    pub address: Address,
+    /// It was written with Kafka's `SSL://` or `SASL_SSL://`.
+    pub(super) says_tls: bool,
+}
 
 impl Value for Broker {
     const PLACEHOLDER: &'static str = "HOST:PORT";
 
     fn parse(text: &str) -> Result<Self, String> {
         let text = text.strip_prefix("bootstrap.servers=").unwrap_or(text);
+        let protocol = text.split_once("://").map(|(protocol, _)| protocol.to_ascii_uppercase());
+        let says_tls = matches!(protocol.as_deref(), Some("SSL" | "SASL_SSL"));
         match host_and_port(text)? {
             ("", _) => Err("it has no host; write HOST:PORT".to_owned()),
-            (host, port) => Ok(Self(address(host, port.unwrap_or(KAFKA_PORT)))),
+            (host, port) => Ok(Self { address: address(host, port.unwrap_or(KAFKA_PORT)), says_tls }),
         }
     }
 
     fn show(&self) -> String {
-        self.0.to_string()
+        self.address.to_string()
     }
 }
 
@@ -46,6 +52,10 @@ impl Local {
 
     pub(super) fn is_loopback(&self) -> bool {
         self.0.host == "localhost" || self.0.host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+    }
+
+    pub fn dialled_from_here(&self) -> Address {
+        if self.is_every_interface() { address("localhost", self.0.port) } else { self.0.clone() }
     }
 
     pub(super) fn is_every_interface(&self) -> bool {
@@ -101,7 +111,7 @@ impl Value for Mapping {
         let listen = Local::parse(listen)?.0;
         let advertised = parts.get(2).map(|part| Advertise::parse(part)).transpose()?;
         let advertised = advertised.map(|given| address(&given.host, given.port.unwrap_or(listen.port)));
-        Ok(Self { broker: Broker::parse(broker)?.0, listen, advertised })
+        Ok(Self { broker: Broker::parse(broker)?.address, listen, advertised })
     }
 
     fn show(&self) -> String {

@@ -9,7 +9,7 @@ use toml::de::{DeTable, DeValue};
 
 use super::key::{Given, Key, Origin, Raw, Shape};
 use super::text::Quoted;
-use super::{Error, KEYS, nearest_key};
+use super::{Error, KEYS, nearest_key, tables};
 
 const FILE_BYTES_MAX: u64 = 16 << 20;
 
@@ -33,19 +33,10 @@ pub(super) fn read_text(path: &Path) -> Result<String, Error> {
     if bytes.len() as u64 > FILE_BYTES_MAX {
         return Err(failure("it is larger than 16 MiB; is it the right file?".to_owned()));
     }
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16(&units).map_err(|_| failure("it is not valid UTF-16; save it as UTF-8".to_owned()))
-    };
-    let text = match bytes.as_slice() {
-        [0xff, 0xfe, ..] => utf16(u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] => utf16(u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes).map_err(|error| {
-            let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-            let line = valid.split(|byte| *byte == b'\n').count();
-            failure(format!("line {line} is not UTF-8; save the file as UTF-8"))
-        })?,
-    };
+    let text = crate::text::decode(&bytes);
+    if let Some(line) = text.lines().position(|line| line.contains(char::REPLACEMENT_CHARACTER)) {
+        return Err(failure(format!("line {} is not UTF-8; save the file as UTF-8", line + 1)));
+    }
     Ok(text.replace('\u{feff}', "").replace("\r\n", "\n").replace('\r', "\n"))
 }
 
@@ -63,7 +54,11 @@ impl Reader<'_> {
             let name = format!("{prefix}{}", name.get_ref().to_ascii_lowercase().replace('_', "-"));
             let key = KEYS.iter().find(|key| key.name() == name);
             match (key, value.get_ref()) {
-                (Some(key), DeValue::Table(_)) if key.field == "ignore" => self.read_key(key, at, value)?,
+                (Some(key), DeValue::Table(_))
+                    if tables::KEYS.contains(&key.field) && !is_section(&name, value.get_ref()) =>
+                {
+                    self.read_key(key, at, value)?
+                }
                 (_, DeValue::Table(inner)) => self.read_table(&format!("{name}-"), inner)?,
                 (Some(key), _) => self.read_key(key, at, value)?,
                 (None, _) => return Err(self.unknown_key(&name, prefix, at)),
@@ -129,6 +124,12 @@ impl Reader<'_> {
     }
 }
 
+/// `[consumer]` with `idle` in it is `consumer-idle`, and no rule.
+fn is_section(name: &str, value: &DeValue<'_>) -> bool {
+    let is_key = |field: &str| KEYS.iter().any(|key| key.name() == format!("{name}-{field}"));
+    value.as_table().is_some_and(|table| table.keys().any(|field| is_key(field.get_ref())))
+}
+
 fn raw(value: &DeValue<'_>) -> Option<Raw> {
     let DeValue::Table(table) = value else { return scalar(value).map(Raw::Text) };
     let fields = table.iter().map(|(name, value)| Some((name.get_ref().to_string(), scalar(value.get_ref())?)));
@@ -141,6 +142,7 @@ fn scalar(value: &DeValue<'_>) -> Option<String> {
         DeValue::Integer(number) => i128::from_str_radix(number.as_str(), number.radix()).ok().map(|n| n.to_string()),
         DeValue::Float(number) => Some(number.as_str().to_owned()),
         DeValue::Boolean(truth) => Some(truth.to_string()),
-        DeValue::Datetime(_) | DeValue::Array(_) | DeValue::Table(_) => None,
+        DeValue::Datetime(time) => Some(time.to_string()),
+        DeValue::Array(_) | DeValue::Table(_) => None,
     }
 }

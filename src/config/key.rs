@@ -188,11 +188,13 @@ macro_rules! keys {
         #[derive(Clone, Debug)]
         pub struct Config {
             $($(#[doc = $help] pub $field: $type,)*)*
+            /// False for `gapwatch witness`. No key sets it.
+            pub has_proxy: bool,
         }
 
         impl Default for Config {
             fn default() -> Self {
-                Self { $($($field: $default,)*)* }
+                Self { $($($field: $default,)*)* has_proxy: true }
             }
         }
 

@@ -9,10 +9,13 @@ use std::time::Duration;
 use globset::Glob;
 
 use super::key::{Key, Reload, Setting, keys};
-use super::values::{Bytes, Directory, LogFormat, LogLevel, Secret};
+use super::tables::ConsumerRule;
+use super::values::{Bytes, Directory, LogFormat, LogLevel, Password, Secret};
+use super::webhook::PageUrl;
 use crate::config::address::{Broker, Local};
 use crate::proxy::{self, Advertise, Mapping, Network, SniPattern};
 use crate::store::{self, IgnoreRule, SharedUrl};
+use crate::webhook::Webhook;
 use crate::{admin, ledger, tracker, wire};
 
 keys! {
@@ -29,33 +32,49 @@ keys! {
         Fixed sni_host: Option<SniPattern> = None;
         /// Load balancers whose connections start with a PROXY header, version 1 or 2
         Live proxy_protocol_from: Vec<Network> = Vec::new();
+        /// The host name under which clients on loopback are known, such as a sidecar's pod
+        Fixed loopback_name: Option<String> = None;
     }
     "TLS towards clients" {
-        /// The certificate chain, in PEM
+        /// The certificate chain, in PEM, or a JKS or PKCS#12 key store
         Fixed tls_cert: Option<PathBuf> = None;
-        /// Its private key, in PEM
+        /// Its private key, unless it is in that store
         Fixed tls_key: Option<PathBuf> = None;
         /// Demand a client certificate from one of these authorities
         Fixed tls_client_ca: Option<PathBuf> = None;
+        /// Refuse the client certificates that these revocation lists name
+        Fixed tls_client_crl: Option<PathBuf> = None;
     }
     "TLS towards brokers" {
         /// Speak TLS to the brokers
         Fixed upstream_tls: bool = false;
         /// The brokers' authorities, in place of the system's
         Fixed upstream_ca: Option<PathBuf> = None;
-        /// A client certificate to show the brokers
+        /// A CA that the brokers trust, with which each client's subject and names are certified anew
+        Fixed upstream_signer_cert: Option<PathBuf> = None;
+        /// Its private key
+        Fixed upstream_signer_key: Option<PathBuf> = None;
+        /// Certificates and keys, of which the brokers are shown the one with the client's subject
+        Fixed upstream_identities: Option<Directory> = None;
+        /// One client certificate to show the brokers for all clients
         Fixed upstream_cert: Option<PathBuf> = None;
         /// Its private key
         Fixed upstream_key: Option<PathBuf> = None;
         /// Check that a broker's certificate lists the name that was dialled
         Fixed upstream_verify_hostname: bool = true;
-        /// Lend that client certificate's identity to clients that have shown no certificate of their own
+        /// Allow --upstream-cert, although every client then has its rights
         Fixed lend_upstream_identity: bool = false;
+    }
+    "Key stores" {
+        /// The password of JKS and PKCS#12 stores and of encrypted keys. Prefer the variable or a file to the flag
+        Fixed keystore_password: Option<Password> = None;
+        /// A file of such passwords, one a line. Each is tried
+        Fixed keystore_password_file: Option<PathBuf> = None;
     }
     "Admin port" {
         /// Where the metrics, the API and the page are served
         Fixed admin: Local = Local::loopback(9469);
-        /// A certificate chain for it, in PEM
+        /// A certificate chain or a key store for it
         Fixed admin_tls_cert: Option<PathBuf> = None;
         /// Its private key
         Fixed admin_tls_key: Option<PathBuf> = None;
@@ -73,10 +92,20 @@ keys! {
         Live delete_only: Vec<Glob> = Vec::new();
         /// Topics that are compacted, on which a hole is no finding
         Live compacted: Vec<Glob> = Vec::new();
-        /// Findings that page nobody: client-id=GLOB, group=GLOB and topic=GLOB, joined by commas
+        /// A name and an owner for readers, as in client-id=task-*,name=ingest,owner=search. Also host, principal, group, topic
+        Live consumer: Vec<ConsumerRule> = Vec::new();
+        /// Findings that page nobody, as in group=test-*,until=2027-01-15. Also consumer, client-id, host, principal, topic, kind
         Live ignore: Vec<IgnoreRule> = Vec::new();
+        /// How long an open transaction may hold readers up before that is a finding
+        Live blocked_after: Duration = ledger::Settings::default().blocked_after;
         /// Account for offsets. When false, gapwatch only relays
         Live tracking: bool = true;
+    }
+    "Webhooks" {
+        /// Where losses are told: a URL, then perhaps ,format=slack and filters such as ,owner=GLOB. Prefer the variable
+        Live webhook: Vec<Webhook> = Vec::new();
+        /// The page's address as people reach it, for the links in messages
+        Live page_url: Option<PageUrl> = None;
     }
     "Guard" {
         /// Topics on which a consumer that is about to skip lost records gets an error instead, until it is released
@@ -119,9 +148,9 @@ keys! {
         Live max_connections_per_host: Option<usize> = None;
         /// Brokers with a route
         Live max_routes: usize = proxy::Limits::default().routes;
-        /// Time to connect to a broker, with TLS
+        /// Time for a broker to take a TCP connection
         Live connect_timeout: Duration = proxy::Limits::default().connect;
-        /// Time for a client's PROXY header and TLS handshake, and for a pause within its first request
+        /// Time for a PROXY header and a TLS handshake, and for a pause within a client's first request
         Live handshake_timeout: Duration = proxy::Limits::default().handshake;
         /// Time without traffic, unless a request awaits its answer
         Live idle_timeout: Duration = proxy::Limits::default().idle;
@@ -147,12 +176,16 @@ keys! {
         Live max_groups: usize = ledger::Limits::default().groups;
         /// Fetch sessions
         Live max_sessions: usize = ledger::Limits::default().sessions;
+        /// Consumers on all partitions together
+        Live max_positions: usize = ledger::Limits::default().positions;
         /// Consumers on one partition
         Live max_consumers_per_partition: usize = ledger::Limits::default().consumers_per_partition;
         /// Series of one counter
         Live max_counter_series: usize = tracker::Settings::default().series_max;
         /// Series of one gauge
         Live max_gauge_series: usize = admin::Settings::default().series_max;
+        /// The age at which lag and headroom are shown as unknown, and leave the metrics
+        Live stale_after: Duration = admin::Settings::default().stale_after;
         /// Time without a Fetch after which a consumer has no gauges
         Live consumer_idle: Duration = ledger::Limits::default().consumer_idle;
         /// Time without traffic after which positions, commits and partitions are forgotten

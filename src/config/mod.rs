@@ -6,10 +6,12 @@ mod key;
 mod keys;
 mod rules;
 mod sources;
+mod tables;
 #[cfg(test)]
 mod tests;
 mod text;
 mod values;
+mod webhook;
 
 use std::num::NonZero;
 use std::path::PathBuf;
@@ -19,7 +21,7 @@ use globset::{Glob, GlobSet};
 pub use address::parse_addresses;
 pub use key::{Key, Reload, Shape};
 pub use keys::{Config, KEYS};
-pub use sources::Sources;
+pub use sources::{Sources, WitnessSources};
 pub use values::LogFormat;
 
 use crate::store::IgnoreRules;
@@ -67,9 +69,10 @@ impl Config {
 
     pub fn proxy_settings(&self) -> proxy::Settings {
         proxy::Settings {
-            bootstrap: self.bootstrap.iter().map(|broker| broker.0.clone()).collect(),
+            bootstrap: self.bootstrap.iter().map(|broker| broker.address.clone()).collect(),
             proxy_sources: self.proxy_protocol_from.clone(),
             hand_back_period: self.hand_back_period,
+            loopback_name: self.loopback_name.as_deref().map(Into::into),
             limits: proxy::Limits {
                 connections: self.max_connections,
                 connections_per_host: self.max_connections_per_host,
@@ -95,6 +98,7 @@ impl Config {
             partitions: self.max_partitions,
             groups: self.max_groups,
             sessions: self.max_sessions,
+            positions: self.max_positions,
             consumers_per_partition: self.max_consumers_per_partition,
             consumer_idle: self.consumer_idle,
             memory: self.forget_after,
@@ -106,6 +110,8 @@ impl Config {
                 compacted: set(&self.compacted),
                 guard: self.guard_settings(),
                 limits,
+                consumers: self.consumer.iter().map(tables::ConsumerRule::compile).collect(),
+                blocked_after: self.blocked_after,
             },
             queue_bytes: self.max_queue_size.0,
             series_max: self.max_counter_series,
@@ -128,8 +134,22 @@ impl Config {
             data_dir: self.data_dir.0.clone(),
             retention: self.retention,
             forget_after: self.forget_after,
-            ignore: IgnoreRules::new(&self.ignore).expect("each rule was checked as it was read"),
+            ignore: IgnoreRules::new(&self.ignore, self.max_name_length),
+            name_bytes: self.max_name_length,
             shared: self.postgres_url.clone(),
+        }
+    }
+
+    pub fn webhook_settings(&self) -> crate::webhook::Settings {
+        let mut admin = self.admin.0.clone();
+        if self.admin.is_every_interface() {
+            admin.host = self.advertise.as_ref().map_or("localhost", |advertise| &advertise.host).into();
+        }
+        let scheme = if self.admin_tls_cert.is_some() { "https" } else { "http" };
+        crate::webhook::Settings {
+            webhooks: self.webhook.clone(),
+            page_url: self.page_url.as_ref().map_or_else(|| format!("{scheme}://{admin}"), |url| url.0.clone()),
+            name_bytes: self.max_name_length,
         }
     }
 
@@ -139,30 +159,52 @@ impl Config {
             private: self.admin_private,
             hosts: self.admin_host.clone(),
             series_max: self.max_gauge_series,
-            bootstrap: self.bootstrap.iter().map(|broker| broker.0.to_string()).collect::<Vec<_>>().join(","),
+            stale_after: self.stale_after,
+            bootstrap: self.bootstrap.iter().map(|broker| broker.address.to_string()).collect::<Vec<_>>().join(","),
             upstream_tls: self.upstream_tls,
+            has_proxy: self.has_proxy,
         }
     }
 
     pub fn client_side_tls(&self) -> Option<tls::Server> {
-        Some(tls::Server { identity: identity(&self.tls_cert, &self.tls_key)?, client_ca: self.tls_client_ca.clone() })
+        Some(tls::Server {
+            identity: identity(&self.tls_cert, &self.tls_key)?,
+            client_ca: self.tls_client_ca.clone(),
+            client_crl: self.tls_client_crl.clone(),
+            passwords: self.passwords(),
+        })
     }
 
     pub fn broker_side_tls(&self) -> Option<tls::Client> {
         self.upstream_tls.then(|| tls::Client {
+            check: if self.upstream_verify_hostname { tls::Check::ChainAndName } else { tls::Check::Chain },
             ca: self.upstream_ca.clone(),
             identity: identity(&self.upstream_cert, &self.upstream_key),
-            verify_hostname: self.upstream_verify_hostname,
+            passwords: self.passwords(),
         })
     }
 
+    pub fn identity_keeping(&self) -> Option<tls::Keeping> {
+        let signer = identity(&self.upstream_signer_cert, &self.upstream_signer_key);
+        let folder =
+            self.upstream_identities.as_ref().map(|folder| tls::Keeping::Folder(folder.0.clone(), self.passwords()));
+        signer.map(|signer| tls::Keeping::Signer(signer, self.passwords())).or(folder)
+    }
+
     pub fn admin_tls(&self) -> Option<tls::Server> {
-        Some(tls::Server { identity: identity(&self.admin_tls_cert, &self.admin_tls_key)?, client_ca: None })
+        let identity = identity(&self.admin_tls_cert, &self.admin_tls_key)?;
+        Some(tls::Server { passwords: self.passwords(), ..tls::Server::new(identity) })
+    }
+
+    fn passwords(&self) -> tls::Passwords {
+        let given = self.keystore_password.as_ref().map(|password| password.0.0.clone());
+        tls::Passwords { given, file: self.keystore_password_file.clone() }
     }
 }
 
+/// A key store holds both.
 fn identity(certificate: &Option<PathBuf>, key: &Option<PathBuf>) -> Option<tls::Identity> {
-    Some(tls::Identity { certificate: certificate.clone()?, key: key.clone()? })
+    Some(tls::Identity { certificate: certificate.clone()?, key: key.clone().or_else(|| certificate.clone())? })
 }
 
 fn set(globs: &[Glob]) -> GlobSet {

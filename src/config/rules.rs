@@ -1,24 +1,28 @@
 //! What the keys must be to each other.
 
+use std::path::PathBuf;
+
 use globset::GlobSet;
 
 use super::Config;
+use crate::tls;
 
 /// The field at fault, and how to mend it.
 type Breach = (&'static str, String);
 
 pub(super) fn check(config: &Config) -> Result<(), Breach> {
-    if config.bootstrap.is_empty() {
+    if config.bootstrap.is_empty() && config.has_proxy {
         let mend =
             "no broker is named; give --bootstrap HOST:PORT, GAPWATCH_BOOTSTRAP, or bootstrap in a --config file";
         return Err(("bootstrap", mend.to_owned()));
     }
     check_needs(config)?;
     check_ports(config)?;
-    if config.upstream_cert.is_some() && config.tls_client_ca.is_none() && !config.lend_upstream_identity {
-        let mend = "whoever connects would have this certificate's rights at the brokers; verify clients with \
-                    --tls-client-ca, or set --lend-upstream-identity if that is meant";
-        return Err(("upstream_cert", mend.to_owned()));
+    check_identity(config)?;
+    if let Some(broker) =
+        config.bootstrap.iter().find(|broker| broker.says_tls && !config.upstream_tls && config.has_proxy)
+    {
+        return Err(("bootstrap", format!("{} is named as a TLS listener; set --upstream-tls", broker.address)));
     }
     if config.admin_token.is_some() && config.admin_token_file.is_some() {
         return Err(("admin_token_file", "--admin-token is set too; keep one".to_owned()));
@@ -47,18 +51,62 @@ pub(super) fn check(config: &Config) -> Result<(), Breach> {
     }
 }
 
+fn check_identity(config: &Config) -> Result<(), Breach> {
+    let ways = [
+        ("upstream_signer_cert", config.upstream_signer_cert.is_some()),
+        ("upstream_identities", config.upstream_identities.is_some()),
+        ("upstream_cert", config.upstream_cert.is_some()),
+    ];
+    let mut chosen = ways.into_iter().filter_map(|(field, set)| set.then_some(field));
+    match (chosen.next(), chosen.next()) {
+        (Some(first), Some(second)) => Err((second, format!("--{} is set too; keep one", first.replace('_', "-")))),
+        (Some("upstream_cert"), None) if !config.lend_upstream_identity => {
+            let mend = "every client would have this certificate's rights at the brokers; keep their own with \
+                        --upstream-signer-cert or --upstream-identities, or set --lend-upstream-identity if that is meant";
+            Err(("upstream_cert", mend.to_owned()))
+        }
+        _ => Ok(()),
+    }
+}
+
 fn check_needs(config: &Config) -> Result<(), Breach> {
     let (has_cert, has_token) = (config.tls_cert.is_some(), config.admin_token.is_some());
+    let (signs, has_folder) = (config.upstream_signer_cert.is_some(), config.upstream_identities.is_some());
+    let has_key = |certificate: &Option<PathBuf>, key: &Option<PathBuf>| {
+        key.is_some() || certificate.as_deref().is_some_and(tls::is_key_store)
+    };
     let needs = [
-        ("tls_cert", has_cert, "tls-key", config.tls_key.is_some()),
+        ("tls_cert", has_cert, "tls-key", has_key(&config.tls_cert, &config.tls_key)),
         ("tls_key", config.tls_key.is_some(), "tls-cert", has_cert),
         ("tls_client_ca", config.tls_client_ca.is_some(), "tls-cert", has_cert),
+        ("tls_client_crl", config.tls_client_crl.is_some(), "tls-client-ca", config.tls_client_ca.is_some()),
         ("sni_host", config.sni_host.is_some(), "tls-cert", has_cert),
         ("upstream_ca", config.upstream_ca.is_some(), "upstream-tls", config.upstream_tls),
         ("upstream_cert", config.upstream_cert.is_some(), "upstream-tls", config.upstream_tls),
-        ("upstream_cert", config.upstream_cert.is_some(), "upstream-key", config.upstream_key.is_some()),
+        (
+            "upstream_cert",
+            config.upstream_cert.is_some(),
+            "upstream-key",
+            has_key(&config.upstream_cert, &config.upstream_key),
+        ),
         ("upstream_key", config.upstream_key.is_some(), "upstream-cert", config.upstream_cert.is_some()),
-        ("admin_tls_cert", config.admin_tls_cert.is_some(), "admin-tls-key", config.admin_tls_key.is_some()),
+        ("upstream_signer_cert", signs, "upstream-tls", config.upstream_tls),
+        ("upstream_signer_cert", signs, "tls-client-ca", config.tls_client_ca.is_some()),
+        (
+            "upstream_signer_cert",
+            signs,
+            "upstream-signer-key",
+            has_key(&config.upstream_signer_cert, &config.upstream_signer_key),
+        ),
+        ("upstream_signer_key", config.upstream_signer_key.is_some(), "upstream-signer-cert", signs),
+        ("upstream_identities", has_folder, "upstream-tls", config.upstream_tls),
+        ("upstream_identities", has_folder, "tls-client-ca", config.tls_client_ca.is_some()),
+        (
+            "admin_tls_cert",
+            config.admin_tls_cert.is_some(),
+            "admin-tls-key",
+            has_key(&config.admin_tls_cert, &config.admin_tls_key),
+        ),
         ("admin_tls_key", config.admin_tls_key.is_some(), "admin-tls-cert", config.admin_tls_cert.is_some()),
         ("admin_private", config.admin_private, "admin-token", has_token || config.admin_token_file.is_some()),
     ];
@@ -69,10 +117,13 @@ fn check_needs(config: &Config) -> Result<(), Breach> {
 }
 
 fn check_ports(config: &Config) -> Result<(), Breach> {
+    if !config.has_proxy {
+        return Ok(());
+    }
     if config.admin == config.listen {
         return Err(("admin", "it is the same as --listen; choose another port".to_owned()));
     }
-    if config.bootstrap.iter().any(|broker| broker.0 == config.listen.0) {
+    if config.bootstrap.iter().any(|broker| broker.address == config.listen.0) {
         let mend = format!("{} is gapwatch's own --listen address; name the brokers here", config.listen.0);
         return Err(("bootstrap", mend));
     }

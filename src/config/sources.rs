@@ -17,7 +17,12 @@ pub struct Sources {
     file: Option<PathBuf>,
     flags: BTreeMap<&'static str, Vec<String>>,
     variables: BTreeMap<String, String>,
+    is_of_witness: bool,
 }
+
+/// Those of `gapwatch witness`. It passes over the keys that only a proxy has a use for, so both can share a file.
+#[derive(Clone)]
+pub struct WitnessSources(pub Sources);
 
 impl Sources {
     /// An empty variable counts as unset, since templates write those for what they leave out.
@@ -33,11 +38,16 @@ impl Sources {
         self.with_variables(std::env::vars_os().map(|(name, value)| (text(name), text(value))))
     }
 
+    pub fn with_bootstrap(mut self, brokers: String) -> Self {
+        self.flags.insert("bootstrap", vec![brokers]);
+        self
+    }
+
     pub fn load(&self) -> Result<Config, Error> {
         let in_file = self.file.as_deref().map(file::read).transpose()?.unwrap_or_default();
-        let mut config = Config::default();
+        let mut config = Config { has_proxy: !self.is_of_witness, ..Config::default() };
         let mut places: BTreeMap<&str, String> = BTreeMap::new();
-        for key in KEYS {
+        for key in KEYS.iter().filter(|key| !self.is_of_witness || is_for_witness(key) || key.field == "bootstrap") {
             let text = |text: &String, origin| Given { raw: Raw::Text(text.clone()), origin };
             let layers = [
                 in_file.iter().find(|(found, _)| found.field == key.field).map(|(_, given)| given.clone()),
@@ -74,18 +84,40 @@ impl Sources {
     }
 }
 
-impl Args for Sources {
-    fn augment_args(command: Command) -> Command {
+impl Sources {
+    fn add_flags(command: Command, is_of_witness: bool) -> Command {
         let file = Arg::new("config")
             .long("config")
             .value_name("FILE")
             .value_parser(value_parser!(PathBuf))
             .help("A TOML file, whose keys are these flags' names");
         let defaults = Config::default();
-        command.arg(file).args(KEYS.iter().map(|key| flag(key, &defaults))).after_help(
+        command.arg(file).args(keys(is_of_witness).map(|key| flag(key, &defaults))).after_help(
             "Each flag is also a key of the config file and a variable: --data-dir, data-dir, GAPWATCH_DATA_DIR.\n\
              A flag overrides a variable, which overrides the file.",
         )
+    }
+
+    fn from_flags(matches: &ArgMatches, is_of_witness: bool) -> Self {
+        let given = |key: &Key| Some((key.field, matches.get_many::<String>(key.field)?.cloned().collect()));
+        let flags = keys(is_of_witness).filter_map(given).collect();
+        Self { file: matches.get_one("config").cloned(), flags, variables: BTreeMap::new(), is_of_witness }
+    }
+}
+
+fn keys(is_of_witness: bool) -> impl Iterator<Item = &'static Key> {
+    KEYS.iter().filter(move |key| !is_of_witness || is_for_witness(key))
+}
+
+fn is_for_witness(key: &Key) -> bool {
+    let is_about_traffic = key.section.starts_with("TLS")
+        || ["Addresses", "Guard", "Process", "Limits on connections"].contains(&key.section);
+    !is_about_traffic || ["log_format", "log_level", "max_name_length"].contains(&key.field)
+}
+
+impl Args for Sources {
+    fn augment_args(command: Command) -> Command {
+        Self::add_flags(command, false)
     }
 
     fn augment_args_for_update(command: Command) -> Command {
@@ -95,14 +127,40 @@ impl Args for Sources {
 
 impl FromArgMatches for Sources {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let given = |key: &Key| Some((key.field, matches.get_many::<String>(key.field)?.cloned().collect()));
-        let flags = KEYS.iter().filter_map(given).collect();
-        Ok(Self { file: matches.get_one("config").cloned(), flags, variables: BTreeMap::new() })
+        Ok(Self::from_flags(matches, false))
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
         *self = Self::from_arg_matches(matches)?;
         Ok(())
+    }
+}
+
+impl Args for WitnessSources {
+    fn augment_args(command: Command) -> Command {
+        Sources::add_flags(command.next_help_heading(None), true)
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl FromArgMatches for WitnessSources {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        Ok(Self(Sources::from_flags(matches, true)))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        *self = Self::from_arg_matches(matches)?;
+        Ok(())
+    }
+}
+
+impl std::fmt::Debug for WitnessSources {
+    /// The values may be secrets.
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_set().entries(self.0.flags.keys()).finish()
     }
 }
 

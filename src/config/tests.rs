@@ -79,7 +79,7 @@ fn addresses_are_read_as_people_paste_them() {
         "[\"a:9092\", \"[::1]:9093\"]",
     ];
     for text in pasted {
-        let config = load(&["--bootstrap", text], &[], "").unwrap();
+        let config = load(&["--bootstrap", text, "--upstream-tls"], &[], "").unwrap();
         assert_eq!(shown(&config, "bootstrap"), "a:9092 [::1]:9093", "{text}");
         assert_eq!(parse_addresses(text).unwrap()[1], wire::Address { host: "::1".to_owned(), port: 9093 });
     }
@@ -177,8 +177,27 @@ fn a_client_certificate_is_lent_only_on_purpose() {
     let upstream = "--upstream-tls --upstream-cert c --upstream-key k";
     assert!(flags(upstream).unwrap_err().contains("--lend-upstream-identity"));
     assert!(flags(&format!("{upstream} --tls-cert c --tls-key k")).is_err());
-    assert!(flags(&format!("{upstream} --tls-cert c --tls-key k --tls-client-ca a")).is_ok());
+    assert!(flags(&format!("{upstream} --tls-cert c --tls-key k --tls-client-ca a")).is_err());
     assert!(flags(&format!("{upstream} --lend-upstream-identity")).is_ok());
+}
+
+#[test]
+fn identities_are_kept_in_one_way_and_only_for_verified_clients() {
+    let (signer, folder) = ("--upstream-signer-cert c --upstream-signer-key k", "--upstream-identities d");
+    let tls = "--upstream-tls --tls-cert c --tls-key k";
+    for way in [signer, folder] {
+        assert!(flags(&format!("{tls} {way}")).unwrap_err().contains("needs --tls-client-ca"));
+        assert!(flags(&format!("{tls} {way} --tls-client-ca a")).is_ok());
+    }
+    assert!(flags(&format!("{tls} {signer} {folder} --tls-client-ca a")).unwrap_err().contains("keep one"));
+}
+
+#[test]
+fn a_tls_listener_is_not_dialled_in_plaintext() {
+    for broker in ["SSL://a:9093", "a:9092,sasl_ssl://b"] {
+        assert!(flags(&format!("--bootstrap {broker}")).unwrap_err().contains("set --upstream-tls"));
+    }
+    assert!(flags("--bootstrap SASL_PLAINTEXT://a").is_ok());
 }
 
 #[test]
@@ -212,4 +231,50 @@ fn only_a_near_miss_among_the_variables_is_reported() {
     let names = ["GAPWATCH_BOOSTRAP", "GAPWATCH_PORT", "GAPWATCH_SERVICE_HOST", "GAPWATCH_ADMIN_CA", "GAPWATCH_CONFIG"];
     let sources = Sources::default().with_variables(names.map(|name| (name.to_owned(), "x".to_owned())));
     assert_eq!(sources.misspelt_variables(), ["GAPWATCH_BOOSTRAP is no setting; did you mean GAPWATCH_BOOTSTRAP?"]);
+}
+
+#[test]
+fn rules_for_consumers_and_expiring_rules_read_the_same_from_flags_and_tables() {
+    let file = "bootstrap = 'a'\n[[consumer]]\nclient_id = 'task-*'\nname = 'ingest'\nowner = 'search'\n\
+                [[ignore]]\nkind = 'jump'\nhost = '10.*'\nuntil = 2027-01-15";
+    let given = "--consumer owner=search,name=ingest,client-id=task-* --ignore expires=2027-01-15T01:00+01:00,host=10.*,kind=jump";
+    for config in [load(&[], &[], file).unwrap(), flags(given).unwrap()] {
+        assert_eq!(shown(&config, "consumer"), "client-id=task-*,name=ingest,owner=search");
+        assert_eq!(shown(&config, "ignore"), "kind=jump,host=10.*,until=2027-01-15T00:00:00Z");
+        assert!(config.tracker_settings().ledger.consumers[0].client_id.as_ref().unwrap().is_match("task-7"));
+    }
+    assert_eq!(load(&[], &[], "bootstrap = 'a'\n[consumer]\nidle = '7s'").unwrap().consumer_idle.as_secs(), 7);
+    for (given, words) in [
+        ("--consumer client-id=a", "a name, an owner, or both"),
+        ("--consumer name=a", "all readers one"),
+        ("--ignore until=2027-01-15", "silence everything"),
+        ("--ignore group=a,until=7d", "a date or a time"),
+        ("--ignore kind=jumps", "reset_skip"),
+    ] {
+        let problem = flags(given).unwrap_err().to_string();
+        assert!(problem.contains(words), "{problem}");
+    }
+}
+
+#[test]
+fn a_webhook_is_a_url_or_a_table_and_is_never_quoted() {
+    let file = "bootstrap = 'a'\n[[webhook]]\nurl = 'https://hooks.slack.com/services/s3cret?a=1,2'\nowner = '{a,b}'\n\
+                [[webhook]]\nrouting_key = 's3cret'\nverdict = '*'";
+    let given = "--webhook https://hooks.slack.com/services/s3cret?a=1,2,owner={a,b};routing-key=s3cret,verdict=*";
+    let config = flags(given).unwrap();
+    assert_eq!(config.webhook, load(&[], &[], file).unwrap().webhook);
+    let wanted = "url=(hidden),format=slack,owner={a,b} url=(hidden),format=pagerduty,verdict=*";
+    assert_eq!(shown(&config, "webhook"), wanted);
+    assert!(!format!("{config:?}").contains("s3cret"));
+    assert_eq!(config.webhook_settings().page_url, "http://127.0.0.1:9469");
+    for (given, words) in [
+        ("host/s3cret?token=s3cret", "starts with https://"),
+        ("http://a/s3cret,http://b/s3cret", "semicolon"),
+        ("http://a/s3cret,format=teams", "json, slack or pagerduty"),
+        ("https://events.pagerduty.com/s3cret", "routing-key"),
+        ("http://a/s3cret,verdict=lost", "{loss,suspect}"),
+    ] {
+        let problem = flags(&format!("--webhook {given}")).unwrap_err();
+        assert!(problem.contains(words) && !problem.contains("s3cret"), "{problem}");
+    }
 }

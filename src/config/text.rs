@@ -34,7 +34,7 @@ impl fmt::Display for Quoted<'_> {
     }
 }
 
-/// The host, which may be empty, and the port. A listener's name, as in `PLAINTEXT://`, says nothing about security.
+/// The host, which may be empty, and the port. A listener's name, as in `PLAINTEXT://`, is dropped.
 pub(super) fn host_and_port(text: &str) -> Result<(&str, Option<u16>), String> {
     let text = text.split_once("://").map_or(text, |(_, rest)| rest).trim_end_matches('/');
     let (host, port) = match (text.strip_prefix('['), text.rsplit_once(':')) {

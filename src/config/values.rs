@@ -6,14 +6,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use globset::{Glob, GlobSet};
-use jiff::{SignedDuration, Span, SpanRelativeTo};
+use globset::Glob;
+use jiff::SignedDuration;
 use tracing::Level;
 
 use super::key::{Shape, Value};
-use super::text::{Quoted, split, unquote};
+use super::text::unquote;
 use crate::proxy::{Network, SniPattern};
-use crate::store::{IgnoreRule, SharedUrl};
+use crate::store::SharedUrl;
 
 const HIDDEN: &str = "(hidden)";
 const DAY_SECONDS: u64 = 24 * 60 * 60;
@@ -85,12 +85,7 @@ impl Value for Duration {
     const PLACEHOLDER: &'static str = "TIME";
 
     fn parse(text: &str) -> Result<Self, String> {
-        if text == "0" {
-            return Ok(Self::ZERO);
-        }
-        let span = text.parse::<Span>().ok();
-        let duration = span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()).ok());
-        let duration = duration.and_then(|duration| Self::try_from(duration).ok());
+        let duration = crate::duration::parse_signed(text).and_then(|duration| Self::try_from(duration).ok());
         duration.ok_or_else(|| "write a time with its unit, such as 500ms, 30s, 15m, 12h or 90d".to_owned())
     }
 
@@ -178,6 +173,23 @@ impl fmt::Debug for Secret {
     }
 }
 
+/// Unlike a token, it may hold any character.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Password(pub Secret);
+
+impl Value for Password {
+    const PLACEHOLDER: &'static str = "PASSWORD";
+    const SECRET: bool = true;
+
+    fn parse(text: &str) -> Result<Self, String> {
+        Ok(Self(Secret(text.to_owned())))
+    }
+
+    fn show(&self) -> String {
+        HIDDEN.to_owned()
+    }
+}
+
 impl Value for SharedUrl {
     const PLACEHOLDER: &'static str = "URL";
     const SECRET: bool = true;
@@ -204,54 +216,6 @@ impl Value for Glob {
 
     fn show(&self) -> String {
         self.glob().to_owned()
-    }
-}
-
-impl Value for IgnoreRule {
-    const PLACEHOLDER: &'static str = "RULE";
-
-    fn parse(text: &str) -> Result<Self, String> {
-        let field = |part: &str| match part.split_once('=') {
-            Some((name, glob)) => Ok((name.trim().to_owned(), unquote(glob).to_owned())),
-            None => Err("write client-id=GLOB, group=GLOB or topic=GLOB, joined by commas".to_owned()),
-        };
-        Self::parse_table(&split(text, |character| character == ',').map(field).collect::<Result<Vec<_>, _>>()?)
-    }
-
-    fn parse_table(fields: &[(String, String)]) -> Result<Self, String> {
-        let mut rule = Self::default();
-        for (name, glob) in fields {
-            let slot = match name.as_str() {
-                "client-id" | "client_id" | "client" => &mut rule.client_id,
-                "group" => &mut rule.group,
-                "topic" => &mut rule.topic,
-                _ => {
-                    return Err(format!(
-                        "a rule has client-id, group and topic, but no {}; in a file, other keys go above [[ignore]]",
-                        Quoted(name)
-                    ));
-                }
-            };
-            // A glob can parse and yet be too large to compile.
-            Glob::new(glob).and_then(|glob| GlobSet::new([glob])).map_err(|error| format!("{name}: {error}"))?;
-            if slot.replace(glob.clone()).is_some() {
-                return Err(format!("a rule has one {name}; part two rules with a semicolon"));
-            }
-        }
-        if rule == Self::default() {
-            return Err("an empty rule would silence everything; give it a client-id, a group or a topic".to_owned());
-        }
-        Ok(rule)
-    }
-
-    fn show(&self) -> String {
-        let fields = [("client-id", &self.client_id), ("group", &self.group), ("topic", &self.topic)];
-        let given = fields.into_iter().filter_map(|(name, glob)| Some(format!("{name}={}", glob.as_ref()?)));
-        given.collect::<Vec<_>>().join(",")
-    }
-
-    fn separates(character: char) -> bool {
-        matches!(character, ';' | '\n')
     }
 }
 

@@ -1,5 +1,6 @@
 //! A consumer's Fetch and its answer. Replicas' Fetches make no event.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Epoch, NodeId, Offset, Timestamp, TopicRef};
@@ -11,9 +12,7 @@ pub struct Fetch {
     /// Before v11 only a leader answers a consumer.
     pub leader_only: bool,
     /// The fetch offsets that the request states. A negative one is left out.
-    pub asked: Vec<TopicFetch<(u32, Offset)>>,
-    /// The leader epoch of the consumer's last batch, where the request states one. Most consumers never do.
-    pub last_epochs: Vec<TopicFetch<(u32, Epoch)>>,
+    pub asked: Vec<TopicFetch<AskedOffset>>,
     /// Partitions that the request takes out of its session.
     pub forgotten: Vec<TopicFetch<u32>>,
     pub answer: FetchAnswer,
@@ -34,7 +33,24 @@ impl Fetch {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AskedOffset {
+    pub partition: u32,
+    pub offset: Offset,
+    /// The epoch of the leader as the consumer knows it. A broker that knows another answers with an error.
+    pub leader_epoch: Option<Epoch>,
+    /// The leader epoch of the consumer's last batch. Most consumers never state it.
+    pub last_epoch: Option<Epoch>,
+}
+
+impl AskedOffset {
+    /// With no epochs.
+    pub fn new(partition: u32, offset: Offset) -> Self {
+        Self { partition, offset, leader_epoch: None, last_epoch: None }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Isolation {
     #[default]
@@ -106,9 +122,11 @@ pub enum FetchOutcome {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Served {
-    /// Missing in v4.
+    /// Missing before v5.
     pub log_start: Option<Offset>,
     pub high_watermark: Option<Offset>,
+    /// Where the oldest open transaction begins, or else the high watermark. Missing before v4.
+    pub last_stable: Option<Offset>,
     /// The complete batches, ascending and without overlap. The first may begin before the fetch offset. Offsets
     /// between two spans were left out of the response.
     pub spans: Vec<Span>,
@@ -128,6 +146,8 @@ pub struct Span {
     pub epoch: Option<Epoch>,
     /// The producer of transactional data or of a marker.
     pub producer: Option<u64>,
+    /// The producer id, if all its batches have the same one. It never splits a span.
+    pub writer: Option<u64>,
     /// The largest timestamp of the first batch, and of the last.
     pub first_timestamp: Option<Timestamp>,
     pub last_timestamp: Option<Timestamp>,

@@ -5,22 +5,30 @@
 
 mod fetch;
 mod group;
+mod poll;
 mod primitives;
+mod produce;
 mod question;
+mod share;
 mod topic;
 
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use fetch::{
-    Content, Fetch, FetchAnswer, FetchOutcome, FetchedPartition, Isolation, Served, Session, Span, TopicFetch,
+    AskedOffset, Content, Fetch, FetchAnswer, FetchOutcome, FetchedPartition, Isolation, Served, Session, Span,
+    TopicFetch,
 };
-pub use group::{Commit, Committed, CommittedOffset, Committer, Membership, TransactionEnd};
+pub use group::{Commit, Committed, CommittedOffset, Committer, Membership, Step, TransactionEnd};
+pub use poll::{Ahead, Poll, PolledCommit, PolledGroup, PolledPartition, PolledTopic};
 pub use primitives::{ConnectionId, Epoch, Name, NodeId, Offset, Time, Timestamp, TopicId};
+pub use produce::{Acks, Batch, Produce, ProduceOutcome, Produced};
 pub use question::{Answer, FetchRequest, Question, Subject};
+pub use share::{Acknowledged, Acquired, Disposition, Share, SharedPartition};
 pub use topic::{
-    CleanupPolicy, EpochEnd, ListedOffset, Metadata, OffsetQuery, PartitionLeader, TopicMetadata, TopicRef,
+    CleanupPolicy, Deletion, EpochEnd, ListedOffset, Metadata, OffsetQuery, PartitionLeader, TopicMetadata, TopicRef,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -30,6 +38,8 @@ pub enum Event {
     Closed(ConnectionId),
     /// Something passed without being accounted for. Nothing inferred from absence spans this.
     Blind(Blindness),
+    /// The witness's answers.
+    Polled(Box<Poll>),
 }
 
 /// One request with its response.
@@ -51,6 +61,8 @@ pub struct Peer {
     pub broker: Option<NodeId>,
     pub client: Client,
     pub principal: Option<Name>,
+    /// The client software that the connection's ApiVersions named, such as `apache-kafka-java`.
+    pub library: Option<Name>,
 }
 
 /// All that a request says about its sender. Many unrelated consumers can share one.
@@ -82,6 +94,9 @@ pub enum Body {
     Commit(Commit),
     /// EndTxn.
     TransactionEnd(TransactionEnd),
+    Produce(Produce),
+    Deleted(Deletion),
+    Share(Share),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -89,10 +104,25 @@ pub struct Blindness {
     pub reason: Unobserved,
     /// Whose traffic was missed. `None` means anybody's.
     pub client: Option<Client>,
+    pub missed: Missed,
+}
+
+/// Which traffic passed unseen. What rests on other traffic still holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Missed {
+    Anything,
+    /// Fetch, ListOffsets or OffsetForLeaderEpoch.
+    Fetches,
+    /// Membership, OffsetFetch, commits or EndTxn.
+    Groups,
+    /// Produce.
+    Writes,
+    /// Metadata, configs, deletions, share groups, or the opening of a connection.
+    Topics,
 }
 
 /// The `reason` label of `gapwatch_unobserved_total`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Unobserved {
     /// The queue to the ledger was full.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Epoch, Isolation, Name, Offset, OffsetQuery, Peer, Session, Time, TopicFetch, TopicRef};
+use super::{AskedOffset, Isolation, Name, Offset, OffsetQuery, Peer, Session, Time, TopicFetch, TopicRef};
 
 /// The request's half of [`super::Fetch`].
 #[derive(Clone, Debug, PartialEq)]
@@ -12,8 +12,7 @@ pub struct FetchRequest {
     /// The broker is asked to remember its offsets.
     pub opens_session: bool,
     pub leader_only: bool,
-    pub asked: Vec<TopicFetch<(u32, Offset)>>,
-    pub last_epochs: Vec<TopicFetch<(u32, Epoch)>>,
+    pub asked: Vec<TopicFetch<AskedOffset>>,
     pub forgotten: Vec<TopicFetch<u32>>,
 }
 
@@ -22,7 +21,7 @@ impl FetchRequest {
     pub fn offsets(&self) -> impl Iterator<Item = (&TopicRef, u32, Offset)> {
         self.asked
             .iter()
-            .flat_map(|asked| asked.partitions.iter().map(|&(partition, offset)| (&asked.topic, partition, offset)))
+            .flat_map(|asked| asked.partitions.iter().map(|stated| (&asked.topic, stated.partition, stated.offset)))
     }
 
     pub fn is_sessionless(&self) -> bool {
@@ -37,7 +36,7 @@ impl FetchRequest {
 
     pub fn offset_of(&self, topic: &TopicRef, partition: u32) -> Option<Offset> {
         let mut stated = self.asked.iter().filter(|asked| asked.topic == *topic).flat_map(|asked| &asked.partitions);
-        stated.find(|(number, _)| *number == partition).map(|(_, offset)| *offset)
+        stated.find(|stated| stated.partition == partition).map(|stated| stated.offset)
     }
 }
 

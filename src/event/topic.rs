@@ -39,6 +39,8 @@ pub struct ListedOffset {
     pub partition: u32,
     pub query: OffsetQuery,
     pub offset: Offset,
+    /// The leader epoch that the answer gives for the offset. For the latest offset it is the leader's own.
+    pub epoch: Option<Epoch>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,4 +72,20 @@ pub struct CleanupPolicy {
     pub id: Option<TopicId>,
     /// `cleanup.policy` includes `compact`.
     pub compacts: bool,
+    /// From CreateTopics: the topic is new.
+    pub is_created: bool,
+}
+
+/// What the broker says that it has deleted.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Deletion {
+    /// By name where the answer has one.
+    Topics(Vec<TopicRef>),
+    Groups(Vec<Name>),
+    Commits {
+        group: Name,
+        partitions: Vec<(Name, u32)>,
+    },
+    /// Each partition with its new log start.
+    Records(Vec<(Name, u32, Offset)>),
 }

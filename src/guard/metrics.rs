@@ -1,20 +1,19 @@
 //! The guard's metrics.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use prometheus::core::{Collector, Desc};
 use prometheus::proto::MetricFamily;
 
 use super::Guard;
-use crate::event::Name;
-use crate::ledger::{GuardAction, GuardTally, Hold};
+use crate::decide::{GuardAction, Hold};
+use crate::ledger::series_client_id;
 use crate::metrics::Family;
 
 const HOLDS: Family = Family::gauge(
     "gapwatch_guard_holds",
     "1 while the guard holds a consumer.",
-    &["client_id", "group", "topic", "partition"],
+    &["client_id", "group", "topic", "partition", "consumer", "owner"],
 );
 const SAVED: Family =
     Family::counter("gapwatch_guard_records_saved_total", "Records that rescued consumers would have skipped.", &[]);
@@ -28,26 +27,11 @@ const HOLD_SERIES_MAX: usize = 10_000;
 
 pub(super) struct Metrics {
     descs: [Desc; 3],
-    pub(super) actions: [AtomicU64; GuardAction::ALL.len()],
-    records_saved: AtomicU64,
 }
 
 impl Metrics {
     pub(super) fn new() -> Self {
-        Self {
-            descs: [HOLDS, SAVED, DECISIONS].map(|family| family.desc()),
-            actions: Default::default(),
-            records_saved: AtomicU64::new(0),
-        }
-    }
-
-    pub(super) fn count(&self, action: GuardAction, times: u64) {
-        self.actions[action as usize].fetch_add(times, Relaxed);
-    }
-
-    pub(super) fn add(&self, tally: &GuardTally) {
-        GuardAction::ALL.into_iter().zip(tally.actions).for_each(|(action, times)| self.count(action, times));
-        self.records_saved.fetch_add(tally.records_saved, Relaxed);
+        Self { descs: [HOLDS, SAVED, DECISIONS].map(|family| family.desc()) }
     }
 }
 
@@ -57,20 +41,20 @@ impl Collector for Guard {
     }
 
     fn collect(&self) -> Vec<MetricFamily> {
-        let metrics = &self.0.metrics;
-        let series =
-            |hold: &Hold| (hold.time, [&hold.client_id, &hold.group, &hold.topic].map(Name::clone), hold.partition);
-        let mut holds: Vec<_> = self.0.fallback.holds.read().all().map(series).collect();
-        holds.sort_unstable();
-        let labels = holds.iter().take(HOLD_SERIES_MAX).map(|(_, [client_id, group, topic], partition)| {
-            [client_id.to_string(), group.to_string(), topic.to_string(), partition.to_string()]
+        let (mut holds, actions, records_saved): (Vec<Hold>, _, _) = {
+            let table = self.0.tracker.guard_table().lock();
+            (table.standing().collect(), table.actions, table.records_saved)
+        };
+        holds.sort_unstable_by_key(|hold| hold.time);
+        let labels = holds.iter().take(HOLD_SERIES_MAX).map(|hold| {
+            let client_id = series_client_id(&hold.consumer, &hold.group, &hold.client_id, &hold.client_host);
+            [&**client_id, &hold.group, &hold.topic, &hold.partition.to_string(), &hold.consumer, &hold.owner]
+                .map(str::to_owned)
         });
-        let actions =
-            GuardAction::ALL.map(|action| ([action.label()], metrics.actions[action as usize].load(Relaxed) as f64));
         vec![
             HOLDS.series(labels.collect::<BTreeSet<_>>().into_iter().map(|labels| (labels, 1.0))),
-            SAVED.single(metrics.records_saved.load(Relaxed) as f64),
-            DECISIONS.series(actions),
+            SAVED.single(records_saved as f64),
+            DECISIONS.series(GuardAction::ALL.map(|action| ([action.label()], actions[action as usize] as f64))),
         ]
     }
 }

@@ -1,8 +1,6 @@
 //! The opt-in guard: takes a connection's question to the ledger, and has an answer even when the ledger has none.
 
-mod fallback;
 mod metrics;
-mod standing;
 #[cfg(test)]
 mod tests;
 
@@ -16,11 +14,10 @@ use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 use tracing::warn;
 
-use self::fallback::Fallback;
 use self::metrics::Metrics;
+use crate::decide::{GuardAction, Hold};
 use crate::event::{Answer, Name, Question, Subject, Time, TopicId, TopicRef};
-use crate::ledger::{GuardAction, GuardRecord, GuardSettings, Hold, Ledger};
-use crate::store::LastRun;
+use crate::ledger::GuardSettings;
 use crate::tracker::{Tracker, Unanswered};
 
 /// The ledger answers in well under a millisecond. This is for a machine that is short of CPU.
@@ -33,8 +30,6 @@ const STAND_ASIDE_FACTOR: u32 = 4;
 pub const HELD_PACE: Duration = Duration::from_millis(500);
 /// How long a release waits for the disk.
 const STORE_TIMEOUT: Duration = Duration::from_secs(5);
-/// For holds that another replica makes or releases.
-const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
 /// Past this the names are forgotten, and learned again from the ledger.
 const TOPIC_NAMES_MAX: usize = 100_000;
 
@@ -48,7 +43,6 @@ struct Shared {
     is_on: AtomicBool,
     /// Fetch v13+ has only ids.
     topic_names: DashMap<TopicId, Name>,
-    fallback: Fallback,
     for_fetches: Patience,
     for_resets: Patience,
     metrics: Metrics,
@@ -83,7 +77,6 @@ impl Guard {
             is_on: AtomicBool::new(false),
             settings: ArcSwap::default(),
             topic_names: DashMap::new(),
-            fallback: Fallback::default(),
             for_fetches: Patience::new(FETCH_TIMEOUT),
             for_resets: Patience::new(RESET_TIMEOUT),
             metrics: Metrics::new(),
@@ -95,19 +88,6 @@ impl Guard {
     pub fn reconfigure(&self, settings: GuardSettings) {
         self.0.is_on.store(!(settings.hold.is_empty() && settings.rescue.is_empty()), Relaxed);
         self.0.settings.store(Arc::new(settings));
-        // Queued by the call itself.
-        drop(self.ask(|ledger, shared, _| shared.fallback.set_holds(ledger.holds())));
-    }
-
-    /// Keeps the metrics and the standing holds up to date.
-    pub async fn follow(self) {
-        loop {
-            tokio::time::sleep(REFRESH_INTERVAL).await;
-            if self.is_on() {
-                // All of them, since a ledger that has started again from its checkpoint does not know what it lost.
-                let _ = self.ask(|ledger, shared, _| shared.fallback.set_holds(ledger.holds())).await;
-            }
-        }
     }
 
     pub fn tracker(&self) -> &Tracker {
@@ -127,52 +107,41 @@ impl Guard {
     pub fn decide(&self, question: Question) -> impl Future<Output = Answer> + Send + use<> {
         let (shared, clock) = (Arc::clone(&self.0), self.0.tracker.clock());
         let now = clock.now();
-        let answer = shared.patience(&question.about).at(now).map(|limit| {
-            let (asked, deadline) = (question.clone(), now + limit);
-            let answer = self.ask(move |ledger, shared, now| {
-                shared.learn_names(&asked.about, ledger);
-                // Too late, a decision would be recorded although the bytes have passed.
-                (now < deadline).then(|| ledger.decide(&asked, now))
-            });
-            (limit, answer)
+        let decision = shared.patience(&question.about).at(now).map(|limit| {
+            (limit, shared.tracker.decide(question.clone(), shared.unnamed(&question.about), now + limit))
         });
         async move {
-            let answer = match answer {
-                Some((limit, answer)) => {
-                    let answer = timeout(limit, answer).await.ok().and_then(Result::ok).flatten();
-                    if answer.is_none() {
-                        shared.patience(&question.about).run_out(clock.now());
+            if let Some((limit, decision)) = decision {
+                if let Ok(Ok(decision)) = timeout(limit, decision).await {
+                    shared.learn_names(decision.names);
+                    if let Some(answer) = decision.answer {
+                        return answer;
                     }
-                    answer
                 }
-                None => None,
-            };
-            let name_of = |topic: &TopicRef| shared.name_of(topic);
-            let answer = answer.unwrap_or_else(|| {
-                let answer = shared.fallback.answer(&question, name_of, clock.now());
-                shared.metrics.count(GuardAction::Undecided, (answer == Answer::Pass).into());
-                answer
-            });
-            shared.fallback.note(&question, &answer, name_of, clock.now());
+                shared.patience(&question.about).run_out(clock.now());
+            }
+            let mut table = shared.tracker.guard_table().lock();
+            let answer = table.answer_alone(&question, |topic| shared.name_of(topic), clock.now());
+            if answer == Answer::Pass {
+                table.count(GuardAction::Undecided);
+            }
             answer
         }
     }
 
     /// The holds that stand, oldest first.
     pub async fn holds(&self) -> Result<Vec<Hold>, Unanswered> {
-        self.ask(|ledger, _, _| ledger.holds()).await
+        self.0.tracker.holds().await
+    }
+
+    /// The released holds whose consumers have not been served since.
+    pub async fn released(&self) -> Result<Vec<Hold>, Unanswered> {
+        self.0.tracker.released().await
     }
 
     /// `None` if there is no such hold. The release is on disk when this returns, unless the disk is failing.
     pub async fn release(&self, id: &str) -> Result<Option<Hold>, Unanswered> {
-        let id = id.to_owned();
-        let release = move |ledger: &mut Ledger, shared: &Shared, now| {
-            let hold = ledger.release(&id, now)?;
-            let row = ledger.checkpoint_partition(&hold.topic, hold.partition);
-            shared.tracker.store().save_rows(vec![row], LastRun { saved_at: now, stopped: false });
-            Some(hold)
-        };
-        let released = self.ask(release).await?;
+        let released = self.0.tracker.release(id.to_owned()).await?;
         if let Some(Hold { id, client_id, group, topic, partition, offset, .. }) = &released {
             warn!(
                 id,
@@ -190,19 +159,6 @@ impl Guard {
         }
         Ok(released)
     }
-
-    fn ask<T, Q>(&self, question: Q) -> impl Future<Output = Result<T, Unanswered>> + Send + use<T, Q>
-    where
-        T: Send + 'static,
-        Q: FnOnce(&mut Ledger, &Shared, Time) -> T + Send + 'static,
-    {
-        let shared = Arc::clone(&self.0);
-        self.0.tracker.ask(move |ledger, now| {
-            let answer = question(ledger, &shared, now);
-            shared.take_tally(ledger);
-            answer
-        })
-    }
 }
 
 impl Shared {
@@ -217,46 +173,24 @@ impl Shared {
         }
     }
 
-    fn learn_names(&self, subject: &Subject, ledger: &Ledger) {
-        let learn = |topic: &TopicRef| {
-            if let TopicRef::Id(id) = topic
-                && !self.topic_names.contains_key(id)
-                && let Some(name) = ledger.topic_name(*id)
-            {
-                if self.topic_names.len() >= TOPIC_NAMES_MAX {
-                    self.topic_names.clear();
-                }
-                self.topic_names.insert(*id, Arc::clone(name));
-            }
+    fn unnamed(&self, subject: &Subject) -> Vec<TopicId> {
+        let id = |topic: &TopicRef| match topic {
+            TopicRef::Id(id) if !self.topic_names.contains_key(id) => Some(*id),
+            _ => None,
         };
         match subject {
-            Subject::Fetch(request) => request.asked.iter().for_each(|asked| learn(&asked.topic)),
-            Subject::OutOfRange { topic, .. } => learn(topic),
-            Subject::ListOffsets(_) => {}
+            Subject::Fetch(request) => request.asked.iter().filter_map(|asked| id(&asked.topic)).collect(),
+            Subject::OutOfRange { topic, .. } => id(topic).into_iter().collect(),
+            Subject::ListOffsets(_) => Vec::new(),
         }
     }
 
-    fn take_tally(&self, ledger: &mut Ledger) {
-        let tally = ledger.take_guard_tally();
-        for key @ (topic, partition) in &tally.changed {
-            self.fallback.holds.write().replace(key, ledger.holds_of(topic, *partition));
+    fn learn_names(&self, names: Vec<(TopicId, Name)>) {
+        for (id, name) in names {
+            if self.topic_names.len() >= TOPIC_NAMES_MAX {
+                self.topic_names.clear();
+            }
+            self.topic_names.insert(id, name);
         }
-        self.metrics.add(&tally);
-        tally.records.iter().for_each(log);
     }
-}
-
-fn log(record: &GuardRecord) {
-    let GuardRecord { action, client, group, topic, partition, offset } = record;
-    let what = match action {
-        GuardAction::Hold => {
-            "the guard holds a consumer that was about to skip records. Its application gets TOPIC_AUTHORIZATION_FAILED \
-             (or POLICY_VIOLATION under --hold-fatal), which is no ACL problem: see `gapwatch holds`"
-        }
-        GuardAction::Rescue => "the guard sends a consumer to the log start",
-        GuardAction::WouldHold => "dry run: the guard would have held a consumer",
-        GuardAction::WouldRescue => "dry run: the guard would have sent a consumer to the log start",
-        GuardAction::Undecided => return,
-    };
-    warn!(action = action.label(), client_id = ?client.id, client_host = ?client.host, ?group, ?topic, partition, offset, "{what}");
 }

@@ -1,19 +1,26 @@
 //! A finding, as the API shows it and the store keeps it.
 
+use std::fmt;
+
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::event::{Isolation, Name, Offset};
+use super::doubt::Doubt;
+use crate::event::{Isolation, Name, Offset, Time};
+use crate::schema::DateTime;
 
 /// Evidence kept per finding: the first lines, which prove it, and the newest ones.
 pub const EVIDENCE_MAX: usize = 16;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Finding {
     /// Twelve hex digits, made from the first key. The same on every replica that saw the same thing.
     pub id: String,
     /// When it was first found.
+    #[schemars(with = "DateTime")]
     pub time: jiff::Timestamp,
     /// When it last happened again or grew.
+    #[schemars(with = "DateTime")]
     pub last_time: jiff::Timestamp,
     pub kind: Kind,
     pub verdict: Verdict,
@@ -35,7 +42,9 @@ pub struct Finding {
     pub records_min: u64,
     pub records_max: u64,
     /// The timestamps of the nearest batches seen on either side of the range.
+    #[schemars(with = "Option<DateTime>")]
     pub after: Option<jiff::Timestamp>,
+    #[schemars(with = "Option<DateTime>")]
     pub before: Option<jiff::Timestamp>,
     /// The partition as it was last seen for this finding.
     pub log_start: Option<Offset>,
@@ -51,9 +60,64 @@ pub struct Finding {
     /// What the guard's rescue kept the consumer from skipping as well.
     #[serde(default)]
     pub records_saved: u64,
+    /// The name that a rule gives it, its group, a built-in name, or its client id and host. Of a write, the producer's.
+    #[serde(default)]
+    pub consumer: Name,
+    /// Empty unless a rule gives one.
+    #[serde(default)]
+    pub owner: Name,
+    /// Why it is only a suspect.
+    #[serde(default)]
+    pub doubts: Vec<Doubt>,
+    /// It rests on the witness's polls alone.
+    #[serde(default)]
+    pub polled: bool,
+    /// When the transaction behind a `blocked` ended.
+    #[serde(default)]
+    #[schemars(with = "Option<DateTime>")]
+    pub ended: Option<jiff::Timestamp>,
+    /// The consumers that a `blocked` holds up.
+    #[serde(default)]
+    pub readers: Vec<Name>,
+    #[serde(default)]
+    pub transactional_id: Option<Name>,
+    /// Of a write: 1, or -1 for all.
+    #[serde(default)]
+    pub acks: Option<i16>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+impl Finding {
+    /// For a stored finding that has no `consumer`.
+    pub fn fill_consumer(&mut self) {
+        if self.consumer.is_empty() {
+            let is_grouped = !self.group.is_empty();
+            self.consumer = if is_grouped { self.group.clone() } else { unnamed(&self.client_id, &self.client_host) };
+        }
+    }
+
+    /// The `client_id` label of its series.
+    pub fn series_client_id(&self) -> &Name {
+        series_client_id(&self.consumer, &self.group, &self.client_id, &self.client_host)
+    }
+}
+
+/// One line of evidence.
+pub(super) fn fact(at: Time, what: fmt::Arguments<'_>) -> String {
+    format!("{:.3} {what}", at.to_timestamp())
+}
+
+/// What a consumer with no group and no name is called.
+pub(super) fn unnamed(client_id: &str, host: &str) -> Name {
+    format!("{client_id}@{host}").into()
+}
+
+/// A named consumer's client ids come and go, so its series carry its name in their place.
+pub fn series_client_id<'a>(consumer: &'a Name, group: &str, client_id: &'a Name, host: &str) -> &'a Name {
+    let is_unnamed = consumer.strip_prefix(&**client_id).and_then(|rest| rest.strip_prefix('@')) == Some(host);
+    if consumer.is_empty() || **consumer == *group || is_unnamed { client_id } else { consumer }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
     Expired,
@@ -65,10 +129,13 @@ pub enum Kind {
     Jump,
     PastEnd,
     Rewind,
+    Vanished,
+    Rejected,
+    Blocked,
 }
 
 impl Kind {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 12] = [
         Self::Expired,
         Self::ResetSkip,
         Self::Unreachable,
@@ -78,6 +145,9 @@ impl Kind {
         Self::Jump,
         Self::PastEnd,
         Self::Rewind,
+        Self::Vanished,
+        Self::Rejected,
+        Self::Blocked,
     ];
 
     pub fn label(self) -> &'static str {
@@ -91,12 +161,15 @@ impl Kind {
             Self::Jump => "jump",
             Self::PastEnd => "past_end",
             Self::Rewind => "rewind",
+            Self::Vanished => "vanished",
+            Self::Rejected => "rejected",
+            Self::Blocked => "blocked",
         }
     }
 }
 
 /// Ordered by gravity.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
     /// Worth knowing, and no loss.
@@ -133,6 +206,8 @@ pub enum Change {
     Found,
     /// It happened again, or its range grew.
     Extended,
+    /// A suspect has become a loss, under the same id.
+    Raised,
     /// Only a detail was filled in, such as `before` or the group.
     Amended,
     Withdrawn,

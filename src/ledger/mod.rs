@@ -1,171 +1,182 @@
 //! The ledger: events in, findings out. No I/O, no clock and no Kafka types.
 //!
-//! `state` remembers, `rules` judge one partition at a time, and `report` makes findings of what they say. The files
-//! beside them take each kind of event to its partitions, and show and save the whole.
+//! ```text
+//! Event → intake → log → cursor → claim → verdict → book → Update
+//! ```
+//!
+//! A stage owns its state and only reads earlier ones. `pipeline` takes each event through them, and `persist`,
+//! `survey`, `trace` and `inspect` save and show the whole.
 
-mod checkpoint;
-mod context;
-mod fetches;
+mod agenda;
+mod book;
+mod claim;
+mod collections;
+mod cursor;
+mod doubt;
 mod finding;
-mod group_events;
-mod guard;
-mod report;
-mod rules;
+mod inspect;
+mod intake;
+mod log;
+mod partition;
+mod persist;
+mod pipeline;
 mod settings;
-mod state;
 mod survey;
-#[cfg(test)]
-mod tests;
-mod topic_events;
-mod upkeep;
+mod timing;
+mod trace;
+mod verdict;
 mod view;
 
-pub use finding::{Change, EVIDENCE_MAX, Finding, Kind, Update, Verdict};
-pub use guard::{GuardAction, GuardRecord, GuardTally, Hold};
-pub use settings::{GuardSettings, Limits, Settings};
+pub use book::keys::digest;
+pub use doubt::Doubt;
+pub use finding::{Change, EVIDENCE_MAX, Finding, Kind, Update, Verdict, series_client_id};
+pub use inspect::{Asker, PartitionView, Reader, Refusal, Start, Stranding};
+pub use intake::answers::{Answer, Told};
+pub use intake::names::{Habit, Who};
+pub use persist::released::{ReleasedHold, released_holds};
+pub use pipeline::core::Ledger;
+pub use pipeline::edits::{Edit, Edited};
+pub use settings::{ConsumerRule, GuardSettings, Limits, Settings};
 pub use view::{
-    ConsumerView, Cursor, GroupView, OffsetCounts, OffsetTally, Saved, Standing, StretchView, Survey, Tally,
-    UnreadableRow, Usage,
+    BlockedView, ConsumerView, Cursor, GroupView, Held, LogView, OffsetCounts, OffsetTally, Outcome, RejectedTally,
+    Saved, Standing, StretchView, Survey, Tally, Trace, TracedConsumer, UnreadableRow, Usage,
 };
 
-use crate::event::{Blindness, Body, Event, Name, Time, TopicRef, Unobserved};
-use context::{Context, Row};
-use rules::Scene;
-use state::sessions::Sessions;
-use state::topics::Topics;
-
-pub struct Ledger {
-    topics: Topics,
-    sessions: Sessions,
-    context: Context,
-    upkeep: upkeep::Upkeep,
-    /// It has handled an event or a tick, so a row that comes now is another replica's.
-    is_live: bool,
-}
+use crate::event::{Blindness, Body, ConnectionId, Event, Exchange, Missed, Name, Offset, Time, Unobserved};
+use claim::facts::Stamp;
 
 impl Ledger {
-    pub fn new(settings: Settings) -> Self {
-        Self {
-            topics: Topics::default(),
-            sessions: Sessions::default(),
-            context: Context::new(settings),
-            upkeep: upkeep::Upkeep::default(),
-            is_live: false,
-        }
+    pub fn settings(&self) -> &Settings {
+        &self.intake.settings
     }
 
     pub fn reconfigure(&mut self, settings: Settings, now: Time) {
-        self.context.now = now;
-        self.context.settings = settings;
+        let has_rules = !settings.consumers.is_empty() || !self.intake.settings.consumers.is_empty();
+        (self.now, self.intake.settings) = (now, settings);
         for topic in 0..self.topics.by_name.len() {
-            self.topics.by_name[topic].facts.configure(&self.context.settings);
-            self.withdraw_holes_if_compacted(topic);
+            self.topics.by_name[topic].about.configure(&self.intake.settings);
+            self.each_place(topic, |place| {
+                if place.about.is_declared_compacted {
+                    place.withdraw_holes();
+                }
+                if has_rules {
+                    place.rename_consumers();
+                }
+            });
         }
     }
 
     pub fn handle(&mut self, event: &Event, now: Time) {
-        self.context.now = now;
-        self.is_live = true;
-        let exchange = match event {
-            Event::Exchange(exchange) => exchange,
-            Event::Closed(connection) => return self.on_closed(*connection),
-            Event::Blind(blindness) => return self.on_blind(blindness),
-        };
-        match &exchange.body {
-            Body::Fetch(fetch) => self.on_fetch(exchange, fetch),
-            Body::ListOffsets(listed) => self.on_list_offsets(exchange, listed),
-            Body::EpochEnds(ends) => self.on_epoch_ends(exchange, ends),
-            Body::UnknownEpochs(partitions) => self.on_unknown_epochs(exchange, partitions),
-            Body::Metadata(metadata) => self.on_metadata(exchange, metadata),
-            Body::CleanupPolicies(policies) => self.on_cleanup_policies(exchange, policies),
-            Body::FoundCoordinator(groups) => self.on_found_coordinator(exchange, groups),
-            Body::Membership(membership) => self.on_membership(exchange, membership),
-            Body::Committed(groups) => self.on_committed(exchange, groups),
-            Body::Commit(commit) => self.on_commit(exchange, commit),
-            Body::TransactionEnd(end) => self.on_transaction_end(exchange, *end),
+        self.handle_guarded(event, now, &|_, _, _, _| false);
+    }
+
+    /// `is_guards_doing` says whether the guard had the broker refuse an offset of a partition.
+    pub fn handle_guarded(
+        &mut self,
+        event: &Event,
+        now: Time,
+        is_guards_doing: &dyn Fn(&Exchange, &Name, u32, Offset) -> bool,
+    ) {
+        (self.now, self.is_live) = (now, true);
+        match event {
+            Event::Exchange(exchange) => self.on_exchange(exchange, is_guards_doing),
+            Event::Closed(connection) => self.on_closed(*connection),
+            Event::Blind(blindness) => self.on_blind(blindness),
+            Event::Polled(poll) => self.on_poll(poll),
         }
     }
 
+    /// The other replicas cannot be heard, so their consumers may be reading unseen.
+    pub fn note_isolation(&mut self, now: Time) {
+        self.intake.sight.isolated_at = now;
+        self.agenda.touch_cluster();
+    }
+
     pub fn poll_update(&mut self) -> Option<Update> {
-        self.context.book.updates.pop_front()
+        self.book.updates.pop_front()
     }
 
     /// What the counters have grown by since the last call.
     pub fn take_tally(&mut self) -> Tally {
-        self.context.take_tally()
+        self.agenda.take_tally()
     }
 
-    /// Takes in a stored finding, or another replica's, so that later occurrences fold into it.
-    pub fn remember(&mut self, finding: Finding) {
-        self.context.book.remember(finding, self.context.settings.limits.findings);
+    /// Takes in a stored finding, or another replica's, so that later occurrences revise it.
+    pub fn remember(&mut self, mut finding: Finding) {
+        finding.fill_consumer();
+        self.book.remember(finding, self.intake.settings.limits.findings);
+    }
+
+    /// Those that can still be revised.
+    pub fn findings(&self) -> impl Iterator<Item = &Finding> {
+        self.book.findings()
     }
 
     pub fn cluster(&self) -> Option<&Name> {
-        self.context.cluster.as_ref()
+        self.intake.cluster.as_ref()
     }
 
     pub fn usage(&self) -> Usage {
         Usage {
-            topics: self.topics.by_name.len(),
-            partitions: self.topics.partitions,
-            groups: self.context.groups.by_name.len(),
-            sessions: self.sessions.open.len(),
-            findings: self.context.book.len(),
-            consumers_evicted: self.context.consumers_evicted,
+            topics: self.topics.by_name.len() - self.topics.missing.len(),
+            partitions: self.topics.partitions - self.topics.missing_partitions,
+            positions: self.agenda.positions,
+            groups: self.intake.groups.len(),
+            sessions: self.intake.sessions.open.len(),
+            findings: self.book.findings().len(),
+            consumers_evicted: self.agenda.consumers_evicted,
         }
+    }
+
+    fn on_exchange(&mut self, exchange: &Exchange, is_guards_doing: &dyn Fn(&Exchange, &Name, u32, Offset) -> bool) {
+        let stamp = Stamp { peer: &exchange.peer, asked: exchange.asked, answered: exchange.answered };
+        if !matches!(exchange.body, Body::Fetch(_) | Body::Produce(_)) {
+            // What a connection was told counts for as long as it is known to be open.
+            self.intake.connections.open(stamp.peer.connection);
+            if self.intake.names.see_client(&stamp.peer.client) {
+                self.agenda.touch_cluster();
+            }
+        }
+        match &exchange.body {
+            Body::Fetch(fetch) => self.on_fetch(exchange, fetch, is_guards_doing),
+            Body::ListOffsets(listed) => self.on_list_offsets(stamp, listed),
+            Body::EpochEnds(ends) => self.on_epoch_ends(stamp, ends),
+            Body::UnknownEpochs(partitions) => self.on_unknown_epochs(stamp, partitions),
+            Body::Metadata(metadata) => self.on_metadata(stamp, metadata),
+            Body::CleanupPolicies(policies) => self.on_cleanup_policies(stamp, policies),
+            Body::FoundCoordinator(groups) => self.on_found_coordinator(stamp, groups),
+            Body::Membership(membership) => self.on_membership(stamp, membership),
+            Body::Committed(groups) => self.on_committed(stamp, groups),
+            Body::Commit(commit) => self.on_commit(stamp, commit),
+            Body::TransactionEnd(end) => self.on_transaction_end(stamp, *end),
+            Body::Produce(produce) => self.on_produce(stamp, produce),
+            Body::Deleted(deletion) => self.on_deleted(stamp, deletion),
+            Body::Share(share) => self.on_share(stamp, share),
+        }
+        if self.topics.partitions.max(self.topics.by_name.len()) > self.intake.settings.limits.partitions {
+            self.make_room();
+        }
+    }
+
+    fn on_closed(&mut self, connection: ConnectionId) {
+        self.drop_cursors(connection);
+        self.intake.connections.close(connection);
+        self.intake.answers.close(connection, self.now);
+        self.make_room();
     }
 
     fn on_blind(&mut self, blindness: &Blindness) {
-        self.context.lose_sight(blindness);
+        self.intake.sight.lose(blindness, self.now);
+        self.agenda.count_unobserved(blindness.reason);
+        if matches!(blindness.missed, Missed::Writes | Missed::Topics) {
+            return;
+        }
+        self.agenda.touch_cluster();
+        if !matches!(blindness.reason, Unobserved::Restart | Unobserved::Crash) {
+            self.agenda.save_blindness(blindness.client.is_some(), self.now);
+        }
         if blindness.client.is_none() {
-            // Their EndTxn may have been missed, and the next one would then pass for it.
-            self.context.groups.pending.clear();
+            self.intake.transactions.clear();
         }
-    }
-
-    /// The topic that a broker has just answered for. A miss is counted.
-    fn topic(&mut self, topic: &TopicRef) -> Option<usize> {
-        let (found, miss) = match topic {
-            TopicRef::Name(name) => (self.topics.admit(name, &self.context.settings), Unobserved::LedgerFull),
-            TopicRef::Id(_) => (self.topics.find(topic), Unobserved::UnknownTopicId),
-        };
-        if found.is_none() {
-            self.context.count_unobserved(miss);
-        }
-        found.filter(|&index| self.topics.by_name[index].facts.is_meant_by(topic))
-    }
-
-    /// The partition that a broker has just answered for. `None`, and counted, at the bound.
-    fn scene(&mut self, topic: usize, number: u32) -> Option<Scene<'_>> {
-        let partitions = &mut self.topics.by_name[topic].partitions;
-        if partitions.get(&number).is_none() {
-            if self.topics.partitions >= self.context.settings.limits.partitions {
-                self.context.count_unobserved(Unobserved::LedgerFull);
-                return None;
-            }
-            self.topics.partitions += 1;
-            partitions.insert(number, Box::default());
-        }
-        let scene = self.known_scene(topic, number)?;
-        scene.partition.seen_at = scene.context.now;
-        Some(scene)
-    }
-
-    fn known_scene(&mut self, topic: usize, number: u32) -> Option<Scene<'_>> {
-        let topic = &mut self.topics.by_name[topic];
-        let partition = topic.partitions.get_mut(&number)?;
-        Some(Scene { topic: &mut topic.facts, number, partition, context: &mut self.context })
-    }
-
-    fn each_scene(&mut self, topic: usize, mut visit: impl FnMut(Scene<'_>)) {
-        let topic = &mut self.topics.by_name[topic];
-        for (&number, partition) in topic.partitions.iter_mut() {
-            visit(Scene { topic: &mut topic.facts, number, partition, context: &mut self.context });
-        }
-    }
-
-    fn touch_topic(&mut self, topic: usize) {
-        let facts = &mut self.topics.by_name[topic].facts;
-        self.context.mark_unsaved(&mut facts.unsaved, || Row::Topic(facts.name.clone()));
     }
 }

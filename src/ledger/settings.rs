@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
-use globset::GlobSet;
+use globset::{GlobMatcher, GlobSet};
 
-#[derive(Clone, Debug, Default)]
+use crate::event::Name;
+
+#[derive(Clone, Debug)]
 pub struct Settings {
     /// Topics on which a hole is a loss.
     pub delete_only: GlobSet,
@@ -12,6 +14,36 @@ pub struct Settings {
     pub compacted: GlobSet,
     pub guard: GuardSettings,
     pub limits: Limits,
+    /// The first that matches and has a name gives the name, and likewise the owner.
+    pub consumers: Vec<ConsumerRule>,
+    /// How long an open transaction may hold the last stable offset before it is a finding.
+    pub blocked_after: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            delete_only: GlobSet::default(),
+            compacted: GlobSet::default(),
+            guard: GuardSettings::default(),
+            limits: Limits::default(),
+            consumers: Vec::new(),
+            // Above Kafka's default `transaction.max.timeout.ms`.
+            blocked_after: Duration::from_secs(20 * 60),
+        }
+    }
+}
+
+/// Gives readers a name, an owner, or both. All the globs that it has must match.
+#[derive(Clone, Debug, Default)]
+pub struct ConsumerRule {
+    pub client_id: Option<GlobMatcher>,
+    pub host: Option<GlobMatcher>,
+    pub principal: Option<GlobMatcher>,
+    pub group: Option<GlobMatcher>,
+    pub topic: Option<GlobMatcher>,
+    pub name: Option<Name>,
+    pub owner: Option<Name>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -36,7 +68,7 @@ impl GuardSettings {
         self.hold.is_match(topic) || self.rescue.is_match(topic)
     }
 
-    pub(super) fn error_code(&self, client_id: &str) -> i16 {
+    pub fn error_code(&self, client_id: &str) -> i16 {
         if self.fatal.is_match(client_id) { Self::POLICY_VIOLATION } else { Self::TOPIC_AUTHORIZATION_FAILED }
     }
 }
@@ -48,11 +80,13 @@ pub struct Limits {
     pub partitions: usize,
     pub groups: usize,
     pub sessions: usize,
+    /// Consumers on all partitions together. Past it, readers that were seen once go first.
+    pub positions: usize,
     /// Consumers, and groups, on one partition. Past it, the one that has been idle longest is forgotten.
     pub consumers_per_partition: usize,
     /// Findings that can still be extended. Past it, the one untouched for longest is left to the store.
     pub findings: usize,
-    /// Stretches of history per partition, beside those kept for a position or a commit. Past it, old ones are merged.
+    /// Stretches of history per partition. Past it, old ones are merged.
     pub history: usize,
     /// A consumer that sends no Fetch for this long has no gauges.
     pub consumer_idle: Duration,
@@ -66,6 +100,7 @@ impl Default for Limits {
             partitions: 500_000,
             groups: 50_000,
             sessions: 100_000,
+            positions: 2_000_000,
             consumers_per_partition: 4096,
             findings: 20_000,
             history: 24,

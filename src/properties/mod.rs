@@ -5,6 +5,8 @@
 
 mod jaas;
 
+use std::borrow::Cow;
+
 pub use jaas::{JaasError, Login};
 
 pub struct Property {
@@ -19,17 +21,15 @@ pub struct Property {
 pub enum SyntaxError {
     #[error("line {0}: \\u must be followed by the four hex digits of a character; write a backslash as \\\\")]
     Escape(usize),
-    #[error("line {0}: a NUL byte, so this is not a text file, or is UTF-16 without a byte order mark")]
+    #[error("line {0}: a NUL byte, so this is not a text file, or is UTF-16 that is damaged or has no byte order mark")]
     Nul(usize),
-    #[error("it starts as UTF-16 but is not; save it as UTF-8")]
-    Utf16,
 }
 
 const BLANKS: [char; 3] = [' ', '\t', '\x0c'];
 
 /// In the file's order. Of two properties with one key, the later one is meant.
 pub fn parse(bytes: &[u8]) -> Result<Vec<Property>, SyntaxError> {
-    let text = decode(bytes)?.replace("\r\n", "\n");
+    let text = decode(bytes).replace("\r\n", "\n");
     let mut lines = text.split(['\n', '\r']).map(|line| line.trim_start_matches(BLANKS)).zip(1..);
     let mut properties = Vec::new();
     while let Some((first, line)) = lines.next() {
@@ -55,20 +55,11 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Property>, SyntaxError> {
     Ok(properties)
 }
 
-/// UTF-16 by its byte order mark, else UTF-8, else Latin-1, which is the format's own encoding.
-fn decode(bytes: &[u8]) -> Result<String, SyntaxError> {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| match rest.as_chunks() {
-        (pairs, []) => {
-            String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>()).map_err(|_| SyntaxError::Utf16)
-        }
-        _ => Err(SyntaxError::Utf16),
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => {
-            Ok(str::from_utf8(rest).map_or_else(|_| rest.iter().copied().map(char::from).collect(), str::to_owned))
-        }
+/// UTF-8, or what a byte order mark says. Bytes that are neither are Latin-1, which is the format's own encoding.
+fn decode(bytes: &[u8]) -> Cow<'_, str> {
+    match encoding_rs::UTF_8.decode(bytes) {
+        (text, _, false) => text,
+        (.., true) => encoding_rs::mem::decode_latin1(bytes),
     }
 }
 
@@ -160,6 +151,6 @@ mod tests {
             assert_eq!(pairs(bytes), ["a→é", "b→2"]);
         }
         assert_eq!(parse(&little[2..]).err(), Some(SyntaxError::Nul(1)));
-        assert_eq!(parse(&little[..5]).err(), Some(SyntaxError::Utf16));
+        assert_eq!(parse(&little[..5]).err(), Some(SyntaxError::Nul(1)));
     }
 }

@@ -12,7 +12,7 @@ use super::metrics::{Limit, Metrics};
 use super::upstream::DialError;
 use crate::event::{Name, NodeId};
 use crate::tls;
-use crate::wire::{Address, Cause, Fault, Side};
+use crate::wire::{Address, Cause, FailedLogin, Fault, Setback, Side};
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Close {
@@ -28,6 +28,10 @@ pub(super) enum Close {
     Idle,
     #[error("the client did not finish its PROXY header, TLS handshake or first request within --handshake-timeout")]
     SlowHandshake,
+    #[error(
+        "its handshake was unfinished, and a newer connection needed its place; raise --max-connections, or the limit on open files"
+    )]
+    Shed,
     #[error("{0} connections are open already; raise --max-connections")]
     TooManyConnections(usize),
     #[error("{0} connections from this host are open already; raise --max-connections-per-host")]
@@ -44,6 +48,10 @@ pub(super) enum Close {
     ClientTls(io::Error),
     #[error("TLS with the broker failed: {}", tls::explain_broker_error(.0))]
     BrokerTls(io::Error),
+    #[error("{0}")]
+    NoIdentity(tls::NoIdentity),
+    #[error("its {} login failed: {}", .0.mechanism, likely_cause(.0))]
+    Login(FailedLogin),
     #[error("the client asked for broker {0}, which no response has named yet")]
     UnknownBroker(NodeId),
     #[error("the broker cannot be reached: {0}")]
@@ -54,7 +62,7 @@ pub(super) enum Close {
 
 impl Close {
     /// Beside these, a fault has the label of its cause.
-    pub(super) const LABELS: [&str; 18] = [
+    pub(super) const LABELS: [&str; 21] = [
         "client_closed",
         "broker_closed",
         "client_socket",
@@ -63,6 +71,7 @@ impl Close {
         "handed_back",
         "idle",
         "slow_handshake",
+        "shed",
         "too_many_connections",
         "too_many_from_host",
         "evicted",
@@ -71,6 +80,8 @@ impl Close {
         "plaintext_on_tls_port",
         "client_tls",
         "broker_tls",
+        "no_identity",
+        "login_failed",
         "unknown_broker",
         "broker_unreachable",
     ];
@@ -86,6 +97,15 @@ impl Close {
         }
     }
 
+    /// The login's failure, where that is the better account of this end.
+    pub(super) fn blame(&self, login: &FailedLogin) -> Option<Self> {
+        // Any client may stop in mid-login. One that can get no Kerberos ticket always does.
+        let is_telling = login.setback != Setback::Unanswered || &*login.mechanism == "GSSAPI";
+        let blames =
+            matches!(self, Self::Ended(Side::Broker)) || is_telling && matches!(self, Self::Ended(_) | Self::Idle);
+        blames.then(|| Self::Login(login.clone()))
+    }
+
     fn label(&self) -> &'static str {
         match self {
             Self::Ended(Side::Client) => "client_closed",
@@ -96,6 +116,7 @@ impl Close {
             Self::HandedBack => "handed_back",
             Self::Idle => "idle",
             Self::SlowHandshake => "slow_handshake",
+            Self::Shed => "shed",
             Self::TooManyConnections(_) => "too_many_connections",
             Self::TooManyFromHost(_) => "too_many_from_host",
             Self::Evicted => "evicted",
@@ -104,13 +125,15 @@ impl Close {
             Self::PlaintextClient => "plaintext_on_tls_port",
             Self::ClientTls(_) => "client_tls",
             Self::BrokerTls(_) => "broker_tls",
+            Self::NoIdentity(_) => "no_identity",
+            Self::Login(_) => "login_failed",
             Self::UnknownBroker(_) => "unknown_broker",
             Self::Unreachable(_) => "broker_unreachable",
             Self::Fault(fault) => fault.cause.label(),
         }
     }
 
-    fn limit(&self) -> Option<Limit> {
+    pub(super) fn limit(&self) -> Option<Limit> {
         match self {
             Self::Idle => Some(Limit::IdleTime),
             Self::SlowHandshake => Some(Limit::HandshakeTime),
@@ -127,6 +150,25 @@ impl Close {
 
     fn is_ordinary(&self) -> bool {
         matches!(self, Self::Ended(_) | Self::Drained | Self::HandedBack | Self::Idle)
+    }
+}
+
+fn likely_cause(login: &FailedLogin) -> &'static str {
+    match (&*login.mechanism, login.setback) {
+        (_, Setback::NotOffered) => {
+            "the broker's listener does not offer that mechanism; see the client's sasl.mechanism"
+        }
+        ("GSSAPI", _) => {
+            "a Kerberos ticket is for the host that the client dialled, so gapwatch must be dialled and advertised \
+             under the broker's own host name; if it is, check the client's keytab, the KDC and the clocks"
+        }
+        ("AWS_MSK_IAM", _) => {
+            "its signature covers the host that the client dialled, so gapwatch must be dialled and advertised under \
+             the broker's own host name; if it is, check the client's IAM policy"
+        }
+        (_, Setback::Unanswered) => "the broker hung up, as it does on wrong credentials from an old client",
+        ("OAUTHBEARER", Setback::Refused) => "the broker refused the token; check its expiry, issuer and audience",
+        (_, Setback::Refused) => "the broker refused the user name or the password",
     }
 }
 
@@ -148,12 +190,19 @@ fn mend(fault: &Fault) -> &'static str {
 pub(super) struct Parties {
     pub(super) client: SocketAddr,
     pub(super) client_id: Option<Name>,
+    /// The subject of its certificate.
+    pub(super) principal: Option<Name>,
     pub(super) broker: Option<Address>,
 }
 
 impl Parties {
     pub(super) fn new(client: SocketAddr) -> Self {
-        Self { client: SocketAddr::new(client.ip().to_canonical(), client.port()), client_id: None, broker: None }
+        Self {
+            client: SocketAddr::new(client.ip().to_canonical(), client.port()),
+            client_id: None,
+            principal: None,
+            broker: None,
+        }
     }
 }
 
@@ -183,15 +232,16 @@ impl Reporter {
         if let Some(limit) = close.limit() {
             self.metrics.reached(limit);
         }
-        let (client, client_id) = (parties.client, parties.client_id.as_deref());
+        let (client, client_id, principal) =
+            (parties.client, parties.client_id.as_deref(), parties.principal.as_deref());
         let broker = || parties.broker.as_ref().map(Address::to_string);
         if close.is_ordinary() {
-            debug!(%client, client_id, broker = broker(), reason, "connection closed: {close}");
+            debug!(%client, client_id, principal, broker = broker(), reason, "connection closed: {close}");
         } else if let Some(held_back) = self.admit(reason, Instant::now()) {
             let held_back = (held_back > 0).then_some(held_back);
             // Errors quote names that peers chose, which must not start a line of their own.
             let why = close.to_string().replace(char::is_control, "?");
-            warn!(%client, client_id, broker = broker(), reason, held_back, "connection closed: {why}");
+            warn!(%client, client_id, principal, broker = broker(), reason, held_back, "connection closed: {why}");
         }
     }
 

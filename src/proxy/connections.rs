@@ -2,14 +2,17 @@
 //!
 //! A relay has no timer. It only notes that it moved, and one sweep over all connections does the rest.
 
+use std::collections::BTreeMap;
+use std::future::poll_fn;
 use std::net::IpAddr;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
-use std::task::Waker;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
 use dashmap::DashMap;
+use tokio::sync::Notify;
 
 use super::Settings;
 use super::close::Close;
@@ -17,12 +20,17 @@ use crate::event::ConnectionId;
 
 /// Time for a client that has just connected to ask where the brokers are.
 const HAND_BACK_GRACE: Duration = Duration::from_secs(3);
+/// How long a client that has closed its end may still be answered. Kafka's clients never wait for that.
+const AFTER_LEAVING: Duration = Duration::from_secs(10);
+/// A younger handshake is not shed, or in a crowd each would be shed for the next and none would finish.
+const SHED_GRACE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Order {
-    /// These two close now.
+    /// These three close now.
     TimedOut = 1,
     Evict,
+    Shed,
     /// Close once every request is answered.
     Drain,
     HandBack,
@@ -34,8 +42,10 @@ pub(super) enum Phase {
     /// Without limit: a JoinGroup waits for as long as the slowest member's poll interval, and a client that gives up
     /// is heard to leave. Connecting has its own limits.
     AwaitingBroker,
-    /// For the handshake timeout: the first request is half sent, or the client has closed its end.
-    Hurried,
+    /// The first request is half sent.
+    Handshake,
+    /// The client has closed its end.
+    Left,
     Ordinary,
 }
 
@@ -50,6 +60,7 @@ pub(super) struct Link {
     silent_since: Mutex<Instant>,
     /// Its part of `Connections::held`.
     held: AtomicUsize,
+    forgotten: Notify,
 }
 
 impl Link {
@@ -70,7 +81,18 @@ impl Link {
 
     pub(super) fn order(&self) -> Option<Order> {
         let order = self.order.load(SeqCst);
-        [Order::TimedOut, Order::Evict, Order::Drain, Order::HandBack].into_iter().find(|known| *known as u8 == order)
+        [Order::TimedOut, Order::Evict, Order::Shed, Order::Drain, Order::HandBack]
+            .into_iter()
+            .find(|known| *known as u8 == order)
+    }
+
+    /// For the connection's own task.
+    pub(super) async fn next_order(&self) -> Order {
+        poll_fn(|cx| {
+            self.wake_with(cx.waker());
+            self.order().map_or(Poll::Pending, Poll::Ready)
+        })
+        .await
     }
 
     fn give(&self, order: Order) {
@@ -87,7 +109,11 @@ impl Link {
         if self.moved.swap(false, SeqCst) || phase == Phase::AwaitingBroker as u8 {
             *silent_since = now;
         }
-        let allowed = if phase == Phase::Hurried as u8 { settings.limits.handshake } else { settings.limits.idle };
+        let allowed = match phase {
+            _ if phase == Phase::Handshake as u8 => settings.limits.handshake,
+            _ if phase == Phase::Left as u8 => settings.limits.handshake.min(AFTER_LEAVING),
+            _ => settings.limits.idle,
+        };
         now.duration_since(*silent_since) > allowed
     }
 
@@ -103,6 +129,8 @@ impl Link {
 pub(super) struct Connections {
     next_id: AtomicU64,
     links: DashMap<ConnectionId, Arc<Link>>,
+    /// Those whose first request has not arrived whole, the oldest first.
+    unfinished: Mutex<BTreeMap<ConnectionId, Arc<Link>>>,
     per_host: DashMap<IpAddr, usize>,
     /// The bytes of large frames that are being read whole, or have been and wait for their reader.
     held: AtomicUsize,
@@ -121,14 +149,42 @@ impl Connections {
             waker: OnceLock::new(),
             silent_since: Mutex::new(now),
             held: AtomicUsize::new(0),
+            forgotten: Notify::new(),
         });
+        self.unfinished().insert(id, Arc::clone(&link));
         self.links.insert(id, Arc::clone(&link));
         link
     }
 
+    /// From now on it is never shed.
+    pub(super) fn establish(&self, link: &Link) {
+        self.unfinished().remove(&link.id);
+    }
+
     pub(super) fn forget(&self, link: &Link) {
+        self.unfinished().remove(&link.id);
         self.links.remove(&link.id);
         self.held.fetch_sub(link.held.swap(0, SeqCst), SeqCst);
+        link.forgotten.notify_one();
+    }
+
+    /// Closes the connection whose handshake has been unfinished for longest, and waits until it has gone. False if
+    /// there is none.
+    pub(super) async fn shed(&self) -> bool {
+        loop {
+            let oldest = self.unfinished().values().next().cloned();
+            let Some(oldest) = oldest else { return false };
+            tokio::time::sleep_until((oldest.opened + SHED_GRACE).into()).await;
+            if self.unfinished().remove(&oldest.id).is_some() {
+                oldest.give(Order::Shed);
+                oldest.forgotten.notified().await;
+                return true;
+            }
+        }
+    }
+
+    fn unfinished(&self) -> MutexGuard<'_, BTreeMap<ConnectionId, Arc<Link>>> {
+        self.unfinished.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Notes what a connection holds now. Past `max` over all, those that hold the most are closed.
@@ -208,7 +264,13 @@ mod tests {
 
     fn settings() -> Settings {
         let hand_back_period = Duration::from_secs(100);
-        Settings { bootstrap: Vec::new(), proxy_sources: Vec::new(), hand_back_period, limits: Limits::default() }
+        Settings {
+            bootstrap: Vec::new(),
+            loopback_name: None,
+            proxy_sources: Vec::new(),
+            hand_back_period,
+            limits: Limits::default(),
+        }
     }
 
     #[test]
@@ -242,19 +304,21 @@ mod tests {
     #[test]
     fn silence_is_allowed_by_phase() {
         let connections = Connections::default();
-        let links = [Phase::Hurried, Phase::Ordinary, Phase::Ordinary, Phase::AwaitingBroker].map(|phase| {
-            let link = connections.open();
-            link.enter(phase);
-            link
-        });
+        let links =
+            [Phase::Left, Phase::Handshake, Phase::Ordinary, Phase::Ordinary, Phase::AwaitingBroker].map(|phase| {
+                let link = connections.open();
+                link.enter(phase);
+                link
+            });
         let start = Instant::now();
         let timed_out_after = |seconds: u64| {
-            links[2].touch();
+            links[3].touch();
             connections.sweep(&settings(), None, start + Duration::from_secs(seconds));
             links.each_ref().map(|link| link.order().is_some())
         };
-        assert_eq!(timed_out_after(0), [false; 4]);
-        assert_eq!(timed_out_after(11), [true, false, false, false]);
-        assert_eq!(timed_out_after(7200), [true, true, false, false]);
+        assert_eq!(timed_out_after(0), [false; 5]);
+        let a_brokers_own = 600;
+        assert_eq!(timed_out_after(a_brokers_own + 1), [true, false, false, false, false]);
+        assert_eq!(timed_out_after(7200), [true, true, true, false, false]);
     }
 }

@@ -2,6 +2,9 @@
 
 use std::net::IpAddr;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+use kafka_protocol::messages::ApiKey;
 
 use super::Shared;
 use super::close::Close;
@@ -17,11 +20,21 @@ pub(super) struct Host<'a> {
     dialled: IpAddr,
     client_left: bool,
     known_to_ledger: bool,
+    awaits_metadata: bool,
 }
 
 impl<'a> Host<'a> {
     pub(super) fn new(shared: &'a Shared, traffic: &'a Traffic, connection: ConnectionId, dialled: IpAddr) -> Self {
-        Self { shared, traffic, connection, dialled, client_left: false, known_to_ledger: false }
+        shared.relays.fetch_add(1, Relaxed);
+        Self {
+            shared,
+            traffic,
+            connection,
+            dialled,
+            client_left: false,
+            known_to_ledger: false,
+            awaits_metadata: false,
+        }
     }
 
     pub(super) fn feed<'c>(
@@ -59,6 +72,9 @@ impl<'a> Host<'a> {
 
 impl wire::Host for Host<'_> {
     fn route(&mut self, node: NodeId, broker: &Address) -> Result<Address, String> {
+        if std::mem::take(&mut self.awaits_metadata) {
+            *self.shared.routes.last_named() = Some(Instant::now());
+        }
         self.shared.routes.advertise(node, broker, self.dialled, self.shared.settings.load().limits.routes)
     }
 
@@ -74,7 +90,20 @@ impl wire::Host for Host<'_> {
     }
 
     fn count_request(&mut self, api_key: i16) {
+        self.awaits_metadata |= api_key == ApiKey::Metadata as i16;
         self.traffic.count_request(api_key);
+    }
+
+    fn note_lowered(&mut self, api_key: i16, offered: i16, ceiling: i16) {
+        let api = wire::api_name(api_key);
+        if self.shared.metrics.count_lowered(api) {
+            tracing::warn!(
+                api,
+                offered,
+                ceiling,
+                "clients are offered an older version than the broker's: upgrade gapwatch"
+            );
+        }
     }
 
     fn count_limit(&mut self, limit: SoftLimit) {
@@ -103,6 +132,7 @@ impl wire::Host for Host<'_> {
 
 impl Drop for Host<'_> {
     fn drop(&mut self) {
+        self.shared.relays.fetch_sub(1, Relaxed);
         if self.known_to_ledger {
             self.shared.sink.push(Event::Closed(self.connection));
         }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use parking_lot::Mutex;
 use prometheus::core::{Collector, Desc};
 use prometheus::proto::MetricFamily;
 use prometheus::{IntCounter, IntCounterVec, IntGauge, Opts, Registry};
@@ -58,6 +59,7 @@ pub(super) struct Metrics {
     pub(super) backlog_bytes: IntGauge,
     pub(super) hand_back: IntGauge,
     limit_reached: IntCounterVec,
+    lowered: Arc<Mutex<IntCounterVec>>,
 }
 
 impl Metrics {
@@ -95,7 +97,21 @@ impl Metrics {
                 "limit",
                 &Limit::LABELS,
             )?,
+            lowered: Arc::new(Mutex::new(counters(
+                "gapwatch_lowered_versions_total",
+                "ApiVersions answers in which a broker's newest version of an API was hidden from the client.",
+                "api",
+                &[],
+            )?)),
         })
+    }
+
+    /// Whether it is the first time for this API.
+    pub(super) fn count_lowered(&self, api: &str) -> bool {
+        let lowered = self.lowered.lock();
+        let counter = lowered.with_label_values(&[api]);
+        counter.inc();
+        counter.get() == 1
     }
 
     pub(super) fn reached(&self, limit: Limit) {

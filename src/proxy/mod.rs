@@ -5,9 +5,11 @@
 mod accept;
 mod close;
 mod connections;
+mod gather;
 mod host;
 mod metrics;
 mod ports;
+mod probe;
 mod proxy_header;
 mod question;
 mod relay;
@@ -32,7 +34,9 @@ use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
+pub use accept::{admin_descriptor_room, is_out_of_descriptors};
 pub use ports::{BindError, Ports, listen};
+pub use probe::probe;
 pub use settings::{Advertise, Layout, Limits, Mapping, Network, Settings, SniPattern};
 
 use self::close::Reporter;
@@ -47,6 +51,7 @@ use crate::tls::{self, Watched};
 use crate::tracker::{Clock, Sink};
 
 const SWEEP_INTERVAL: Duration = Duration::from_millis(250);
+const ROUTE_SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 const DRAIN_LOOK_INTERVAL: Duration = Duration::from_millis(20);
 
 /// A side without a configuration is plaintext.
@@ -54,6 +59,8 @@ const DRAIN_LOOK_INTERVAL: Duration = Duration::from_millis(20);
 pub struct Tls {
     pub clients: Option<Arc<Watched<tls::Server>>>,
     pub brokers: Option<Arc<Watched<tls::Client>>>,
+    /// With it, brokers see each client's own identity.
+    pub identities: Option<Arc<Watched<tls::Keeping>>>,
 }
 
 #[derive(Clone)]
@@ -66,6 +73,9 @@ struct Shared {
     hand_back: AtomicBool,
     draining: CancellationToken,
     bootstrap_turn: AtomicUsize,
+    last_dial_failed: AtomicBool,
+    /// The connections that have reached their broker.
+    relays: AtomicUsize,
     tls: Tls,
     routes: Routes,
     connections: Connections,
@@ -94,14 +104,18 @@ impl Proxy {
         let workers = Workers::start(worker_count)?;
         let metrics = Metrics::register(registry, workers.traffic()).map_err(io::Error::other)?;
         let (listeners, arriving) = mpsc::unbounded_channel();
+        let runtime = workers::spawn_runtime("accept".to_owned())?;
+        let acceptor = accept::Acceptor { runtime: runtime.clone(), listeners };
         let shared = Arc::new(Shared {
             backlog_bytes_max: settings.limits.backlog_bytes.into(),
             settings: ArcSwap::from_pointee(settings),
             hand_back: AtomicBool::new(false),
             draining: CancellationToken::new(),
             bootstrap_turn: AtomicUsize::new(0),
+            last_dial_failed: AtomicBool::new(false),
+            relays: AtomicUsize::new(0),
             tls,
-            routes: Routes::new(ports, listeners, tracker.store().clone(), metrics.clone()),
+            routes: Routes::new(ports, acceptor, tracker.store().clone(), metrics.clone())?,
             connections: Connections::default(),
             workers,
             worker_count,
@@ -116,9 +130,9 @@ impl Proxy {
         let mut saved = SavedRoutes { changes: tracker.store().routes(), adopted: HashMap::new() };
         saved.adopt(&shared);
 
-        let runtime = workers::spawn_runtime("accept".to_owned())?;
         runtime.spawn(saved.follow(Arc::clone(&shared)));
         runtime.spawn(keep_house(Arc::clone(&shared)));
+        runtime.spawn(expire_routes(Arc::clone(&shared)));
         runtime.spawn(accept::serve(shared, arriving));
         Ok(proxy)
     }
@@ -142,6 +156,11 @@ impl Proxy {
 
     pub fn open_connections(&self) -> usize {
         self.0.open_connections()
+    }
+
+    /// Whether the newest attempt to connect to a broker failed, and no connection to any is open.
+    pub fn brokers_are_unreachable(&self) -> bool {
+        self.0.last_dial_failed.load(Relaxed) && self.0.relays.load(Relaxed) == 0
     }
 
     /// Stops accepting, and returns once every connection has had its answers and is closed.
@@ -186,6 +205,17 @@ async fn keep_house(shared: Arc<Shared>) {
     }
 }
 
+async fn expire_routes(shared: Arc<Shared>) {
+    loop {
+        // Taken before the pause, so that the response which set it has named all its brokers.
+        let named = *shared.routes.last_named();
+        tokio::time::sleep(ROUTE_SWEEP_INTERVAL).await;
+        if let Some(named) = named {
+            shared.routes.expire(named);
+        }
+    }
+}
+
 /// The store's routes: those of earlier runs, and those that other replicas discover.
 struct SavedRoutes {
     changes: watch::Receiver<Vec<store::Route>>,
@@ -196,12 +226,10 @@ struct SavedRoutes {
 impl SavedRoutes {
     fn adopt(&mut self, shared: &Shared) {
         let saved = self.changes.borrow_and_update().clone();
-        for route in saved {
-            if self.adopted.get(&route.node) != Some(&route) {
-                shared.routes.adopt(&route, shared.settings.load().limits.routes);
-                self.adopted.insert(route.node, route);
-            }
+        for route in saved.iter().filter(|route| self.adopted.get(&route.node) != Some(route)) {
+            shared.routes.adopt(route, shared.settings.load().limits.routes);
         }
+        self.adopted = saved.into_iter().map(|route| (route.node, route)).collect();
     }
 
     async fn follow(mut self, shared: Arc<Shared>) {

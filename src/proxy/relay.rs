@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use super::close::Close;
 use super::connections::{Link, Order, Phase};
+use super::gather::Gathered;
 use super::host::Host;
 use super::metrics::Limit;
 use super::question::Waiting;
@@ -43,12 +44,16 @@ pub(super) struct Relay<'a> {
     waiting: [Waiting; 2],
     /// By [`Side`] too.
     paces: [Pace; 2],
+    /// Of a response.
+    gathered: Gathered,
     can_splice: bool,
     /// Whether more requests will be read.
     takes_requests: bool,
     /// Whether the broker can still be written to.
     broker_listens: bool,
     was_saturated: bool,
+    /// Whether the first request has arrived whole.
+    established: bool,
     /// What it last said it holds of large frames.
     held: usize,
 }
@@ -58,6 +63,7 @@ impl<'a> Relay<'a> {
         Self {
             can_splice: client.is_plain() && broker.is_plain() && splice::is_available(),
             paces: Default::default(),
+            gathered: Gathered::default(),
             client,
             broker,
             wire,
@@ -67,6 +73,7 @@ impl<'a> Relay<'a> {
             takes_requests: true,
             broker_listens: true,
             was_saturated: false,
+            established: false,
             held: 0,
         }
     }
@@ -88,11 +95,20 @@ impl<'a> Relay<'a> {
         self.wire.client_id().cloned()
     }
 
+    pub(super) fn failed_login(&self) -> Option<&wire::FailedLogin> {
+        self.wire.failed_login()
+    }
+
     /// Closes both sockets. Closing one that has unread requests resets it, which can destroy the last answers on their
     /// way; so after an orderly end, the client closes first.
     pub(super) async fn close(self, why: &Close) {
         let Self { mut client, mut broker, host, .. } = self;
         drop(host);
+        // Clients tell the two ends apart: franz-go tries an older ApiVersions only after a reset.
+        if broker.was_reset() || client.was_reset() {
+            let other = if broker.was_reset() { client } else { broker };
+            return other.reset(LINGER).await.unwrap_or_default();
+        }
         poll_fn(|cx| {
             broker.finish(cx);
             client.finish(cx);
@@ -158,6 +174,10 @@ impl<'a> Relay<'a> {
             return self.pass_on_client_end(cx);
         }
         let forward = self.host.feed(&mut self.wire, Side::Client, &mut chunk[..length])?;
+        if !self.established && (self.wire.answered() || !self.wire.mid_frame(Side::Client)) {
+            self.established = true;
+            self.host.shared.connections.establish(self.link);
+        }
         self.forward(cx, Side::Client, forward)
     }
 
@@ -167,7 +187,9 @@ impl<'a> Relay<'a> {
         if let Some(moved) = self.follow_guard(cx, Side::Broker)? {
             return Ok(moved);
         }
-        if let Some(moved) = self.splice(cx, Side::Broker)? {
+        if self.gathered.is_empty()
+            && let Some(moved) = self.splice(cx, Side::Broker)?
+        {
             return Ok(moved);
         }
         let Poll::Ready(read) = self.poll_read(cx, Side::Broker, chunk) else { return Ok(false) };
@@ -177,7 +199,9 @@ impl<'a> Relay<'a> {
             Ok(0) => return Err(Close::Ended(Side::Broker)),
             read => read.map_err(|error| Close::from_io(Side::Broker, error))?,
         };
-        let forward = self.host.feed(&mut self.wire, Side::Broker, &mut chunk[..length])?;
+        let opens_frame = !self.wire.mid_frame(Side::Broker);
+        let mut forward = self.host.feed(&mut self.wire, Side::Broker, &mut chunk[..length])?;
+        forward.bytes = self.gathered.pass(forward.bytes, opens_frame);
         self.forward(cx, Side::Broker, forward)
     }
 
@@ -210,7 +234,10 @@ impl<'a> Relay<'a> {
     fn follow_guard(&mut self, cx: &mut Context<'_>, from: Side) -> Result<Option<bool>, Close> {
         let Poll::Ready(answer) = self.waiting[from as usize].poll(cx) else { return Ok(Some(false)) };
         let Some(answer) = answer else { return Ok(None) };
-        let forward = self.host.resume(&mut self.wire, from, &answer)?;
+        let mut forward = self.host.resume(&mut self.wire, from, &answer)?;
+        if from == Side::Broker {
+            forward.bytes = self.gathered.pass(forward.bytes, false);
+        }
         self.forward(cx, from, forward).map(Some)
     }
 
@@ -245,9 +272,10 @@ impl<'a> Relay<'a> {
     fn obey(&mut self, order: Order, moved: bool) -> Result<(), Close> {
         let close = match order {
             Order::TimedOut if self.host.client_has_left() => return Err(Close::Ended(Side::Client)),
-            Order::TimedOut if self.phase() == Phase::Hurried => return Err(Close::SlowHandshake),
+            Order::TimedOut if self.phase() == Phase::Handshake => return Err(Close::SlowHandshake),
             Order::TimedOut => return Err(Close::Idle),
             Order::Evict => return Err(Close::Evicted),
+            Order::Shed => return Err(Close::Shed),
             Order::Drain => Close::Drained,
             Order::HandBack => Close::HandedBack,
         };
@@ -263,8 +291,10 @@ impl<'a> Relay<'a> {
     fn phase(&self) -> Phase {
         let mid_request = self.wire.mid_frame(Side::Client);
         let mid_first_request = mid_request && !self.wire.answered() && self.broker.is_flushed();
-        if mid_first_request || self.host.client_has_left() {
-            Phase::Hurried
+        if self.host.client_has_left() {
+            Phase::Left
+        } else if mid_first_request {
+            Phase::Handshake
         } else if self.wire.in_flight() && !mid_request && self.client.is_flushed() && self.hears_client() {
             Phase::AwaitingBroker
         } else {

@@ -3,12 +3,13 @@
 use std::collections::HashMap;
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr, TcpListener};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use dashmap::{DashMap, DashSet};
-use tokio::sync::mpsc;
 use tracing::{error, info};
 
+use super::accept::{Acceptor, Listener};
 use super::metrics::{Limit, Metrics};
 use super::{Layout, Mapping, Ports, ports};
 use crate::event::NodeId;
@@ -17,6 +18,10 @@ use crate::wire::Address;
 
 /// Linux, macOS and the BSDs hand out free ports from here up.
 const KERNEL_CHOSEN_PORTS_FROM: u16 = 32_768;
+/// A route expires once brokers have gone on naming others for this long, and it has had no connection.
+const UNWANTED_MAX: Duration = Duration::from_secs(60 * 60);
+/// At the limit on routes it gives way sooner, but never to another that the same response names.
+const UNWANTED_MAX_AT_LIMIT: Duration = Duration::from_secs(2);
 
 /// Where the connections of a listener go.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,10 +36,11 @@ pub(super) struct Routes {
     listen: SocketAddr,
     by_node: DashMap<NodeId, Route>,
     /// The nodes' own listeners, which stay open when a broker moves. Its lock is held through every change of a route.
-    node_ports: Mutex<HashMap<NodeId, u16>>,
+    node_ports: Mutex<NodePorts>,
     bound: DashSet<SocketAddr>,
-    /// To the thread that accepts. The bound on routes bounds it.
-    listeners: mpsc::UnboundedSender<(TcpListener, Target)>,
+    /// When Metadata last named the brokers. Other responses name only some.
+    last_named: Mutex<Option<Instant>>,
+    acceptor: Acceptor,
     store: Store,
     metrics: Metrics,
 }
@@ -45,25 +51,35 @@ struct Route {
     port: u16,
     /// A broker named it in this run. A saved route may belong to a cluster that the operator has since left.
     confirmed: bool,
+    /// When it was last named or adopted, or seen to have a connection.
+    wanted: Instant,
+    users: Use,
+}
+
+/// Keeps a route from expiring.
+pub(super) type Use = Arc<()>;
+
+type NodePorts = HashMap<NodeId, NodePort>;
+
+#[derive(Default)]
+struct NodePort {
+    port: u16,
+    displaced: bool,
+    listeners: Vec<(SocketAddr, Arc<Listener>)>,
 }
 
 impl Routes {
-    pub(super) fn new(
-        ports: Ports,
-        listeners: mpsc::UnboundedSender<(TcpListener, Target)>,
-        store: Store,
-        metrics: Metrics,
-    ) -> Self {
+    pub(super) fn new(ports: Ports, acceptor: Acceptor, store: Store, metrics: Metrics) -> io::Result<Self> {
         let Ports { layout, listen, bootstrap, mapped } = ports;
-        let (by_node, node_ports, bound) = Default::default();
-        let routes = Self { layout, listen, by_node, node_ports, bound, listeners, store, metrics };
+        let (by_node, node_ports, bound, last_named) = Default::default();
+        let routes = Self { layout, listen, by_node, node_ports, bound, last_named, acceptor, store, metrics };
         if let Some(listener) = bootstrap {
-            routes.serve(listener, Target::Bootstrap);
+            routes.serve(listener, Target::Bootstrap)?;
         }
         for (listener, mapping) in mapped.into_iter().zip(&routes.layout.maps) {
-            routes.serve(listener, Target::Mapped(mapping.broker.clone()));
+            routes.serve(listener, Target::Mapped(mapping.broker.clone()))?;
         }
-        routes
+        Ok(routes)
     }
 
     /// The address to give a client that dialled `dialled`, for a broker. It is listening when this returns.
@@ -74,8 +90,12 @@ impl Routes {
         dialled: IpAddr,
         routes_max: usize,
     ) -> Result<Address, String> {
-        let known = self.by_node.get(&node).filter(|route| route.confirmed && route.broker == *broker);
-        let port = match known.map(|route| route.port) {
+        let known = self.by_node.get_mut(&node).filter(|route| route.confirmed && route.broker == *broker);
+        let known = known.map(|mut route| {
+            route.wanted = Instant::now();
+            route.port
+        });
+        let port = match known {
             Some(port) => port,
             None => self.establish(node, broker, None, routes_max)?,
         };
@@ -85,7 +105,7 @@ impl Routes {
     /// Serves a route of an earlier run, or of another replica.
     pub(super) fn adopt(&self, saved: &store::Route, routes_max: usize) {
         let broker = Address { host: saved.broker_host.clone(), port: saved.broker_port };
-        if self.broker(saved.node).is_some_and(|known| known == broker) {
+        if self.broker(saved.node).is_some_and(|(known, _)| known == broker) {
             return;
         }
         if let Err(reason) = self.establish(saved.node, &broker, Some(saved.listen_port), routes_max) {
@@ -93,8 +113,59 @@ impl Routes {
         }
     }
 
-    pub(super) fn broker(&self, node: NodeId) -> Option<Address> {
-        self.by_node.get(&node).map(|route| route.broker.clone())
+    pub(super) fn broker(&self, node: NodeId) -> Option<(Address, Use)> {
+        self.by_node.get(&node).map(|route| (route.broker.clone(), Arc::clone(&route.users)))
+    }
+
+    /// Drops the routes that had long been unwanted at `named`, when brokers named others. Time without any traffic says
+    /// nothing of a route.
+    pub(super) fn expire(&self, named: Instant) {
+        let mut node_ports = self.node_ports();
+        for node in self.unwanted(|route| named.saturating_duration_since(route.wanted) > UNWANTED_MAX) {
+            self.remove(node, &mut node_ports);
+        }
+    }
+
+    pub(super) fn last_named(&self) -> MutexGuard<'_, Option<Instant>> {
+        self.last_named.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The routes without a connection that are `stale`, the stalest first.
+    fn unwanted(&self, stale: impl Fn(&Route) -> bool) -> Vec<NodeId> {
+        let (mut unwanted, now) = (Vec::new(), Instant::now());
+        for mut route in self.by_node.iter_mut() {
+            if Arc::strong_count(&route.users) > 1 {
+                route.wanted = now;
+            } else if stale(&route) {
+                unwanted.push((route.wanted, *route.key()));
+            }
+        }
+        unwanted.sort_unstable();
+        unwanted.into_iter().map(|(_, node)| node).collect()
+    }
+
+    fn remove(&self, node: NodeId, node_ports: &mut NodePorts) {
+        let Some((_, route)) = self.by_node.remove(&node) else { return };
+        self.close(node_ports.remove(&node).unwrap_or_default());
+        self.metrics.routes.set(self.by_node.len() as i64);
+        self.store.forget_route(node);
+        info!(
+            node,
+            broker = route.broker.to_string(),
+            "no longer serving a broker that the cluster has stopped naming"
+        );
+    }
+
+    fn close(&self, node_port: NodePort) {
+        self.metrics.routes_displaced.sub(node_port.displaced.into());
+        for (address, listener) in node_port.listeners {
+            self.bound.remove(&address);
+            listener.close();
+        }
+    }
+
+    fn node_ports(&self) -> MutexGuard<'_, NodePorts> {
+        self.node_ports.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// The node at this address, if one alone is known to be there.
@@ -128,23 +199,31 @@ impl Routes {
 
     /// `saved_port` is given for a route that comes from the store, which is not written back.
     fn establish(&self, node: NodeId, broker: &Address, saved_port: Option<u16>, max: usize) -> Result<u16, String> {
-        let mut node_ports = self.node_ports.lock().unwrap_or_else(PoisonError::into_inner);
+        let (mut node_ports, confirmed) = (self.node_ports(), saved_port.is_none());
         if self.by_node.len() >= max && !self.by_node.contains_key(&node) {
-            self.metrics.reached(Limit::Routes);
-            return Err(format!("{max} brokers have a route already; raise --max-routes"));
+            let stale = |route: &Route| route.wanted.elapsed() > UNWANTED_MAX_AT_LIMIT || confirmed && !route.confirmed;
+            let Some(&stalest) = self.unwanted(stale).first() else {
+                self.metrics.reached(Limit::Routes);
+                return Err(format!("{max} brokers have a route already; raise --max-routes"));
+            };
+            self.remove(stalest, &mut node_ports);
         }
         let port = match (self.mapping(broker), node_ports.get(&node)) {
             (Some(mapping), _) => mapping.listen.port,
             (None, _) if self.layout.sni.is_some() => self.listen.port(),
-            (None, Some(port)) => *port,
+            (None, Some(own)) => own.port,
             (None, None) => {
-                let port = self.open(node, broker, saved_port).map_err(|error| format!("no port opens: {error}"))?;
-                node_ports.insert(node, port);
-                port
+                let mut own = NodePort::default();
+                if let Err(error) = self.open(node, broker, saved_port, &mut own) {
+                    self.close(own);
+                    return Err(format!("no port opens: {error}"));
+                }
+                node_ports.entry(node).or_insert(own).port
             }
         };
-        let confirmed = saved_port.is_none();
-        let earlier = self.by_node.insert(node, Route { broker: broker.clone(), port, confirmed });
+        let users = self.broker(node).map(|(_, users)| users).unwrap_or_default();
+        let route = Route { broker: broker.clone(), port, confirmed, wanted: Instant::now(), users };
+        let earlier = self.by_node.insert(node, route);
         self.metrics.routes.set(self.by_node.len() as i64);
         if earlier.is_none_or(|earlier| earlier.broker != *broker) {
             info!(node, broker = broker.to_string(), port, "serving a broker");
@@ -156,14 +235,14 @@ impl Routes {
         Ok(port)
     }
 
-    fn open(&self, node: NodeId, broker: &Address, saved_port: Option<u16>) -> io::Result<u16> {
-        let listen_on = |port: u16| -> io::Result<u16> {
+    fn open(&self, node: NodeId, broker: &Address, saved_port: Option<u16>, own: &mut NodePort) -> io::Result<()> {
+        let mut listen_on = |port: u16| -> io::Result<u16> {
             let mut address = self.listen;
             address.set_port(port);
-            let listener = ports::bind(address)?;
-            let port = listener.local_addr()?.port();
-            self.serve(listener, Target::Node(node));
-            Ok(port)
+            let (address, listener) = self.serve(ports::bind(address)?, Target::Node(node))?;
+            own.listeners.push((address, listener));
+            own.port = address.port();
+            Ok(own.port)
         };
         let usual = node_port(self.listen.port(), node);
         // Clients may remember the stand-in port of an earlier run, so it is served even once the usual one is free.
@@ -171,7 +250,7 @@ impl Routes {
         let stand_in =
             stand_in.filter(|port| !self.is_usual_port_of_another(*port)).and_then(|port| listen_on(port).ok());
         let why = match usual.map(|port| (port, listen_on(port))) {
-            Some((port, Ok(_))) => return Ok(port),
+            Some((_, Ok(_))) => return Ok(()),
             Some((port, Err(error))) if matches!(error.kind(), ErrorKind::AddrInUse | ErrorKind::PermissionDenied) => {
                 format!("port {port} is taken")
             }
@@ -179,6 +258,7 @@ impl Routes {
             None => "the listen port + 1 + its node id is above 65535".to_owned(),
         };
         let port = stand_in.map_or_else(|| listen_on(0), Ok)?;
+        own.displaced = true;
         self.metrics.routes_displaced.inc();
         error!(
             node,
@@ -186,7 +266,7 @@ impl Routes {
             "{why}, so this broker is served on port {port}, which firewalls and other replicas may not know; \
              give it a fixed port with --map BROKER_HOST:PORT=LISTEN_HOST:PORT"
         );
-        Ok(port)
+        Ok(())
     }
 
     /// A listen port that is itself high, and has moved since the routes were saved, leaves ports that only look like
@@ -195,12 +275,10 @@ impl Routes {
         self.store.routes().borrow().iter().any(|route| node_port(self.listen.port(), route.node) == Some(port))
     }
 
-    fn serve(&self, listener: TcpListener, target: Target) {
-        if let Ok(address) = listener.local_addr() {
-            self.bound.insert(address);
-        }
-        // It fails only in a drain, when nothing is accepted any more.
-        let _ = self.listeners.send((listener, target));
+    fn serve(&self, listener: TcpListener, target: Target) -> io::Result<(SocketAddr, Arc<Listener>)> {
+        let (address, listener) = (listener.local_addr()?, self.acceptor.serve(listener, target)?);
+        self.bound.insert(address);
+        Ok((address, listener))
     }
 
     fn mapping(&self, broker: &Address) -> Option<&Mapping> {
@@ -230,4 +308,38 @@ fn node_port(listen_port: u16, node: NodeId) -> Option<u16> {
 fn same_address(one: &Address, other: &Address) -> bool {
     let host = |address: &Address| address.host.trim_matches(['[', ']']).trim_end_matches('.').to_ascii_lowercase();
     one.port == other.port && host(one) == host(other)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::TcpStream;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_route_expires_once_others_have_long_been_named_unless_it_is_in_use() {
+        let dir = tempfile::TempDir::new().unwrap();
+        let store = Store::open(store::Settings::new(dir.path().to_owned())).unwrap();
+        let address = |port| Address { host: "127.0.0.1".to_owned(), port };
+        let ports = Ports::bind(Layout { listen: address(0), advertise: None, maps: Vec::new(), sni: None }).unwrap();
+        let metrics = Metrics::register(&prometheus::Registry::new(), Vec::new()).unwrap();
+        let (listeners, _arriving) = tokio::sync::mpsc::unbounded_channel();
+        let acceptor = Acceptor { runtime: tokio::runtime::Handle::current(), listeners };
+        let routes = Routes::new(ports, acceptor, store.clone(), metrics.clone()).unwrap();
+        // Ids this high get ports of the kernel's choice.
+        let (gone, used, named) = (70_001, 70_002, 70_003);
+        let name = |node| routes.advertise(node, &address(9092), [127, 0, 0, 1].into(), 10).unwrap().port;
+        let ports = [gone, used, named].map(name);
+        let _connection = routes.broker(used).unwrap();
+        let later = Instant::now();
+        name(named);
+
+        routes.expire(later + UNWANTED_MAX / 2);
+        assert_eq!(metrics.routes.get(), 3);
+        routes.expire(later + UNWANTED_MAX);
+        assert_eq!(ports.map(|port| TcpStream::connect(("127.0.0.1", port)).is_ok()), [false, true, true]);
+        assert_eq!(store.routes().borrow().iter().map(|route| route.node).collect::<Vec<_>>(), [used, named]);
+        assert_eq!((metrics.routes.get(), metrics.routes_displaced.get(), routes.listeners()), (2, 2, 3));
+        store.close();
+    }
 }

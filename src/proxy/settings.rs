@@ -6,7 +6,9 @@ use std::net::IpAddr;
 use std::str::FromStr;
 use std::time::Duration;
 
-use crate::event::NodeId;
+use ipnet::IpNet;
+
+use crate::event::{Name, NodeId};
 use crate::wire::{self, Address};
 
 /// Which ports are served, and under which names. Fixed for the life of the process.
@@ -26,6 +28,18 @@ impl Layout {
             None => self.host_of(&mapping.listen),
         });
         mapped.chain(self.sni.as_ref().map(|sni| sni.host(1)).or_else(|| self.host_of(&self.listen))).collect()
+    }
+
+    /// What to put in a client's `bootstrap.servers`, for people to read.
+    pub fn bootstrap_address(&self) -> String {
+        let port = self.advertise.as_ref().and_then(|advertise| advertise.port).unwrap_or(self.listen.port);
+        match (self.host_of(&self.listen), &self.sni) {
+            (_, Some(sni)) if self.advertise.is_none() => {
+                format!("port {port} of a name that the certificate lists, other than {sni}")
+            }
+            (Some(host), _) => Address { host, port }.to_string(),
+            (None, _) => format!("port {port} of this machine"),
+        }
     }
 
     /// The host to advertise for a listener. One on every interface has none of its own.
@@ -59,7 +73,15 @@ pub struct Settings {
     /// Connections from these start with a PROXY header.
     pub proxy_sources: Vec<Network>,
     pub hand_back_period: Duration,
+    /// What the clients on this machine are called, since every machine has the same loopback address.
+    pub loopback_name: Option<Name>,
     pub limits: Limits,
+}
+
+impl Settings {
+    pub(super) fn name_of(&self, client: IpAddr) -> Name {
+        self.loopback_name.clone().filter(|_| client.is_loopback()).unwrap_or_else(|| client.to_string().into())
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,13 +108,15 @@ impl Limits {
 impl Default for Limits {
     fn default() -> Self {
         Self {
-            connections: 50_000,
+            // As in a broker, the limit on open files is the bound.
+            connections: i32::MAX as usize,
             connections_per_host: None,
             routes: 10_000,
             backlog_bytes: 128 << 20,
-            connect: Duration::from_secs(10),
-            handshake: Duration::from_secs(10),
-            // Brokers close idle connections after ten minutes, and should be the ones to do it.
+            // It stands in for the client's own, which is at most this in Java, librdkafka and sarama.
+            connect: Duration::from_secs(30),
+            // Brokers close idle connections after ten minutes, in a handshake too, and should be the ones to do it.
+            handshake: Duration::from_secs(30 * 60),
             idle: Duration::from_secs(30 * 60),
             wire: wire::Limits::default(),
         }
@@ -139,19 +163,11 @@ impl fmt::Display for SniPattern {
 
 /// An IP address, or a range in CIDR form.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Network {
-    address: IpAddr,
-    prefix: u32,
-}
+pub struct Network(IpNet);
 
 impl Network {
     pub fn contains(&self, address: IpAddr) -> bool {
-        let shared_bits = match (self.address, address.to_canonical()) {
-            (IpAddr::V4(own), IpAddr::V4(other)) => (own.to_bits() ^ other.to_bits()).leading_zeros(),
-            (IpAddr::V6(own), IpAddr::V6(other)) => (own.to_bits() ^ other.to_bits()).leading_zeros(),
-            _ => return false,
-        };
-        shared_bits >= self.prefix
+        self.0.contains(&address.to_canonical())
     }
 }
 
@@ -159,18 +175,15 @@ impl FromStr for Network {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        const FORM: &str = "write an IP address, or a range such as 10.0.0.0/8";
-        let (address, prefix) = text.split_once('/').map_or((text, None), |(address, prefix)| (address, Some(prefix)));
-        let address: IpAddr = address.trim_matches(['[', ']']).parse().map_err(|_| FORM)?;
-        let bits = if address.is_ipv4() { 32 } else { 128 };
-        let prefix = prefix.map_or(Ok(bits), str::parse).ok().filter(|prefix| *prefix <= bits).ok_or(FORM)?;
-        Ok(Self { address, prefix })
+        let text = text.replace(['[', ']'], "");
+        let network = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
+        network.map(Self).map_err(|_| "write an IP address, or a range such as 10.0.0.0/8")
     }
 }
 
 impl fmt::Display for Network {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{}/{}", self.address, self.prefix)
+        self.0.fmt(formatter)
     }
 }
 
@@ -189,6 +202,17 @@ mod tests {
         for bad in ["kafka.example", "b{id}.example:9093", "{id}.{id}.example", "*.example"] {
             assert!(bad.parse::<SniPattern>().is_err(), "{bad}");
         }
+    }
+
+    #[test]
+    fn people_are_told_an_address_that_can_be_dialled() {
+        let told = |host: &str, advertise| {
+            let listen = Address { host: host.to_owned(), port: 19092 };
+            Layout { listen, advertise, maps: Vec::new(), sni: None }.bootstrap_address()
+        };
+        assert_eq!(told("::1", None), "[::1]:19092");
+        assert_eq!(told("0.0.0.0", None), "port 19092 of this machine");
+        assert_eq!(told("0.0.0.0", Some(Advertise { host: "lb".to_owned(), port: Some(9000) })), "lb:9000");
     }
 
     #[test]

@@ -59,31 +59,38 @@ pub(super) fn is_available() -> bool {
     PIPE.with_borrow(Option::is_some)
 }
 
-/// Takes up to `limit` bytes from `from`. Gives their number, and those of them that `to` did not take.
-///
-/// Zero leaves it to an ordinary read, which then meets the end of the stream or the error, if that was the reason.
+#[derive(Default)]
+pub(super) struct Spliced {
+    /// Zero leaves it to an ordinary read, which then meets the end of the stream, if that was the reason.
+    pub(super) taken: usize,
+    pub(super) unwritten: Vec<u8>,
+    /// A socket reports a reset once only. Writing the rest will fail too, but not say this.
+    pub(super) write_error: Option<io::Error>,
+}
+
+/// Moves up to `limit` bytes.
 pub(super) fn poll_splice(
     from: &TcpStream,
     to: &TcpStream,
     cx: &mut Context<'_>,
     limit: usize,
-) -> Poll<io::Result<(usize, Vec<u8>)>> {
+) -> Poll<io::Result<Spliced>> {
     PIPE.with_borrow_mut(|slot| {
-        let Some(pipe) = slot else { return Poll::Ready(Ok((0, Vec::new()))) };
+        let Some(pipe) = slot else { return Poll::Ready(Ok(Spliced::default())) };
         let taken = loop {
             ready!(from.poll_read_ready(cx))?;
             match from.try_io(Interest::READABLE, || splice(from, &pipe.into, limit)) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                Ok(0) | Err(_) => return Poll::Ready(Ok((0, Vec::new()))),
+                Err(error) if error.kind() == ErrorKind::ConnectionReset => return Poll::Ready(Err(error)),
+                Ok(0) | Err(_) => return Poll::Ready(Ok(Spliced::default())),
                 Ok(taken) => break taken,
             }
         };
-        // If writing fails, writing the rest will too, and say why.
-        let given = to.try_io(Interest::WRITABLE, || splice(&pipe.out, to, taken)).unwrap_or(0);
-        let mut rest = vec![0; taken - given];
+        let given = to.try_io(Interest::WRITABLE, || splice(&pipe.out, to, taken));
+        let mut unwritten = vec![0; taken - given.as_ref().unwrap_or(&0)];
         // Bytes left in the pipe would reach another connection.
-        pipe.out.read_exact(&mut rest).inspect_err(|_| *slot = open_pipe())?;
-        Poll::Ready(Ok((taken, rest)))
+        pipe.out.read_exact(&mut unwritten).inspect_err(|_| *slot = open_pipe())?;
+        Poll::Ready(Ok(Spliced { taken, unwritten, write_error: given.err() }))
     })
 }
 

@@ -6,10 +6,12 @@ use std::cell::RefCell;
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use prometheus::IntGauge;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use socket2::SockRef;
+use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
 
 use super::splice;
@@ -18,9 +20,12 @@ use super::splice;
 pub(super) const CHUNK_BYTES: usize = 256 << 10;
 /// A read can complete a TLS record that an earlier one began, so its buffer needs this much room beyond its limit.
 pub(super) const SLACK_BYTES: usize = 32 << 10;
+/// The most plaintext that a TLS record holds.
+const RECORD_BYTES: usize = 16 << 10;
 
 thread_local! {
     static CIPHERTEXT: RefCell<Vec<u8>> = RefCell::new(vec![0; CHUNK_BYTES]);
+    static ENCRYPTED: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
 }
 
 pub(super) struct Stream {
@@ -30,7 +35,26 @@ pub(super) struct Stream {
     backlog: Bytes,
     /// The memory behind `backlog`, which is freed only once all of it is written.
     backlog_size: usize,
-    all_backlogs: IntGauge,
+    counted: Counted,
+    was_reset: bool,
+}
+
+/// One stream's part in the gauge of all backlogs.
+struct Counted {
+    all: IntGauge,
+    own: usize,
+}
+
+impl Counted {
+    fn set(&mut self, bytes: usize) {
+        self.all.add(bytes as i64 - std::mem::replace(&mut self.own, bytes) as i64);
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.set(0);
+    }
 }
 
 impl Stream {
@@ -41,7 +65,8 @@ impl Stream {
             // `send` empties rustls's queue each time.
             tls.set_buffer_limit(None);
         }
-        Self { socket, tls, backlog: Bytes::new(), backlog_size: 0, all_backlogs }
+        let counted = Counted { all: all_backlogs, own: 0 };
+        Self { socket, tls, backlog: Bytes::new(), backlog_size: 0, counted, was_reset: false }
     }
 
     /// Reads up to `limit` bytes off the socket, in one system call. Zero is the end of the stream.
@@ -53,6 +78,10 @@ impl Stream {
         buffer: &mut [u8],
         limit: usize,
     ) -> Poll<io::Result<usize>> {
+        self.poll_plaintext(cx, buffer, limit).map_err(|error| self.note(error))
+    }
+
+    fn poll_plaintext(&mut self, cx: &mut Context<'_>, buffer: &mut [u8], limit: usize) -> Poll<io::Result<usize>> {
         let Some(tls) = &mut self.tls else { return read(&mut self.socket, cx, &mut buffer[..limit]) };
         // Data can come in with the end of the handshake, and the end of the stream with the last data.
         match tls.reader().read(buffer) {
@@ -72,28 +101,54 @@ impl Stream {
 
     /// Takes all of `bytes`, and keeps what the socket does not. Call it only when `poll_flush` is ready.
     pub(super) fn send(&mut self, cx: &mut Context<'_>, bytes: &[u8]) -> io::Result<()> {
+        self.write_or_keep(cx, bytes).map_err(|error| self.note(error))
+    }
+
+    fn write_or_keep(&mut self, cx: &mut Context<'_>, bytes: &[u8]) -> io::Result<()> {
         debug_assert!(self.backlog.is_empty(), "bytes must not overtake the backlog");
         let mut socket = Writer { socket: &mut self.socket, cx };
         let rest = match &mut self.tls {
             None => bytes[unless_blocked(socket.write(bytes))?..].to_vec(),
-            Some(tls) => {
-                tls.writer().write_all(bytes)?;
-                unless_blocked(tls.write_tls(&mut socket))?;
-                let mut rest = Vec::with_capacity(if tls.wants_write() { bytes.len() } else { 0 });
-                while tls.write_tls(&mut rest)? > 0 {}
-                rest.shrink_to_fit();
-                rest
-            }
+            Some(tls) => ENCRYPTED.with_borrow_mut(|encrypted| {
+                encrypted.clear();
+                // A frame that was read whole can be far larger than a chunk.
+                encrypted.shrink_to(4 * CHUNK_BYTES);
+                // rustls allocates each record. Many at once would be handed back to the kernel after every write.
+                for record in bytes.chunks(RECORD_BYTES) {
+                    tls.writer().write_all(record)?;
+                    while tls.write_tls(encrypted)? > 0 {}
+                }
+                unless_blocked(socket.write(encrypted)).map(|written| encrypted[written..].to_vec())
+            })?,
         };
         self.keep(rest);
         Ok(())
     }
 
     /// Passes up to `limit` bytes from one plain stream to another that is flushed. Zero means: read instead.
-    pub(super) fn poll_splice(&self, to: &mut Self, cx: &mut Context<'_>, limit: usize) -> Poll<io::Result<usize>> {
-        let (length, rest) = ready!(splice::poll_splice(&self.socket, &to.socket, cx, limit))?;
-        to.keep(rest);
-        Poll::Ready(Ok(length))
+    pub(super) fn poll_splice(&mut self, to: &mut Self, cx: &mut Context<'_>, limit: usize) -> Poll<io::Result<usize>> {
+        let spliced =
+            ready!(splice::poll_splice(&self.socket, &to.socket, cx, limit)).map_err(|error| self.note(error))?;
+        if let Some(error) = spliced.write_error {
+            to.note(error);
+        }
+        to.keep(spliced.unwritten);
+        Poll::Ready(Ok(spliced.taken))
+    }
+
+    /// A socket reports a reset once only, to whichever call comes first.
+    fn note(&mut self, error: io::Error) -> io::Error {
+        self.was_reset |= error.kind() == ErrorKind::ConnectionReset;
+        error
+    }
+
+    pub(super) fn was_reset(&self) -> bool {
+        self.was_reset
+    }
+
+    /// Waits until there is something to read, and says whether the peer has closed behind it.
+    pub(super) async fn has_ended(&self) -> bool {
+        self.socket.ready(Interest::READABLE).await.map_or(true, |ready| ready.is_read_closed())
     }
 
     pub(super) fn is_plain(&self) -> bool {
@@ -102,19 +157,20 @@ impl Stream {
 
     fn keep(&mut self, unwritten: Vec<u8>) {
         if !unwritten.is_empty() {
-            self.all_backlogs.add(unwritten.len() as i64);
+            self.counted.set(unwritten.len());
             (self.backlog_size, self.backlog) = (unwritten.len(), unwritten.into());
         }
     }
 
     pub(super) fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         while !self.backlog.is_empty() {
-            let written = ready!(Pin::new(&mut self.socket).poll_write(cx, &self.backlog))?;
+            let written =
+                ready!(Pin::new(&mut self.socket).poll_write(cx, &self.backlog)).map_err(|error| self.note(error))?;
             if written == 0 {
                 return Poll::Ready(Err(ErrorKind::WriteZero.into()));
             }
-            self.all_backlogs.sub(written as i64);
             self.backlog.advance(written);
+            self.counted.set(self.backlog.len());
             if self.backlog.is_empty() {
                 (self.backlog_size, self.backlog) = (0, Bytes::new());
             }
@@ -145,16 +201,21 @@ impl Stream {
         self.stop_sending(cx);
     }
 
+    /// Closes with a reset. That destroys what the kernel has yet to send, so it waits for that to leave. A peer that
+    /// has not taken it within `patience` gets an orderly close instead.
+    pub(super) async fn reset(self, patience: Duration) -> io::Result<()> {
+        // From now on the socket is writable only when all is sent. tokio learns that by registering it anew.
+        #[cfg(target_os = "linux")]
+        SockRef::from(&self.socket).set_tcp_notsent_lowat(1)?;
+        let socket = TcpStream::from_std(self.socket.into_std()?)?;
+        tokio::time::timeout(patience, socket.writable()).await??;
+        SockRef::from(&socket).set_linger(Some(Duration::ZERO))
+    }
+
     /// Drops what the peer sends, until it closes too.
     pub(super) fn poll_discard(&mut self, cx: &mut Context<'_>, buffer: &mut [u8]) -> Poll<()> {
         while let Ok(1..) = ready!(read(&mut self.socket, cx, buffer)) {}
         Poll::Ready(())
-    }
-}
-
-impl Drop for Stream {
-    fn drop(&mut self) {
-        self.all_backlogs.sub(self.backlog.len() as i64);
     }
 }
 

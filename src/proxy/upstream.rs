@@ -6,12 +6,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpStream, lookup_host};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
 
 use super::stream::Stream;
 use super::{Shared, accept};
@@ -31,6 +33,8 @@ pub(super) enum DialError {
     Connect(io::Error),
     #[error("it did not answer within --connect-timeout")]
     Timeout,
+    #[error("it did not finish its TLS handshake within --handshake-timeout")]
+    SlowHandshake,
     #[error("TLS failed: {}", tls::explain_broker_error(.0))]
     Tls(io::Error),
     #[error("that is gapwatch's own address; --bootstrap and the brokers' advertised.listeners must name the brokers")]
@@ -49,7 +53,7 @@ impl DialError {
             Self::Dns(_) => "dns",
             Self::Connect(error) if error.kind() == ErrorKind::ConnectionRefused => "refused",
             Self::Connect(_) => "connect",
-            Self::Timeout => "timeout",
+            Self::Timeout | Self::SlowHandshake => "timeout",
             Self::Tls(_) => "tls",
             Self::Loop => "loop",
         }
@@ -57,7 +61,10 @@ impl DialError {
 }
 
 /// The first broker to answer, or else the failure of the first configured one that was tried.
-pub(super) async fn dial_bootstrap(shared: &Arc<Shared>) -> (Address, Result<Stream, DialError>) {
+pub(super) async fn dial_bootstrap(
+    shared: &Arc<Shared>,
+    tls: Option<Arc<ClientConfig>>,
+) -> (Address, Result<Stream, DialError>) {
     let mut brokers = shared.settings.load().bootstrap.clone();
     let first = shared.bootstrap_turn.fetch_add(1, Relaxed) % brokers.len();
     brokers.rotate_left(first);
@@ -70,8 +77,8 @@ pub(super) async fn dial_bootstrap(shared: &Arc<Shared>) -> (Address, Result<Str
     let mut failure = DialError::Timeout;
     loop {
         if let Some((index, broker)) = untried.next() {
-            let shared = Arc::clone(shared);
-            attempts.spawn(async move { (index, dial(&shared, &broker).await) });
+            let (shared, tls) = (Arc::clone(shared), tls.clone());
+            attempts.spawn(async move { (index, dial(&shared, &broker, tls).await) });
         }
         match timeout(STAGGER, attempts.join_next()).await {
             Ok(Some(Ok((index, Ok(stream))))) => return (brokers.swap_remove(index), Ok(stream)),
@@ -82,27 +89,52 @@ pub(super) async fn dial_bootstrap(shared: &Arc<Shared>) -> (Address, Result<Str
     }
 }
 
-pub(super) async fn dial(shared: &Shared, broker: &Address) -> Result<Stream, DialError> {
-    let allowed = shared.settings.load().limits.connect;
-    let outcome = timeout(allowed, connect(shared, broker, allowed)).await.unwrap_or(Err(DialError::Timeout));
+pub(super) async fn dial(
+    shared: &Shared,
+    broker: &Address,
+    tls: Option<Arc<ClientConfig>>,
+) -> Result<Stream, DialError> {
+    let outcome = connect(shared, broker, tls).await;
+    shared.last_dial_failed.store(outcome.is_err(), Relaxed);
     outcome.inspect_err(|error| shared.metrics.upstream_errors.with_label_values(&[error.label()]).inc())
 }
 
-async fn connect(shared: &Shared, broker: &Address, allowed: Duration) -> Result<Stream, DialError> {
-    let host = broker.host.trim_matches(['[', ']']);
-    let addresses: Vec<_> = lookup_host((host, broker.port)).await.map_err(DialError::Dns)?.collect();
-    let socket = connect_to_any(&addresses, allowed).await?;
+async fn connect(shared: &Shared, broker: &Address, tls: Option<Arc<ClientConfig>>) -> Result<Stream, DialError> {
+    let limits = shared.settings.load().limits;
+    let socket = open(broker, limits.connect).await?;
     let (local, peer) = (socket.local_addr(), socket.peer_addr());
     if shared.routes.is_own(local.map_err(DialError::Connect)?, peer.map_err(DialError::Connect)?) {
         return Err(DialError::Loop);
     }
     tune(&socket).map_err(DialError::Connect)?;
     let backlogs = shared.metrics.backlog_bytes.clone();
-    let Some(config) = &shared.tls.brokers else { return Ok(Stream::new(socket, None, backlogs)) };
-    let name = ServerName::try_from(host.to_owned()).map_err(|error| DialError::Tls(io::Error::other(error)))?;
-    let stream = TlsConnector::from(config.current()).connect(name, socket).await.map_err(DialError::Tls)?;
-    let (socket, tls) = stream.into_inner();
+    let Some(config) = tls else { return Ok(Stream::new(socket, None, backlogs)) };
+    let (socket, tls) = secure(socket, broker, config, limits.handshake).await?.into_inner();
     Ok(Stream::new(socket, Some(tls.into()), backlogs))
+}
+
+pub(super) async fn open(broker: &Address, allowed: Duration) -> Result<TcpStream, DialError> {
+    let attempt = async {
+        let addresses: Vec<_> = lookup_host((host(broker), broker.port)).await.map_err(DialError::Dns)?.collect();
+        connect_to_any(&addresses, allowed).await
+    };
+    timeout(allowed, attempt).await.unwrap_or(Err(DialError::Timeout))
+}
+
+pub(super) async fn secure(
+    socket: TcpStream,
+    broker: &Address,
+    config: Arc<ClientConfig>,
+    allowed: Duration,
+) -> Result<TlsStream<TcpStream>, DialError> {
+    let name =
+        ServerName::try_from(host(broker).to_owned()).map_err(|error| DialError::Tls(io::Error::other(error)))?;
+    let handshake = TlsConnector::from(config).connect(name, socket);
+    timeout(allowed, handshake).await.map_err(|_| DialError::SlowHandshake)?.map_err(DialError::Tls)
+}
+
+fn host(broker: &Address) -> &str {
+    broker.host.trim_matches(['[', ']'])
 }
 
 /// Each of a name's addresses gets a share of the time, or one that is silent would hide those after it.
@@ -119,11 +151,11 @@ async fn connect_to_any(addresses: &[SocketAddr], allowed: Duration) -> Result<T
     Err(failure)
 }
 
-/// For both sides. Keepalive finds a peer that vanished while the connection waited on it.
+/// For both sides. Keepalive finds a peer that vanished, after the ten minutes that a broker gives a silent one.
 pub(super) fn tune(socket: &TcpStream) -> io::Result<()> {
     socket.set_nodelay(true)?;
-    let keepalive = TcpKeepalive::new().with_time(Duration::from_secs(60)).with_interval(Duration::from_secs(10));
-    SockRef::from(socket).set_tcp_keepalive(&keepalive.with_retries(6))
+    let keepalive = TcpKeepalive::new().with_time(Duration::from_secs(60)).with_interval(Duration::from_secs(60));
+    SockRef::from(socket).set_tcp_keepalive(&keepalive.with_retries(9))
 }
 
 #[cfg(test)]

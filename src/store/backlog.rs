@@ -13,7 +13,7 @@ use parking_lot::{Condvar, Mutex};
 use super::record::is_loss;
 use super::{BlindPeriod, LastRun, Route, SavedCounter, StoredFinding};
 use crate::event::{Name, NodeId, Time, Unobserved};
-use crate::ledger::Saved;
+use crate::ledger::{Finding, Saved};
 
 /// Past this many waiting findings a new loss is dropped, and past half as many anything less than a loss.
 pub(super) const FINDINGS_MAX: usize = 50_000;
@@ -47,7 +47,8 @@ struct Size {
 pub(super) struct Batch {
     pub(super) findings: IndexMap<String, Arrival>,
     pub(super) counters: HashMap<(Name, Arc<[Name]>), SavedCounter>,
-    pub(super) routes: BTreeMap<NodeId, Route>,
+    /// `None` deletes the route.
+    pub(super) routes: BTreeMap<NodeId, Option<Route>>,
     pub(super) blind_periods: BTreeMap<(jiff::Timestamp, Unobserved), BlindPeriod>,
     /// In order: a later row replaces an earlier one with its key.
     pub(super) rows: Vec<Saved>,
@@ -59,8 +60,16 @@ pub(super) struct Batch {
 
 pub(super) struct Arrival {
     pub(super) stored: StoredFinding,
+    pub(super) source: Source,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Source {
     /// The ledger takes it for new.
-    pub(super) found_anew: bool,
+    Found,
+    Changed,
+    /// It is written only if the file has lost it.
+    Copy,
 }
 
 impl Backlog {
@@ -99,6 +108,12 @@ impl Backlog {
     pub(super) fn close(&self) {
         self.state.lock().closed = true;
         self.added.notify_one();
+    }
+
+    /// What a closed store could not write.
+    pub(super) fn take_unwritten(&self) -> Vec<Finding> {
+        let findings = mem::take(&mut self.state.lock().waiting.findings).into_values();
+        findings.filter(|arrival| arrival.source != Source::Copy).map(|arrival| arrival.stored.finding).collect()
     }
 
     /// Waits for work until `deadline`, and in any case until `not_before`, unless closed. Also says whether it is.
@@ -162,8 +177,12 @@ impl Batch {
     fn add_finding(&mut self, arrival: Arrival) {
         match self.findings.entry(arrival.stored.finding.id.clone()) {
             Entry::Vacant(vacant) => drop(vacant.insert(arrival)),
+            Entry::Occupied(_) if arrival.source == Source::Copy => {}
             Entry::Occupied(mut occupied) => {
                 let waiting = occupied.get_mut();
+                if waiting.source == Source::Copy {
+                    waiting.source = arrival.source;
+                }
                 waiting.stored = super::merge::supersede(waiting.stored.clone(), arrival.stored);
             }
         }

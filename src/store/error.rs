@@ -15,6 +15,8 @@ pub enum OpenError {
         .file.display()
     )]
     Newer { file: PathBuf, found: u32, known: u32 },
+    #[error("{} has schema version {found}, which was never released: give gapwatch a new --data-dir", .file.display())]
+    Unreleased { file: PathBuf, found: u32 },
     #[error("cannot use {}: {cause}; --data-dir must name a directory that gapwatch may write to", .path.display())]
     Unusable { path: PathBuf, cause: io::Error },
     #[error("cannot start the store's thread: {0}")]
@@ -27,6 +29,10 @@ pub enum StoreError {
     Full,
     #[error("the store's file is corrupt ({0})")]
     Corrupt(String),
+    #[error("the store's file was deleted, emptied or replaced while in use")]
+    Missing,
+    #[error("a stored finding is unreadable")]
+    Unreadable,
     #[error("the store's file has the newer schema version {0}")]
     Newer(u32),
     #[error("the store cannot use its file: {0}")]
@@ -37,13 +43,15 @@ pub enum StoreError {
 
 impl StoreError {
     /// The values of the `cause` label.
-    pub(super) const CAUSES: [&str; 3] = ["full", "corrupt", "other"];
+    pub(super) const CAUSES: [&str; 5] = ["full", "corrupt", "missing", "unreadable", "other"];
 
     pub(super) fn cause(&self) -> usize {
         match self {
             Self::Full => 0,
             Self::Corrupt(_) => 1,
-            Self::Newer(_) | Self::Other(_) | Self::Closed => 2,
+            Self::Missing => 2,
+            Self::Unreadable => 3,
+            Self::Newer(_) | Self::Other(_) | Self::Closed => 4,
         }
     }
 }
@@ -51,9 +59,10 @@ impl StoreError {
 impl From<rusqlite::Error> for StoreError {
     fn from(error: rusqlite::Error) -> Self {
         let Some(sqlite) = error.sqlite_error() else {
-            // Only damage puts a value of the wrong type or range into a strict table.
+            // Only damage puts a value of the wrong type or range into a strict table, or takes a row from an index.
             return match error {
                 rusqlite::Error::InvalidColumnType(..)
+                | rusqlite::Error::QueryReturnedNoRows
                 | rusqlite::Error::IntegralValueOutOfRange(..)
                 | rusqlite::Error::FromSqlConversionFailure(..)
                 | rusqlite::Error::Utf8Error(..) => Self::Corrupt(error.to_string()),

@@ -1,10 +1,11 @@
 //! The findings table.
 
 use jiff::Timestamp;
-use rusqlite::{Connection, OptionalExtension, Params, Result, params};
+use rusqlite::{OptionalExtension, Params, Result, params};
 
-use super::backlog::Arrival;
-use super::record::{keys, signed};
+use super::backlog::{Arrival, Source};
+use super::database::Tables;
+use super::record::{is_loss, keys, signed};
 use super::{StoredFinding, merge};
 use crate::ledger::Verdict;
 
@@ -16,15 +17,21 @@ pub(super) struct Match {
 }
 
 /// Stores what this replica's ledger says, and returns the finding as it now is.
-pub(super) fn record(connection: &Connection, arrival: &Arrival) -> Result<StoredFinding> {
+pub(super) fn record(connection: &Tables, arrival: &Arrival) -> Result<StoredFinding> {
     let known = matches(connection, &arrival.stored)?;
+    if let (Source::Copy, Some(Match { stored, .. })) = (arrival.source, known.first()) {
+        return Ok(stored.clone());
+    }
     let mut merged = arrival.stored.clone();
     for Match { stored, .. } in &known {
-        if arrival.found_anew {
+        if arrival.source == Source::Found {
             // The ledger did not know of the stored one, and counted from one again.
             let occurrences = merged.finding.occurrences.saturating_add(stored.finding.occurrences);
             merged = merge::unite(stored.clone(), merged);
             merged.finding.occurrences = occurrences;
+        } else if is_loss(&stored.finding) && merged.finding.verdict < Verdict::Loss && !merged.finding.withdrawn {
+            // Another replica has raised it, and this ledger has yet to hear.
+            merged = merge::unite(stored.clone(), merged);
         } else {
             merged = merge::supersede(stored.clone(), merged);
         }
@@ -34,34 +41,33 @@ pub(super) fn record(connection: &Connection, arrival: &Arrival) -> Result<Store
 }
 
 /// Stores a finding from another file.
-pub(super) fn adopt(connection: &Connection, stored: &StoredFinding) -> Result<()> {
+pub(super) fn adopt(connection: &Tables, stored: &StoredFinding) -> Result<StoredFinding> {
     let known = matches(connection, stored)?;
     let merged = known.iter().fold(stored.clone(), |merged, known| merge::unite(known.stored.clone(), merged));
-    replace(connection, &known, &merged, true)
+    replace(connection, &known, &merged, true)?;
+    Ok(merged)
 }
 
-/// Without a note, it takes the acknowledgement back.
-pub(super) fn acknowledge(connection: &Connection, ids: &[String], note: Option<&str>) -> Result<Vec<StoredFinding>> {
-    let now = Timestamp::now();
-    let mut changed = indexmap::IndexMap::new();
-    for id in ids {
-        let Some(known) = find(connection, id)? else { continue };
-        let mut stored = known.stored.clone();
-        stored.set_acknowledgement(note, now);
-        replace(connection, std::slice::from_ref(&known), &stored, true)?;
-        changed.insert(known.number, stored);
-    }
-    Ok(changed.into_values().collect())
+pub(super) fn by_number(connection: &Tables, number: i64) -> Result<Option<StoredFinding>> {
+    let mut found = None;
+    each(connection, "SELECT id, body FROM findings WHERE number = ?", [number], |stored| found = Some(stored))?;
+    Ok(found)
 }
 
-pub(super) fn by_key(connection: &Connection, key: &str) -> Result<Option<StoredFinding>> {
+/// For a change that leaves the ledger's own fields alone.
+pub(super) fn update(connection: &Tables, number: i64, stored: &StoredFinding) -> Result<()> {
+    let sql = "UPDATE findings SET body = ?, unshared = 1 WHERE number = ?";
+    connection.prepare_cached(sql)?.execute(params![encode(stored)?, number]).map(drop)
+}
+
+pub(super) fn by_key(connection: &Tables, key: &str) -> Result<Option<StoredFinding>> {
     Ok(find(connection, key)?.map(|known| known.stored))
 }
 
 /// The findings that last changed most recently, oldest first.
-pub(super) fn newest(connection: &Connection, limit: usize) -> Result<Vec<StoredFinding>> {
+pub(super) fn newest(connection: &Tables, limit: usize) -> Result<Vec<StoredFinding>> {
     let mut found = Vec::new();
-    let sql = "SELECT body FROM findings ORDER BY last_time DESC LIMIT ?";
+    let sql = "SELECT id, body FROM findings ORDER BY last_time DESC LIMIT ?";
     each(connection, sql, [signed(limit)], |stored| found.push(stored))?;
     found.reverse();
     Ok(found)
@@ -69,29 +75,19 @@ pub(super) fn newest(connection: &Connection, limit: usize) -> Result<Vec<Stored
 
 /// Those that happened last come first, however long ago they were first found. Withdrawn ones are left out.
 pub(super) fn each_recent(
-    connection: &Connection,
+    connection: &Tables,
     verdict: Verdict,
     since: Timestamp,
     limit: usize,
     visit: impl FnMut(StoredFinding),
 ) -> Result<()> {
-    let sql = "SELECT body FROM findings INDEXED BY findings_by_last_time
+    let sql = "SELECT id, body FROM findings INDEXED BY findings_by_last_time
                WHERE last_time >= ? AND verdict = ? AND NOT withdrawn ORDER BY last_time DESC LIMIT ?";
     each(connection, sql, params![since.as_microsecond(), verdict.label(), signed(limit)], visit)
 }
 
-/// Reads a corrupt file from both ends, each as far as the damage.
-pub(super) fn salvage(connection: &Connection, limit: usize, into: &mut Vec<StoredFinding>) {
-    for order in ["DESC", "ASC"] {
-        let sql = format!("SELECT body FROM findings ORDER BY number {order} LIMIT ?");
-        if each(connection, &sql, [signed(limit.saturating_sub(into.len()))], |stored| into.push(stored)).is_ok() {
-            return;
-        }
-    }
-}
-
 /// Deletes up to `limit` findings that last happened before `before`, and says how many.
-pub(super) fn expire(connection: &Connection, before: Timestamp, limit: usize) -> Result<usize> {
+pub(super) fn expire(connection: &Tables, before: Timestamp, limit: usize) -> Result<usize> {
     connection
         .prepare_cached(
             "DELETE FROM findings WHERE number IN (SELECT number FROM findings WHERE last_time < ? LIMIT ?)",
@@ -99,7 +95,7 @@ pub(super) fn expire(connection: &Connection, before: Timestamp, limit: usize) -
         .execute([before.as_microsecond(), signed(limit)])
 }
 
-pub(super) fn matches(connection: &Connection, stored: &StoredFinding) -> Result<Vec<Match>> {
+pub(super) fn matches(connection: &Tables, stored: &StoredFinding) -> Result<Vec<Match>> {
     let mut found: Vec<Match> = Vec::new();
     for key in keys(&stored.finding) {
         let known = find(connection, key)?.filter(|known| found.iter().all(|other| other.number != known.number));
@@ -109,26 +105,30 @@ pub(super) fn matches(connection: &Connection, stored: &StoredFinding) -> Result
 }
 
 /// Puts `stored` in the place of all of `known`.
-pub(super) fn replace(connection: &Connection, known: &[Match], stored: &StoredFinding, unshared: bool) -> Result<()> {
-    for old in known {
-        connection.prepare_cached("DELETE FROM findings WHERE number = ?")?.execute([old.number])?;
-    }
+pub(super) fn replace(connection: &Tables, known: &[Match], stored: &StoredFinding, unshared: bool) -> Result<()> {
     let finding = &stored.finding;
-    connection.prepare_cached("INSERT INTO findings VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?.execute(
-        params![
-            finding.id,
-            finding.time.as_microsecond(),
-            finding.last_time.as_microsecond(),
-            &*finding.topic,
-            &*finding.client_id,
-            &*finding.group,
-            finding.kind.label(),
-            finding.verdict.label(),
-            finding.withdrawn,
-            unshared,
-            encode(stored)?,
-        ],
-    )?;
+    // An unreadable one is not among the known.
+    let mut select = connection.prepare_cached("SELECT finding FROM finding_keys WHERE key = ?")?;
+    let own: Option<i64> = select.query_row([&finding.id], |row| row.get(0)).optional()?;
+    let numbers = || own.into_iter().chain(known.iter().map(|old| old.number));
+    for number in numbers() {
+        connection.prepare_cached("DELETE FROM findings WHERE number = ?")?.execute([number])?;
+    }
+    connection.prepare_cached("INSERT INTO findings VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?.execute(params![
+        // Under its old number, it keeps its place in its incident.
+        numbers().next(),
+        finding.id,
+        finding.time.as_microsecond(),
+        finding.last_time.as_microsecond(),
+        &*finding.topic,
+        &*finding.client_id,
+        &*finding.group,
+        finding.kind.label(),
+        finding.verdict.label(),
+        finding.withdrawn,
+        unshared,
+        encode(stored)?,
+    ])?;
     let number = connection.last_insert_rowid();
     for key in keys(finding) {
         connection
@@ -138,9 +138,9 @@ pub(super) fn replace(connection: &Connection, known: &[Match], stored: &StoredF
     Ok(())
 }
 
-/// Runs a query whose first column is `body`.
+/// Runs a query whose first columns are `id` and `body`.
 pub(super) fn each(
-    connection: &Connection,
+    connection: &Tables,
     sql: &str,
     parameters: impl Params,
     mut visit: impl FnMut(StoredFinding),
@@ -148,7 +148,7 @@ pub(super) fn each(
     let mut statement = connection.prepare_cached(sql)?;
     let mut rows = statement.query(parameters)?;
     while let Some(row) = rows.next()? {
-        decode(row.get_ref(0)?.as_bytes()?).into_iter().for_each(&mut visit);
+        connection.decode(row.get_ref(0)?.as_str()?, row.get_ref(1)?.as_bytes()?).into_iter().for_each(&mut visit);
     }
     Ok(())
 }
@@ -157,18 +157,12 @@ pub(super) fn encode(value: &impl serde::Serialize) -> Result<String> {
     serde_json::to_string(value).map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))
 }
 
-/// One damaged finding must not hide the others.
-pub(super) fn decode(body: &[u8]) -> Option<StoredFinding> {
-    serde_json::from_slice(body)
-        .inspect_err(|error| tracing::warn!(%error, "a stored finding is unreadable, and is left out"))
-        .ok()
-}
-
-fn find(connection: &Connection, key: &str) -> Result<Option<Match>> {
-    let sql = "SELECT number, unshared, body FROM finding_keys JOIN findings ON number = finding WHERE key = ?";
+pub(super) fn find(connection: &Tables, key: &str) -> Result<Option<Match>> {
+    let sql = "SELECT number, unshared, id, body FROM finding_keys JOIN findings ON number = finding WHERE key = ?";
     let found = connection.prepare_cached(sql)?.query_row([key], |row| {
         let (number, unshared) = (row.get(0)?, row.get(1)?);
-        Ok(decode(row.get_ref(2)?.as_bytes()?).map(|stored| Match { number, unshared, stored }))
+        let stored = connection.decode(row.get_ref(2)?.as_str()?, row.get_ref(3)?.as_bytes()?);
+        Ok(stored.map(|stored| Match { number, unshared, stored }))
     });
     Ok(found.optional()?.flatten())
 }

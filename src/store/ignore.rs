@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
-use globset::{Glob, GlobMatcher};
+use jiff::Timestamp;
 
+use super::Pattern;
+use super::record::Names;
 use crate::ledger::Finding;
 
 /// Globs, of which all that are given must match.
@@ -12,47 +14,59 @@ pub struct IgnoreRule {
     pub client_id: Option<String>,
     pub group: Option<String>,
     pub topic: Option<String>,
+    pub kind: Option<String>,
+    pub host: Option<String>,
+    pub principal: Option<String>,
+    pub consumer: Option<String>,
+    /// From then on it is as if the rule had been removed.
+    pub until: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct IgnoreRules {
-    /// The matchers for client id, group and topic.
-    rules: Arc<[[Option<GlobMatcher>; 3]]>,
+    rules: Arc<[(IgnoreRule, [Option<Pattern>; 7])]>,
 }
 
-/// Rules are numbered from 1.
-#[derive(Debug, thiserror::Error)]
-pub enum BadRule {
-    #[error("ignore rule {0} is empty and would silence everything: give it a client_id, a group or a topic")]
-    Empty(usize),
-    #[error("ignore rule {0}: {1}")]
-    Glob(usize, globset::Error),
+impl IgnoreRule {
+    /// Each with its key in the config.
+    pub fn globs(&self) -> [(&'static str, &Option<String>); 7] {
+        [
+            ("client-id", &self.client_id),
+            ("group", &self.group),
+            ("topic", &self.topic),
+            ("kind", &self.kind),
+            ("host", &self.host),
+            ("principal", &self.principal),
+            ("consumer", &self.consumer),
+        ]
+    }
+
+    fn is_in_force(&self) -> bool {
+        self.until.is_none_or(|until| Timestamp::now() < until)
+    }
 }
 
 impl IgnoreRules {
-    pub fn new(rules: &[IgnoreRule]) -> Result<Self, BadRule> {
-        let compile = |(rule, number): (&IgnoreRule, usize)| {
-            if *rule == IgnoreRule::default() {
-                return Err(BadRule::Empty(number));
-            }
-            let matcher = |pattern: &Option<String>| {
-                let glob =
-                    pattern.as_deref().map(Glob::new).transpose().map_err(|error| BadRule::Glob(number, error))?;
-                Ok(glob.map(|glob| glob.compile_matcher()))
-            };
-            Ok([matcher(&rule.client_id)?, matcher(&rule.group)?, matcher(&rule.topic)?])
-        };
-        Ok(Self { rules: rules.iter().zip(1..).map(compile).collect::<Result<_, _>>()? })
+    pub fn new(rules: &[IgnoreRule], name_bytes: usize) -> Self {
+        let pattern = |glob: &Option<String>| glob.as_deref().map(|glob| Pattern::new(glob, name_bytes));
+        Self { rules: rules.iter().map(|rule| (rule.clone(), rule.globs().map(|(_, glob)| pattern(glob)))).collect() }
     }
 
     pub fn covers(&self, finding: &Finding) -> bool {
-        self.matches([&finding.client_id, &finding.group, &finding.topic])
+        !self.rules.is_empty() && self.matches(&Names::of(finding))
     }
 
-    /// `names` are the client id, the group and the topic.
-    pub(super) fn matches(&self, names: [&str; 3]) -> bool {
-        self.rules
-            .iter()
-            .any(|rule| rule.iter().zip(names).all(|(glob, name)| glob.as_ref().is_none_or(|glob| glob.is_match(name))))
+    pub(super) fn matches(&self, names: &Names) -> bool {
+        let Names { client_id, group, topic, kind, host, principal, consumer, .. } = names;
+        let names = [&**client_id, group, topic, kind.label(), host, principal, consumer];
+        self.rules.iter().any(|(rule, patterns)| {
+            patterns.iter().zip(names).all(|(pattern, name)| pattern.as_ref().is_none_or(|given| given.matches(name)))
+                && rule.is_in_force()
+        })
+    }
+
+    /// A text that changes when the rules do, or one expires. It is empty while none is in force.
+    pub(super) fn in_force(&self) -> String {
+        self.rules.iter().filter(|(rule, _)| rule.is_in_force()).map(|(rule, _)| format!("{rule:?}")).collect()
     }
 }

@@ -8,10 +8,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension, Result, Row, params};
 
-use super::backlog::Arrival;
+use super::backlog::{Arrival, Source};
 use super::record::{ago, signed};
 use super::{BlindPeriod, LOSS_SERIES_IDLE, Route, Store, StoreError, StoredFinding, findings};
-use crate::event::{Name, Time, Unobserved};
+use crate::event::{Name, NodeId, Time, Unobserved};
 use crate::ledger::{Change, Finding, Saved};
 
 /// Checkpoint rows under this prefix mean nothing to another replica.
@@ -55,7 +55,7 @@ pub struct Inbox {
     pub findings: VecDeque<Finding>,
     /// Checkpoint rows of other replicas.
     pub rows: VecDeque<(String, Vec<u8>)>,
-    /// The file was replaced, and holds nothing that was saved before.
+    /// The file has lost some of what was saved before.
     pub save_everything: bool,
 }
 
@@ -114,11 +114,20 @@ impl Store {
 
     /// A loss pages at once, and is in the API once it is on disk. `counters` are written with it.
     pub fn save_finding(&self, finding: Finding, change: Change, counters: Vec<SavedCounter>) {
-        let stored = StoredFinding { ignored: self.ignores(&finding), ..StoredFinding::new(finding) };
+        let mut stored = StoredFinding::new(finding);
+        self.core.mark_ignored(&mut stored);
         self.core.alarms.lock().note_pending(&stored);
-        if !self.core.backlog.add_finding(Arrival { stored, found_anew: change == Change::Found }, counters) {
+        let source = if change == Change::Found { Source::Found } else { Source::Changed };
+        if !self.core.backlog.add_finding(Arrival { stored, source }, counters) {
             self.core.metrics.dropped_findings.fetch_add(1, Relaxed);
         }
+    }
+
+    /// For each finding in memory, upon [`Inbox::save_everything`]. One that the file still has stays as it is there.
+    pub fn save_finding_again(&self, finding: Finding) {
+        let mut stored = StoredFinding::new(finding);
+        self.core.mark_ignored(&mut stored);
+        self.core.backlog.add_finding(Arrival { stored, source: Source::Copy }, Vec::new());
     }
 
     pub fn save_counters(&self, counters: Vec<SavedCounter>) {
@@ -159,6 +168,15 @@ impl Store {
     }
 }
 
+/// In microseconds since 1970.
+pub(super) fn watching_since(connection: &Connection) -> Result<i64> {
+    connection.query_row("SELECT watching_since FROM facts", [], |row| row.get(0))
+}
+
+pub(super) fn save_watching_since(connection: &Connection, since: i64) -> Result<()> {
+    connection.execute("UPDATE facts SET watching_since = ?1 WHERE watching_since > ?1", [since]).map(drop)
+}
+
 pub(super) fn routes(connection: &Connection) -> Result<Vec<Route>> {
     connection.prepare("SELECT * FROM routes ORDER BY node")?.query_map([], route)?.collect()
 }
@@ -170,6 +188,10 @@ pub(super) fn route(row: &Row<'_>) -> Result<Route> {
 pub(super) fn save_route(connection: &Connection, route: &Route, unshared: bool) -> Result<()> {
     let values = params![route.node, route.broker_host, route.broker_port, route.listen_port, unshared];
     connection.prepare_cached("INSERT OR REPLACE INTO routes VALUES (?, ?, ?, ?, ?)")?.execute(values).map(drop)
+}
+
+pub(super) fn delete_route(connection: &Connection, node: NodeId) -> Result<()> {
+    connection.execute("DELETE FROM routes WHERE node = ?", [node]).map(drop)
 }
 
 /// `unshared` holds the time of the oldest change that PostgreSQL lacks, so that a busy row cannot starve the others.

@@ -5,10 +5,11 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use prometheus::core::{Collector, Desc};
 use prometheus::proto::MetricFamily;
 
-use super::{Store, alarms};
+use super::alarms::Series;
+use super::{Store, StoreError};
 use crate::metrics::Family;
 
-const LOSS_LABELS: &[&str] = &["client_id", "group", "topic", "recoverable"];
+const LOSS_LABELS: &[&str] = &["client_id", "group", "topic", "recoverable", "consumer", "owner"];
 const LAST_LOSS: Family = Family::gauge(
     "gapwatch_last_loss_timestamp_seconds",
     "When the newest loss happened that is not withdrawn, ignored or acknowledged.",
@@ -18,6 +19,11 @@ const OPEN_LOSS: Family = Family::gauge(
     "gapwatch_open_loss_records",
     "Records lost at most, over the losses that are not withdrawn, ignored or acknowledged.",
     LOSS_LABELS,
+);
+const LAST_SUSPECT: Family = Family::gauge(
+    "gapwatch_last_suspect_timestamp_seconds",
+    "When the newest suspect happened that is not withdrawn, ignored or acknowledged.",
+    &["client_id", "group", "topic", "kind", "consumer", "owner"],
 );
 const WRITABLE: Family = Family::gauge("gapwatch_store_writable", "1 if the last write to the store succeeded.", &[]);
 const PENDING: Family = Family::gauge("gapwatch_store_pending_findings", "Findings that are not on disk yet.", &[]);
@@ -77,6 +83,14 @@ impl Metrics {
     }
 }
 
+impl Store {
+    /// Apart from the collector, since it waits for the disk.
+    pub async fn suspect_series(&self) -> Result<MetricFamily, StoreError> {
+        let Series(suspects) = self.blocking(|core| core.database.read(Series::of_suspects)).await?;
+        Ok(LAST_SUSPECT.series(suspects.iter().map(|(labels, alarm)| (labels, alarm.newest.as_second() as f64))))
+    }
+}
+
 impl Collector for Store {
     fn desc(&self) -> Vec<&Desc> {
         self.core.metrics.descs.iter().collect()
@@ -84,8 +98,8 @@ impl Collector for Store {
 
     fn collect(&self) -> Vec<MetricFamily> {
         let (core, health) = (&self.core, self.health());
-        let mut losses = core.alarms.lock().open();
-        let alarms = alarms::series(&mut losses, &core.settings.load().ignore);
+        let losses = core.alarms.lock().open();
+        let Series(alarms) = Series::of_losses(losses, &core.settings.load().ignore);
         let mut families = vec![
             LAST_LOSS.series(alarms.iter().map(|(labels, alarm)| (labels, alarm.newest.as_millisecond() as f64 / 1e3))),
             OPEN_LOSS.series(alarms.iter().map(|(labels, alarm)| (labels, alarm.records as f64))),

@@ -10,11 +10,15 @@ mod error;
 mod file;
 mod findings;
 mod ignore;
+mod incidents;
 mod memory;
 mod merge;
 mod metrics;
+mod outbox;
+mod pattern;
 mod query;
 mod record;
+mod salvage;
 mod shared;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -22,28 +26,42 @@ mod writer;
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
 
 use self::alarms::Alarms;
 pub use self::alarms::LOSS_SERIES_IDLE;
 use self::backlog::Backlog;
-use self::database::Database;
+use self::database::{Database, Tables};
 pub use self::error::{OpenError, StoreError};
 pub use self::file::FILE_NAME;
-pub use self::ignore::{BadRule, IgnoreRule, IgnoreRules};
+pub use self::ignore::{IgnoreRule, IgnoreRules};
+pub use self::incidents::{
+    Detail, Fault, ID_PREFIX, Incident, IncidentCursor, Incidents, OpenLosses, Part, Records, RecoverableLog, Request,
+    Scope, Search, State, Unit,
+};
 pub use self::memory::{Inbox, LastRun, Memory, SavedCounter};
+pub use self::outbox::{Due, LOOK_BACK, Outbox, Sent, Subject, Ticket};
+pub use self::pattern::Pattern;
 pub use self::query::{BadCursor, Filter, PAGE_MAX, Page, PageCursor};
-pub use self::record::{Acknowledgement, BlindPeriod, NOTE_MAX, Route, StoredFinding};
+pub use self::record::{Acknowledgement, Action, BlindPeriod, Note, Route, StoredFinding};
 pub use self::shared::{BadUrl, SharedUrl};
-use crate::ledger::{Limits, Verdict};
+use crate::event::NodeId;
+use crate::ledger::{Finding, Limits};
+use crate::wire;
 
 /// API reads that run at once. Further ones wait their turn.
 const READERS_MAX: usize = 4;
+/// Findings that the start copies from a corrupt file. The rest follow while it serves.
+const SALVAGED_AT_START: usize = 20_000;
+/// Findings that one transaction files in incidents. It is more than any changes, except by an upgrade or a rule.
+const FILED_AT_ONCE: usize = 4000;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -53,6 +71,8 @@ pub struct Settings {
     /// How long PostgreSQL keeps a checkpoint row that its replica no longer updates. It should be the ledger's own.
     pub forget_after: Duration,
     pub ignore: IgnoreRules,
+    /// The length at which names are cut.
+    pub name_bytes: usize,
     /// The PostgreSQL database that replicas share.
     pub shared: Option<SharedUrl>,
 }
@@ -64,6 +84,7 @@ impl Settings {
             retention: Duration::from_secs(90 * 24 * 60 * 60),
             forget_after: Limits::default().memory,
             ignore: IgnoreRules::default(),
+            name_bytes: wire::Limits::default().name_bytes,
             shared: None,
         }
     }
@@ -92,6 +113,8 @@ struct Core {
     inbox: Mutex<Inbox>,
     settings: ArcSwap<Settings>,
     routes: watch::Sender<Vec<Route>>,
+    /// In microseconds since 1970.
+    watching_since: AtomicI64,
     readers: Arc<Semaphore>,
     shared: Option<shared::Link>,
     metrics: metrics::Metrics,
@@ -107,17 +130,25 @@ impl Store {
             alarms: Mutex::default(),
             inbox: Mutex::default(),
             routes: watch::Sender::default(),
+            watching_since: AtomicI64::new(Timestamp::now().as_microsecond()),
             readers: Arc::new(Semaphore::new(READERS_MAX)),
             shared: settings.shared.clone().map(shared::Link::new),
             settings: ArcSwap::from_pointee(settings),
             metrics: metrics::Metrics::new(),
             threads: Mutex::default(),
         });
-        core.load_routes_and_alarms();
+        // The database logs and counts a failure, and the writer tries again.
+        let _ = core.load_routes_and_alarms().or_else(|_| {
+            core.database.mend()?;
+            core.load_routes_and_alarms()
+        });
+        let _ = core.salvage(SALVAGED_AT_START);
+        let _ = core.database.write(|tables| core.file(tables));
+        core.database.mark_started();
         let store = Self { core };
         store.spawn("store", writer::run)?;
         if store.core.shared.is_some() {
-            store.spawn("shared-store", shared::run).inspect_err(|_| store.close())?;
+            store.spawn("shared-store", shared::run).inspect_err(|_| drop(store.close()))?;
         }
         Ok(store)
     }
@@ -127,8 +158,8 @@ impl Store {
         self.core.settings.store(Arc::new(settings));
     }
 
-    /// Writes what is pending, if the disk takes it, and unlocks the directory.
-    pub fn close(&self) {
+    /// Writes what is pending, if the disk takes it, and unlocks the directory. Returns the findings that it did not take.
+    pub fn close(&self) -> Vec<Finding> {
         self.core.backlog.close();
         for thread in self.core.threads.lock().drain(..) {
             if thread.join().is_err() {
@@ -138,6 +169,7 @@ impl Store {
             self.core.shared.iter().for_each(shared::Link::close);
         }
         self.core.database.close();
+        self.core.backlog.take_unwritten()
     }
 
     /// The saved routes by node id, those of other replicas included.
@@ -147,30 +179,22 @@ impl Store {
 
     pub fn save_route(&self, route: Route) {
         if self.core.announce_route(&route) {
-            self.core.backlog.add(|batch| {
-                batch.routes.insert(route.node, route);
-            });
+            self.core.backlog.add(|batch| drop(batch.routes.insert(route.node, Some(route))));
         }
+    }
+
+    /// Other replicas keep theirs, but a new one no longer learns it.
+    pub fn forget_route(&self, node: NodeId) {
+        self.core.routes.send_modify(|routes| routes.retain(|route| route.node != node));
+        self.core.backlog.add(|batch| drop(batch.routes.insert(node, None)));
+        self.core.shared.iter().for_each(|link| link.forget_route(node));
     }
 
     pub async fn findings(&self, filter: Filter) -> Result<Page, StoreError> {
         self.blocking(move |core| {
-            let mut page = core.database.read(|connection| query::page(connection, &filter))?;
+            let mut page = core.database.read(|connection| query::page(connection, &filter, core.name_bytes()))?;
             page.findings.iter_mut().for_each(|stored| core.mark_ignored(stored));
             Ok(page)
-        })
-        .await
-    }
-
-    /// Up to `limit` suspects of the last [`LOSS_SERIES_IDLE`], by when they last happened.
-    pub async fn recent_suspects(&self, limit: usize) -> Result<Vec<StoredFinding>, StoreError> {
-        self.blocking(move |core| {
-            let (since, mut found) = (record::ago(LOSS_SERIES_IDLE), Vec::new());
-            core.database.read(|connection| {
-                findings::each_recent(connection, Verdict::Suspect, since, limit, |stored| found.push(stored))
-            })?;
-            found.iter_mut().for_each(|stored| core.mark_ignored(stored));
-            Ok(found)
         })
         .await
     }
@@ -185,20 +209,18 @@ impl Store {
         .await
     }
 
-    /// Durable when it returns. Gives those of the findings that exist.
-    pub async fn acknowledge(&self, ids: Vec<String>, mut note: String) -> Result<Vec<StoredFinding>, StoreError> {
-        note.truncate(note.floor_char_boundary(NOTE_MAX));
-        self.set_acknowledgement(ids, Some(note)).await
-    }
-
-    /// Takes acknowledgements back, so that the losses page again.
-    pub async fn reopen(&self, ids: Vec<String>) -> Result<Vec<StoredFinding>, StoreError> {
-        self.set_acknowledgement(ids, None).await
-    }
-
     /// This replica's, newest first.
     pub async fn blind_periods(&self, limit: usize) -> Result<Vec<BlindPeriod>, StoreError> {
         self.blocking(move |core| core.database.read(|connection| memory::blind_periods(connection, limit))).await
+    }
+
+    /// The first start on this directory, or on the shared database.
+    pub fn watching_since(&self) -> Timestamp {
+        record::instant(self.core.watching_since.load(Relaxed))
+    }
+
+    pub fn pattern(&self, text: &str) -> Pattern {
+        self.core.pattern(text)
     }
 
     pub fn health(&self) -> Health {
@@ -207,21 +229,6 @@ impl Store {
             pending_findings: self.core.backlog.findings(),
             shared: self.core.shared.as_ref().map(shared::Link::is_up),
         }
-    }
-
-    async fn set_acknowledgement(
-        &self,
-        ids: Vec<String>,
-        note: Option<String>,
-    ) -> Result<Vec<StoredFinding>, StoreError> {
-        self.blocking(move |core| {
-            let mut changed =
-                core.write_findings(|connection| findings::acknowledge(connection, &ids, note.as_deref()))?;
-            core.share_soon();
-            changed.iter_mut().for_each(|stored| core.mark_ignored(stored));
-            Ok(changed)
-        })
-        .await
     }
 
     async fn blocking<T: Send + 'static>(
@@ -247,16 +254,34 @@ impl Store {
 }
 
 impl Core {
-    fn load_routes_and_alarms(&self) {
-        let since = record::ago(LOSS_SERIES_IDLE);
-        // The database logs and counts a failure, and there is nothing else to do about it.
-        let _ = self.database.read(|connection| {
+    fn load_routes_and_alarms(&self) -> Result<(), StoreError> {
+        self.database.read(|connection| {
             self.routes.send_replace(memory::routes(connection)?);
+            // A file that a full disk keeps at an older schema lacks it.
+            self.watching_since.fetch_min(memory::watching_since(connection).unwrap_or(i64::MAX), Relaxed);
+            self.alarms.lock().load(connection)
+        })
+    }
+
+    /// Brings the incidents up to date. True if there is more to do.
+    fn file(&self, tables: &Tables) -> rusqlite::Result<bool> {
+        incidents::filing::file(tables, &self.settings.load().ignore, FILED_AT_ONCE)
+    }
+
+    fn name_bytes(&self) -> usize {
+        self.settings.load().name_bytes
+    }
+
+    fn pattern(&self, text: &str) -> Pattern {
+        Pattern::new(text, self.name_bytes())
+    }
+
+    /// True if there is more to copy.
+    fn salvage(&self, limit: usize) -> Result<bool, StoreError> {
+        self.database.salvage(limit, |copied| {
             let mut alarms = self.alarms.lock();
-            findings::each_recent(connection, Verdict::Loss, since, alarms::LOSSES_MAX, |stored| {
-                alarms.note_stored(&stored)
-            })
-        });
+            copied.iter().for_each(|stored| alarms.note_stored(stored));
+        })
     }
 
     /// False if the route was known already.
@@ -274,8 +299,9 @@ impl Core {
     /// Runs a transaction that returns the findings it changed, and shows them to the alarms in the order of commits.
     fn write_findings(
         &self,
-        work: impl FnOnce(&rusqlite::Connection) -> rusqlite::Result<Vec<StoredFinding>>,
+        work: impl FnOnce(&Tables) -> rusqlite::Result<Vec<StoredFinding>>,
     ) -> Result<Vec<StoredFinding>, StoreError> {
+        let work = |tables: &Tables| work(tables).and_then(|changed| self.file(tables).map(|_| changed));
         self.database.write_then(work, |changed| {
             let mut alarms = self.alarms.lock();
             changed.iter().for_each(|stored| alarms.note_stored(stored));

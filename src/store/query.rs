@@ -4,20 +4,31 @@ use std::fmt;
 use std::str::FromStr;
 
 use jiff::Timestamp;
-use rusqlite::Connection;
 
-use super::{StoredFinding, file, findings};
+use super::StoredFinding;
+use super::database::Tables;
+use super::incidents::reading;
+use super::pattern::Bindings;
 use crate::ledger::{Kind, Verdict};
 
 pub const PAGE_MAX: usize = 1000;
 const PAGE_DEFAULT: usize = 100;
-const NEWEST_FIRST: &str = "ORDER BY time DESC, id DESC";
+const NEWEST_FIRST: &str = "ORDER BY 2 DESC, 3 DESC";
+/// The findings have an index for each choice of these.
+const INDEXED_NAMES: [&str; 3] = ["topic", "client_id", "group_id"];
 
+/// Each name is a [`super::Pattern`].
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
     pub topic: Option<String>,
     pub client_id: Option<String>,
     pub group: Option<String>,
+    pub consumer: Option<String>,
+    pub owner: Option<String>,
+    pub principal: Option<String>,
+    pub partition: Option<u32>,
+    /// The id of an incident, or of any of its findings.
+    pub incident: Option<String>,
     pub verdict: Option<Verdict>,
     pub kind: Option<Kind>,
     /// First found at or after this time.
@@ -65,65 +76,85 @@ impl FromStr for PageCursor {
     }
 }
 
-pub(super) fn page(connection: &Connection, filter: &Filter) -> rusqlite::Result<Page> {
+impl Filter {
+    /// The names that are asked for, each with its column, in the order of the indexes.
+    fn names(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        self.topic.iter().map(|topic| ("topic", topic.as_str())).chain(self.consumer_names())
+    }
+
+    pub(super) fn consumer_names(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        let all = [
+            ("client_id", &self.client_id),
+            ("group_id", &self.group),
+            ("consumer", &self.consumer),
+            ("owner", &self.owner),
+            ("principal", &self.principal),
+        ];
+        all.into_iter().filter_map(|(column, name)| Some((column, name.as_deref()?)))
+    }
+}
+
+pub(super) fn page(connection: &Tables, filter: &Filter, name_bytes: usize) -> rusqlite::Result<Page> {
     let limit = filter.limit.unwrap_or(PAGE_DEFAULT).clamp(1, PAGE_MAX);
     let mut page = Page { findings: Vec::new(), next: None };
-    let (mut count, mut last) = (0, None);
-    for Search { sql, from, before } in searches(filter, file::is_migrated(connection)?) {
+    let incident = match filter.incident.as_deref().map(|id| reading::locate(connection, id)).transpose()? {
+        None => None,
+        Some(Some(reading::Located { incident: Some(incident), .. })) => Some(incident),
+        Some(_) => return Ok(page),
+    };
+    let (mut bindings, mut count, mut last) = (Bindings::new(name_bytes), 0, None);
+    for sql in searches(filter, incident, &mut bindings) {
         let mut statement = connection.prepare_cached(&sql)?;
-        statement.raw_bind_parameter(":from", from)?;
-        statement.raw_bind_parameter(":time", before.time)?;
-        statement.raw_bind_parameter(":id", before.id)?;
-        for (column, name) in names(filter) {
-            statement.raw_bind_parameter(format!(":{column}").as_str(), name)?;
-        }
-        if let Some(index) = statement.parameter_index(":active")? {
-            statement.raw_bind_parameter(index, filter.active_since.map(Timestamp::as_microsecond))?;
-        }
+        bindings.bind(&mut statement)?;
         let mut rows = statement.raw_query();
         while let Some(row) = rows.next()? {
             if count == limit {
                 return Ok(Page { next: last, ..page });
             }
-            page.findings.extend(findings::decode(row.get_ref(0)?.as_bytes()?));
-            (count, last) = (count + 1, Some(PageCursor { time: row.get(1)?, id: row.get(2)? }));
+            let cursor = PageCursor { time: row.get(1)?, id: row.get(2)? };
+            page.findings.extend(connection.decode(&cursor.id, row.get_ref(0)?.as_bytes()?));
+            (count, last) = (count + 1, Some(cursor));
         }
     }
     Ok(page)
 }
 
-/// A query for the findings that were first found in one stretch of time, newest first.
-pub(super) struct Search {
-    pub(super) sql: String,
-    from: i64,
-    before: PageCursor,
-}
-
-/// All that were found from `active_since` on are active. Of the older ones, only those that recurred can be.
-pub(super) fn searches(filter: &Filter, has_indexes: bool) -> Vec<Search> {
+/// Queries whose rows follow each other, newest first.
+pub(super) fn searches(filter: &Filter, incident: Option<i64>, bindings: &mut Bindings) -> Vec<String> {
     let at = |time: i64| PageCursor { time, id: String::new() };
     let until = at(filter.until.map_or(i64::MAX, Timestamp::as_microsecond));
     // One upper bound, so that the search starts at the nearer of the two.
     let before = filter.after.clone().into_iter().fold(until, PageCursor::min);
     let [since, active] = [filter.since, filter.active_since].map(|at| at.map_or(i64::MIN, Timestamp::as_microsecond));
-    if !has_indexes {
-        let is_active = filter.active_since.map(|_| "last_time >= :active");
-        return vec![Search { sql: one_run("findings", is_active, filter), from: since, before }];
+    let is_indexed = |(column, name): &(&str, &str)| INDEXED_NAMES.contains(column) && bindings.is_plain(name);
+    let indexed: Vec<_> = filter.names().filter(is_indexed).collect();
+    let needs_members = indexed.len() < filter.names().count() || filter.partition.is_some() || incident.is_some();
+    let is_active = format!("last_time >= {}", bindings.add(active));
+
+    if needs_members {
+        let mut conditions = vec![is_active];
+        conditions.extend(filter.partition.map(|partition| format!("partition = {}", bindings.add(partition))));
+        conditions.extend(incident.map(|incident| format!("incident = {}", bindings.add(incident))));
+        let select =
+            select("members CROSS JOIN findings ON number = finding", "members", filter, (since, before), bindings);
+        return vec![one_run(select, &conditions.join(" AND "), filter)];
     }
-    let mut searches = vec![Search { sql: merged_runs(filter), from: since.max(active), before: before.clone() }];
+    // All that were found from `active_since` on are active. Of the older ones, only those that recurred can be.
+    let columns: Vec<_> = indexed.iter().map(|(column, _)| *column).collect();
+    let index = if columns.is_empty() { "time".to_owned() } else { columns.join("_") };
+    let mut select =
+        |index: &str, period| select(&format!("findings INDEXED BY {index}"), "findings", filter, period, bindings);
+    let mut searches =
+        vec![merged_runs(&select(&format!("findings_by_{index}"), (since.max(active), before.clone())), filter)];
     if since < active {
-        let has_recurred = Some("last_time >= :active AND last_time > time");
-        let sql = one_run("findings INDEXED BY findings_recurring", has_recurred, filter);
-        searches.push(Search { sql, from: since, before: before.min(at(active)) });
+        let older = select("findings_recurring", (since, before.min(at(active))));
+        searches.push(one_run(older, &format!("{is_active} AND last_time > time"), filter));
     }
     searches
 }
 
 /// SQLite merges the runs as rows are asked for, so the work follows the size of the page and not that of the table.
-fn merged_runs(filter: &Filter) -> String {
-    let columns: Vec<_> = names(filter).map(|(column, _)| column).collect();
-    let index = if columns.is_empty() { "time".to_owned() } else { columns.join("_") };
-    let select = select(&format!("findings INDEXED BY findings_by_{index}"), filter);
+fn merged_runs(select: &str, filter: &Filter) -> String {
     let mut runs = Vec::new();
     for kind in wanted(filter.kind, &Kind::ALL).map(Kind::label) {
         for verdict in wanted(filter.verdict, &Verdict::ALL).map(Verdict::label) {
@@ -137,26 +168,30 @@ fn merged_runs(filter: &Filter) -> String {
     format!("{} {NEWEST_FIRST}", runs.join(" UNION ALL "))
 }
 
-fn one_run(source: &str, condition: Option<&str>, filter: &Filter) -> String {
+fn one_run(select: String, condition: &str, filter: &Filter) -> String {
     let conditions = [
-        Some(select(source, filter)),
-        condition.map(str::to_owned),
-        filter.kind.map(|kind| format!("kind = '{}'", kind.label())),
+        Some(select),
+        Some(condition.to_owned()),
+        filter.kind.map(|kind| format!("findings.kind = '{}'", kind.label())),
         filter.verdict.map(|verdict| format!("verdict = '{}'", verdict.label())),
         (!filter.withdrawn).then(|| "NOT withdrawn".to_owned()),
     ];
     format!("{} {NEWEST_FIRST}", conditions.into_iter().flatten().collect::<Vec<_>>().join(" AND "))
 }
 
-fn select(source: &str, filter: &Filter) -> String {
-    let names: String = names(filter).map(|(column, _)| format!(" AND {column} = :{column}")).collect();
-    format!("SELECT body, time, id FROM {source} WHERE time >= :from AND (time, id) < (:time, :id){names}")
-}
-
-/// The names that are asked for, each with its column, in the order of the indexes.
-fn names(filter: &Filter) -> impl Iterator<Item = (&'static str, &str)> {
-    let all = [("topic", &filter.topic), ("client_id", &filter.client_id), ("group_id", &filter.group)];
-    all.into_iter().filter_map(|(column, name)| Some((column, name.as_deref()?)))
+/// `leading` is the first table of `source`.
+fn select(
+    source: &str,
+    leading: &str,
+    filter: &Filter,
+    (from, before): (i64, PageCursor),
+    bindings: &mut Bindings,
+) -> String {
+    let named = |(column, name)| format!(" AND {}", bindings.matching(&format!("{leading}.{column}"), name));
+    let names: String = filter.names().map(named).collect();
+    let (from, time, id) = (bindings.add(from), bindings.add(before.time), bindings.add(before.id));
+    let place = format!("{leading}.time, {leading}.id");
+    format!("SELECT body, {place} FROM {source} WHERE {leading}.time >= {from} AND ({place}) < ({time}, {id}){names}")
 }
 
 fn wanted<T: Copy + PartialEq>(only: Option<T>, all: &[T]) -> impl Iterator<Item = T> {

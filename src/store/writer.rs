@@ -3,9 +3,9 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use super::backlog::Batch;
+use super::backlog::{Batch, Source};
 use super::record::ago;
-use super::{Core, StoreError, findings, memory, shared};
+use super::{Core, StoreError, findings, memory, outbox, shared};
 
 /// After a failed write.
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
@@ -16,17 +16,24 @@ const EXPIRY_INTERVAL: Duration = Duration::from_secs(60);
 const FINDINGS_AT_ONCE: usize = 2000;
 
 pub(super) fn run(core: &Core) {
-    core.database.finish_migrating();
     let mut not_before = Instant::now();
     let mut next_expiry = Instant::now();
+    let mut has_more = true;
     loop {
-        let (mut batch, closed) = core.backlog.take(not_before, next_expiry.min(Instant::now() + IDLE_INTERVAL));
-        let outcome = write(core, &mut batch);
-        let unwritten = batch.findings.len();
+        let idle = if has_more { Duration::ZERO } else { IDLE_INTERVAL };
+        let (mut batch, closed) = core.backlog.take(not_before, next_expiry.min(Instant::now() + idle));
+        let written = match write(core, &mut batch) {
+            Err(StoreError::Corrupt(_)) => write(core, &mut batch),
+            other => other,
+        };
+        let outcome = written.and_then(|()| core.salvage(FINDINGS_AT_ONCE));
+        let is_salvaging = matches!(outcome, Ok(true));
+        let outcome = outcome.and_then(|_| core.database.write(|tables| core.file(tables)));
+        has_more = is_salvaging || matches!(outcome, Ok(true));
         core.backlog.settle(batch);
-        if closed {
+        if closed && !is_salvaging {
             if let Err(error) = outcome {
-                tracing::error!(findings = unwritten, "stopping with state that could not be saved: {error}");
+                tracing::error!("stopping with state that could not be saved: {error}");
             }
             return;
         }
@@ -45,9 +52,10 @@ fn write(core: &Core, batch: &mut Batch) -> Result<(), StoreError> {
     if core.database.needs_mending() {
         core.database.mend()?;
     }
-    if core.database.take_replaced() {
-        batch.routes.extend(core.routes.borrow().iter().map(|route| (route.node, route.clone())));
+    if core.database.take_loss() {
+        batch.routes.extend(core.routes.borrow().iter().map(|route| (route.node, Some(route.clone()))));
         core.inbox.lock().save_everything = true;
+        core.shared.iter().for_each(shared::Link::pull_again);
     }
     while !(batch.findings.is_empty() && batch.counters.is_empty() && batch.routes.is_empty()) {
         write_findings(core, batch)?;
@@ -80,14 +88,17 @@ fn write(core: &Core, batch: &mut Batch) -> Result<(), StoreError> {
 fn write_findings(core: &Core, batch: &mut Batch) -> Result<(), StoreError> {
     let count = batch.findings.len().min(FINDINGS_AT_ONCE);
     let written = core.write_findings(|connection| {
-        batch.routes.values().try_for_each(|route| memory::save_route(connection, route, true))?;
+        batch.routes.iter().try_for_each(|(node, route)| match route {
+            Some(route) => memory::save_route(connection, route, true),
+            None => memory::delete_route(connection, *node),
+        })?;
         batch.counters.values().try_for_each(|counter| memory::save_counter(connection, counter))?;
         batch.findings.values().take(count).map(|arrival| findings::record(connection, arrival)).collect()
     })?;
     batch.routes.clear();
     batch.counters.clear();
     for ((_, arrival), stored) in batch.findings.drain(..count).zip(written) {
-        if arrival.found_anew && stored.finding != arrival.stored.finding {
+        if arrival.source == Source::Found && stored.finding != arrival.stored.finding {
             core.inbox.lock().add_finding(stored.finding);
         }
     }
@@ -99,6 +110,9 @@ fn expire(core: &Core) -> Result<bool, StoreError> {
     let before = ago(core.settings.load().retention);
     core.database.write(|connection| {
         memory::expire(connection, before)?;
-        Ok(findings::expire(connection, before, FINDINGS_AT_ONCE)? == FINDINGS_AT_ONCE)
+        outbox::expire(connection, before)?;
+        let deleted = findings::expire(connection, before, FINDINGS_AT_ONCE)?;
+        core.file(connection)?;
+        Ok(deleted == FINDINGS_AT_ONCE)
     })
 }

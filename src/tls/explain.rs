@@ -18,7 +18,7 @@ pub fn explain_broker_error(error: &io::Error) -> String {
             CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. },
         )) => "dial a name that the certificate lists, or set --upstream-verify-hostname false",
         Some(Error::AlertReceived(alert)) if refuses_certificate(*alert) => {
-            "the broker wants a client certificate that it trusts; see --upstream-cert and --upstream-key"
+            "the broker wants a client certificate that it trusts; see --upstream-cert, --upstream-signer-cert or --upstream-identities"
         }
         _ => return error.to_string(),
     };
@@ -28,8 +28,13 @@ pub fn explain_broker_error(error: &io::Error) -> String {
 /// For a failed handshake with a client.
 pub fn explain_client_error(error: &io::Error) -> String {
     let mend = match tls_error(error) {
-        Some(Error::NoCertificatesPresented) => "--tls-client-ca demands a client certificate",
-        Some(Error::InvalidCertificate(_)) => "the client's certificate does not pass --tls-client-ca",
+        Some(Error::NoCertificatesPresented) => {
+            "--tls-client-ca demands a client certificate from one of its authorities"
+        }
+        Some(Error::InvalidCertificate(CertificateError::Revoked)) => "--tls-client-crl lists the client's certificate",
+        Some(Error::InvalidCertificate(_) | Error::Other(_)) => {
+            "the client's certificate does not pass --tls-client-ca"
+        }
         Some(Error::AlertReceived(alert)) if refuses_certificate(*alert) => {
             "the client does not trust --tls-cert, or dialled a name that it does not list"
         }

@@ -3,24 +3,34 @@
 mod certificate;
 mod explain;
 mod files;
+mod folder;
+mod identity;
+mod keeper;
+mod signer;
 #[cfg(test)]
 mod tests;
+mod trust;
 mod verifier;
 mod watched;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustls::client::WebPkiServerVerifier;
+use openssl::x509::X509PurposeId;
 use rustls::crypto::CryptoProvider;
-use rustls::server::WebPkiClientVerifier;
+use rustls::server::NoServerSessionStorage;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use rustls::{ClientConfig, ServerConfig};
 
-pub use certificate::{Validity, covers, principal};
+pub use certificate::{Validity, principal};
 pub use explain::{explain_broker_error, explain_client_error};
-pub use files::{read_certificates, read_key};
+pub use files::{Passwords, is_key_store, read_certificates};
+pub use identity::Identity;
+pub use keeper::{Keeper, Keeping, NoIdentity};
 pub use watched::{Expiry, Renewable, Watched};
+
+use self::trust::Trust;
+use self::verifier::{ClientVerifier, ServerVerifier};
 
 /// What is wrong with a file, and how to mend it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -36,36 +46,21 @@ impl Error {
     }
 }
 
-/// A certificate chain and its key. They may be one file.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Identity {
-    pub certificate: PathBuf,
-    pub key: PathBuf,
-}
+/// A configuration, and the validity of the certificate that it shows.
+pub type Loaded<C> = (C, Option<Validity>);
 
-impl Identity {
-    fn load(&self) -> Result<CertifiedKey, Error> {
-        let mut chain = read_certificates(&self.certificate)?;
-        let key = provider().key_provider.load_private_key(read_key(&self.key)?).map_err(|_| {
-            Error::new(&self.key, "the key is not usable; use RSA of 2048 to 4096 bits, P-256, P-384 or Ed25519")
-        })?;
-        let Some(own) = chain.iter().position(|certificate| certificate::belongs_to(certificate, key.as_ref())) else {
-            let problem = format!("no certificate in it belongs to the key in {}", self.key.display());
-            return Err(Error::new(&self.certificate, problem));
-        };
-        // Exports from keystores often list the CA first, but a peer reads the first certificate as ours.
-        chain[..=own].rotate_right(1);
-        Ok(CertifiedKey::new(chain, key))
-    }
-}
-
-/// The files that a TLS configuration is built from.
+/// The files that a configuration is built from.
 pub trait Source: Send + Sync + 'static {
     type Config: Send + Sync + 'static;
 
-    fn identity(&self) -> Option<&Identity>;
-    fn authorities(&self) -> Option<&Path>;
-    fn build(&self, own: Option<CertifiedKey>) -> Result<Self::Config, Error>;
+    fn files(&self) -> Vec<PathBuf>;
+    fn load(&self) -> Result<Loaded<Self::Config>, Error>;
+    /// For a running proxy. Beside the configuration, what is wrong with a file that was left out of it.
+    fn reload(&self) -> Result<(Loaded<Self::Config>, Option<Error>), Error> {
+        Ok((self.load()?, None))
+    }
+    /// A renewal in which this one has lapsed is refused.
+    fn own_certificate(&self) -> Option<&Path>;
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -73,98 +68,106 @@ pub struct Server {
     pub identity: Identity,
     /// With it, every client must show a certificate from one of these authorities.
     pub client_ca: Option<PathBuf>,
+    pub client_crl: Option<PathBuf>,
+    pub passwords: Passwords,
+}
+
+impl Server {
+    pub fn new(identity: Identity) -> Self {
+        Self { identity, client_ca: None, client_crl: None, passwords: Passwords::default() }
+    }
+
+    /// Whether a client that dials `host` accepts the certificate's names.
+    pub fn covers(&self, host: &str) -> bool {
+        self.identity.read(&self.passwords).is_ok_and(|(chain, _)| certificate::covers(&chain[0], host))
+    }
+
+    fn configure(&self, own: CertifiedKey) -> Result<ServerConfig, Error> {
+        let builder = ServerConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .expect("ring supports the default versions");
+        let own = Arc::new(SingleCertAndKey::from(own));
+        let Some(client_ca) = &self.client_ca else { return Ok(builder.with_no_client_auth().with_cert_resolver(own)) };
+        let mut trust = Trust::load(Some(client_ca), &self.passwords, X509PurposeId::SSL_CLIENT)?;
+        trust.revoked = self.client_crl.as_deref().map(files::read_revocation_lists).transpose()?.unwrap_or_default();
+        let mut config = builder.with_client_cert_verifier(Arc::new(ClientVerifier(trust))).with_cert_resolver(own);
+        // A resumed session shows no certificate, so it would outlast the expiry of the one that began it.
+        (config.session_storage, config.send_tls13_tickets) = (Arc::new(NoServerSessionStorage {}), 0);
+        Ok(config)
+    }
 }
 
 impl Source for Server {
     type Config = ServerConfig;
 
-    fn identity(&self) -> Option<&Identity> {
-        Some(&self.identity)
+    fn files(&self) -> Vec<PathBuf> {
+        let others = [&self.client_ca, &self.client_crl, &self.passwords.file];
+        self.identity.files().into_iter().chain(others.into_iter().flatten().cloned()).collect()
     }
 
-    fn authorities(&self) -> Option<&Path> {
-        self.client_ca.as_deref()
+    fn load(&self) -> Result<Loaded<ServerConfig>, Error> {
+        let own = self.identity.load(&self.passwords)?;
+        let validity = Validity::of(&own.cert[0]);
+        Ok((self.configure(own)?, validity))
     }
 
-    fn build(&self, own: Option<CertifiedKey>) -> Result<ServerConfig, Error> {
-        let own = own.map_or_else(|| self.identity.load(), Ok)?;
-        let verifier = match &self.client_ca {
-            Some(path) => WebPkiClientVerifier::builder_with_provider(roots(Some(path))?, provider())
-                .build()
-                .map_err(|error| Error::new(path, error))?,
-            None => WebPkiClientVerifier::no_client_auth(),
-        };
-        Ok(ServerConfig::builder_with_provider(provider())
-            .with_safe_default_protocol_versions()
-            .expect("ring supports the default versions")
-            .with_client_cert_verifier(verifier)
-            .with_cert_resolver(Arc::new(SingleCertAndKey::from(own))))
+    fn own_certificate(&self) -> Option<&Path> {
+        Some(&self.identity.certificate)
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Client {
+    pub check: Check,
     /// Without it, the system's authorities are trusted.
     pub ca: Option<PathBuf>,
     pub identity: Option<Identity>,
-    pub verify_hostname: bool,
+    pub passwords: Passwords,
+}
+
+/// What a client checks of a server's certificate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Check {
+    Nothing,
+    Chain,
+    ChainAndName,
+}
+
+impl Client {
+    pub fn new(check: Check, ca: Option<PathBuf>, identity: Option<Identity>) -> Self {
+        Self { check, ca, identity, passwords: Passwords::default() }
+    }
 }
 
 impl Source for Client {
     type Config = ClientConfig;
 
-    fn identity(&self) -> Option<&Identity> {
-        self.identity.as_ref()
+    fn files(&self) -> Vec<PathBuf> {
+        let others = [&self.ca, &self.passwords.file];
+        self.identity.iter().flat_map(Identity::files).chain(others.into_iter().flatten().cloned()).collect()
     }
 
-    fn authorities(&self) -> Option<&Path> {
-        self.ca.as_deref()
-    }
-
-    fn build(&self, own: Option<CertifiedKey>) -> Result<ClientConfig, Error> {
-        let verifier = WebPkiServerVerifier::builder_with_provider(roots(self.ca.as_deref())?, provider())
-            .build()
-            .map_err(|error| Error::new(self.ca.as_deref().unwrap_or(Path::new(SYSTEM_ROOTS)), error))?;
+    fn load(&self) -> Result<Loaded<ClientConfig>, Error> {
+        let trust = (self.check != Check::Nothing)
+            .then(|| Trust::load(self.ca.as_deref(), &self.passwords, X509PurposeId::SSL_SERVER));
+        let verifier = ServerVerifier { trust: trust.transpose()?, checks_name: self.check == Check::ChainAndName };
         let builder = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
-            .expect("ring supports the default versions");
-        let builder = if self.verify_hostname {
-            builder.with_webpki_verifier(verifier)
-        } else {
-            builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier::AnyName(verifier)))
-        };
-        Ok(match own {
-            Some(own) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(own))),
-            None => builder.with_no_client_auth(),
-        })
+            .expect("ring supports the default versions")
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(verifier));
+        let Some(identity) = &self.identity else { return Ok((builder.with_no_client_auth(), None)) };
+        let own = identity.load(&self.passwords)?;
+        let validity = Validity::of(&own.cert[0]);
+        Ok((builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(own))), validity))
     }
-}
 
-/// A configuration that is read once. Without `ca` it trusts the system's authorities; `identity` is a certificate and
-/// its key.
-pub fn client_config(ca: Option<&Path>, identity: Option<(&Path, &Path)>) -> Result<Arc<ClientConfig>, Error> {
-    let identity = identity.map(|(certificate, key)| Identity { certificate: certificate.into(), key: key.into() });
-    let own = identity.as_ref().map(Identity::load).transpose()?;
-    Client { ca: ca.map(Path::to_owned), identity, verify_hostname: true }.build(own).map(Arc::new)
+    fn own_certificate(&self) -> Option<&Path> {
+        self.identity.as_ref().map(|identity| identity.certificate.as_path())
+    }
 }
 
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds with a C compiler alone")]
 pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
-}
-
-const SYSTEM_ROOTS: &str = "the system's trust store";
-
-fn roots(path: Option<&Path>) -> Result<Arc<RootCertStore>, Error> {
-    let certificates = match path {
-        Some(path) => read_certificates(path)?,
-        None => rustls_native_certs::load_native_certs().certs,
-    };
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(certificates);
-    if roots.is_empty() {
-        let path = path.unwrap_or(Path::new(SYSTEM_ROOTS));
-        return Err(Error::new(path, "it holds no usable certificate; name a PEM file with the CA's certificate"));
-    }
-    Ok(Arc::new(roots))
 }

@@ -8,6 +8,9 @@ use tempfile::TempDir;
 
 use super::*;
 
+mod keeping;
+mod peers;
+
 struct Lab {
     dir: TempDir,
     ca: CertifiedIssuer<'static, KeyPair>,
@@ -52,17 +55,22 @@ impl Lab {
     }
 
     fn client(&self, verify_hostname: bool) -> Arc<ClientConfig> {
-        let source = Client { ca: Some(self.path("ca.crt")), identity: None, verify_hostname };
-        Arc::new(source.build(None).unwrap())
+        let check = if verify_hostname { Check::ChainAndName } else { Check::Chain };
+        Arc::new(Client::new(check, Some(self.path("ca.crt")), None).load().unwrap().0)
     }
 }
 
 fn serve(identity: Identity) -> Result<Watched<Server>, Error> {
-    Watched::new("test", Server { identity, client_ca: None })
+    Watched::new("test", Server::new(identity))
 }
 
 /// The principal of the certificate that the server showed.
 fn handshake(client: Arc<ClientConfig>, server: Arc<ServerConfig>, host: &str) -> Result<String, rustls::Error> {
+    Ok(principal(&connect(client, server, host)?[0].peer_certificates().unwrap()[0]).unwrap())
+}
+
+/// The client's end, and the server's.
+fn connect(client: Arc<ClientConfig>, server: Arc<ServerConfig>, host: &str) -> Result<[Connection; 2], rustls::Error> {
     let client = ClientConnection::new(client, host.to_owned().try_into().unwrap()).unwrap();
     let mut ends = [Connection::from(client), ServerConnection::new(server).unwrap().into()];
     for (from, to) in [(0, 1), (1, 0), (0, 1), (1, 0)] {
@@ -74,7 +82,7 @@ fn handshake(client: Arc<ClientConfig>, server: Arc<ServerConfig>, host: &str) -
             ends[to].process_new_packets()?;
         }
     }
-    Ok(principal(&ends[0].peer_certificates().unwrap()[0]).unwrap())
+    Ok(ends)
 }
 
 #[test]
@@ -132,10 +140,10 @@ fn a_file_that_cannot_be_used_is_named_with_its_mend() {
     lab.write("cut.crt", &fs::read(own.certificate).unwrap()[..200]);
     lab.write("empty", "");
     let cases = [
-        ("own.jks", "own.key", "keytool -importkeystore"),
-        ("own.p12", "own.p12", "openssl pkcs12 -in"),
-        ("own.crt", "pkcs8.key", "openssl pkey -in"),
-        ("own.crt", "legacy.key", "openssl pkey -in"),
+        ("own.jks", "own.key", "cut short"),
+        ("own.p12", "own.p12", "it needs its password; see --keystore-password-file"),
+        ("own.crt", "pkcs8.key", "it needs its password"),
+        ("own.crt", "legacy.key", "it needs its password"),
         ("own.key", "own.crt", "swapped"),
         ("own.crt", "own.crt", "swapped"),
         ("own.crt", "other.key", "belongs to the key"),

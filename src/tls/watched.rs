@@ -2,6 +2,7 @@
 //!
 //! Contents are compared, not times or inodes, so a swapped symlink, a rename and a write in place all count alike.
 
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use arc_swap::ArcSwap;
@@ -13,7 +14,7 @@ use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use tracing::{error, info};
 
-use super::{Error, Identity, Server, Source, Validity, files};
+use super::{Error, Server, Source, Validity, files};
 
 pub struct Watched<S: Source> {
     role: &'static str,
@@ -28,17 +29,22 @@ struct State<S> {
     validity: Option<Validity>,
     /// Why the files as they are now cannot be used, and at how many looks in a row.
     refused: Option<(Error, u32)>,
+    /// What is wrong with a file that the configuration in use goes without.
+    left_out: Option<Error>,
+    looks_to_skip: usize,
 }
 
 /// A certificate and its key are written one after the other, so one look at a mismatch is no failure yet.
 const LOOKS_BEFORE_FAILURE: u32 = 2;
+/// A large folder is read less often.
+const FILES_PER_LOOK: usize = 100;
 
 impl<S: Source> Watched<S> {
     /// `role` names it in logs and metrics.
     pub fn new(role: &'static str, source: S) -> Result<Self, Error> {
-        let digest = digest_files(&source)?;
-        let (config, validity) = load(&source)?;
-        let state = Mutex::new(State { source, digest, validity, refused: None });
+        let digest = digest_files(&source.files());
+        let (config, validity) = source.load()?;
+        let state = Mutex::new(State { source, digest, validity, refused: None, left_out: None, looks_to_skip: 0 });
         Ok(Self { role, config: Arc::new(ArcSwap::from_pointee(config)), state })
     }
 
@@ -47,20 +53,24 @@ impl<S: Source> Watched<S> {
     }
 
     fn renew(&self, state: &mut State<S>) -> Result<(), Error> {
-        let digest = digest_files(&state.source)?;
+        let paths = state.source.files();
+        state.looks_to_skip = paths.len() / FILES_PER_LOOK;
+        let digest = digest_files(&paths);
         if digest == state.digest {
-            return Ok(());
+            return state.left_out.clone().map_or(Ok(()), Err);
         }
-        let (config, validity) = load(&state.source)?;
+        let ((config, validity), left_out) = state.source.reload()?;
         let problem = validity.and_then(|validity| validity.problem(Timestamp::now()));
         // A renewed CA must still load beside a certificate that is as expired as before.
-        if let Some((identity, problem)) = state.source.identity().zip(problem).filter(|_| validity != state.validity) {
-            return Err(Error::new(&identity.certificate, problem));
+        if let Some((path, problem)) =
+            state.source.own_certificate().zip(problem).filter(|_| validity != state.validity)
+        {
+            return Err(Error::new(path, problem));
         }
         self.config.store(Arc::new(config));
-        (state.digest, state.validity) = (digest, validity);
+        (state.digest, state.validity, state.left_out) = (digest, validity, left_out.clone());
         info!(role = self.role, expires = validity.map(|validity| validity.until.to_string()), "TLS files reloaded");
-        Ok(())
+        left_out.map_or(Ok(()), Err)
     }
 }
 
@@ -94,13 +104,18 @@ impl<S: Source> Renewable for Watched<S> {
 
     fn refresh(&self) {
         let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        if state.looks_to_skip > 0 {
+            state.looks_to_skip -= 1;
+            return;
+        }
         let Err(error) = self.renew(&mut state) else {
             state.refused = None;
             return;
         };
         let earlier = state.refused.take().filter(|(earlier, _)| *earlier == error).map_or(0, |(_, looks)| looks);
         if earlier + 1 == LOOKS_BEFORE_FAILURE {
-            error!(role = self.role, "the changed TLS files cannot be used, so the old ones stay: {error}");
+            let outcome = if state.left_out.is_some() { "and are left out" } else { "so the old ones stay" };
+            error!(role = self.role, "changed TLS files cannot be used, {outcome}: {error}");
         }
         state.refused = Some((error, (earlier + 1).min(LOOKS_BEFORE_FAILURE)));
     }
@@ -148,17 +163,12 @@ impl ResolvesServerCert for Following {
     }
 }
 
-fn load<S: Source>(source: &S) -> Result<(S::Config, Option<Validity>), Error> {
-    let own = source.identity().map(Identity::load).transpose()?;
-    let validity = own.as_ref().and_then(|own| own.cert.first()).and_then(Validity::of);
-    Ok((source.build(own)?, validity))
-}
-
-fn digest_files(source: &impl Source) -> Result<Vec<u8>, Error> {
-    let own = source.identity().into_iter().flat_map(|own| [own.certificate.as_path(), own.key.as_path()]);
+/// A file that cannot be read counts as empty here. Loading it names the cause.
+fn digest_files(paths: &[PathBuf]) -> Vec<u8> {
     let mut context = digest::Context::new(&digest::SHA256);
-    for path in own.chain(source.authorities()) {
-        context.update(&files::read(path)?);
+    for path in paths {
+        context.update(path.as_os_str().as_encoded_bytes());
+        context.update(&files::read(path).unwrap_or_default());
     }
-    Ok(context.finish().as_ref().to_vec())
+    context.finish().as_ref().to_vec()
 }

@@ -32,7 +32,7 @@ impl Counters {
     /// `labels` is left as it was counted. Returns the series' new value.
     pub(super) fn add(&mut self, labels: &mut [Name], amount: u64, max: usize, now: Time) -> u64 {
         let steps: [(usize, &[&str]); 2] =
-            [(max, &["client_id", "group", "partition"]), (max.saturating_mul(2), &["topic"])];
+            [(max, &["client_id", "group", "partition", "consumer"]), (max.saturating_mul(2), &["topic", "owner"])];
         for (step, (bound, dropped)) in steps.into_iter().enumerate() {
             if self.series.len() < bound || self.series.contains_key(&*labels) {
                 break;
@@ -56,13 +56,23 @@ impl Counters {
         SavedCounter { metric: self.family.name.into(), labels: Arc::from(&*labels), value, updated: now }
     }
 
+    /// Release 0.1.0 saved no `consumer` and no `owner`, which come last. Its consumer is its group.
     pub(super) fn restore(&mut self, saved: &[SavedCounter]) {
-        let own = |saved: &&SavedCounter| {
-            *saved.metric == *self.family.name && saved.labels.len() == self.family.labels.len()
-        };
-        for saved in saved.iter().filter(own) {
-            self.series.insert(Arc::clone(&saved.labels), Series { value: saved.value, updated: saved.updated });
+        for saved in saved.iter().filter(|saved| *saved.metric == *self.family.name) {
+            let added = [saved.labels.get(1).cloned().unwrap_or_default(), Name::default()];
+            let labels: Arc<[Name]> =
+                saved.labels.iter().cloned().chain(added).take(self.family.labels.len()).collect();
+            if labels.len() == self.family.labels.len()
+                && self.series.get(&labels).is_none_or(|known| known.updated < saved.updated)
+            {
+                self.series.insert(labels, Series { value: saved.value, updated: saved.updated });
+            }
         }
+    }
+
+    pub(super) fn forget_topic(&mut self, topic: &Name) {
+        let at = self.family.labels.iter().position(|label| *label == "topic");
+        self.series.retain(|labels, _| at.is_none_or(|at| labels[at] != *topic));
     }
 
     pub(super) fn saved(&self) -> impl Iterator<Item = SavedCounter> {

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use super::engine::Engine;
 use crate::event::Time;
-use crate::ledger::Ledger;
 use crate::store::{LastRun, Store};
 
 /// From the start of one checkpoint to the next. The store is stale by this, and the time to write one.
@@ -41,7 +41,7 @@ impl Keeper {
     }
 
     /// The ledger's updates must have gone to the store first.
-    pub(super) fn advance(&mut self, ledger: &mut Ledger, now: Time) -> Progress {
+    pub(super) fn advance(&mut self, ledger: &mut Engine, now: Time) -> Progress {
         self.wished |= ledger.take_checkpoint_wish();
         if self.left == 0 && now.since(self.began) >= if self.wished { WISHED_INTERVAL } else { INTERVAL } {
             (self.left, self.wished, self.began) = (ledger.unsaved(), false, now);
@@ -67,7 +67,7 @@ impl Keeper {
     }
 
     /// Saves every row, then the mark of a clean stop. If the disk refuses, the next start counts as one after a crash.
-    pub(super) fn finish(&self, ledger: &mut Ledger, now: Time) {
+    pub(super) fn finish(&self, ledger: &mut Engine, now: Time) {
         for _ in 0..ledger.unsaved().div_ceil(SLICE) {
             if !self.store.has_room_for_rows() && !self.store.flush(STOP_TIMEOUT) {
                 return;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use tracing::Level;
 
+use crate::decide::{GuardAction, GuardRecord};
 use crate::event::{Name, Time};
 use crate::ledger::{Change, Finding, Update, Verdict};
 
@@ -20,8 +21,7 @@ pub(super) struct FindingLog {
 
 #[derive(PartialEq, Eq, Hash)]
 struct Subject {
-    /// The group, or else the client's host and id.
-    consumer: (Name, Option<Name>),
+    consumer: Name,
     topic: Name,
     partition: u32,
 }
@@ -29,6 +29,8 @@ struct Subject {
 /// The minute after a line.
 struct Quiet {
     since: Time,
+    /// The gravest that has had a line in it.
+    logged: Verdict,
     /// What gets the next line: the gravest of those held back, and of those the newest.
     held: Option<Box<Line>>,
 }
@@ -48,17 +50,23 @@ impl FindingLog {
             return None;
         }
         let finding = &update.finding;
-        let consumer = if finding.group.is_empty() {
-            (finding.client_host.clone(), Some(finding.client_id.clone()))
-        } else {
-            (finding.group.clone(), None)
-        };
-        let subject = Some(Subject { consumer, topic: finding.topic.clone(), partition: finding.partition });
+        let subject = Some(Subject {
+            consumer: finding.consumer.clone(),
+            topic: finding.topic.clone(),
+            partition: finding.partition,
+        });
         let fits = self.quiet.len() < SUBJECTS_MAX || self.quiet.contains_key(&subject);
         let line = Line { finding: finding.clone(), ignored, held_back: 0 };
         match self.quiet.entry(subject.filter(|_| fits)) {
             Entry::Vacant(vacant) => {
-                vacant.insert(Quiet { since: now, held: None });
+                vacant.insert(Quiet { since: now, logged: finding.verdict, held: None });
+                return Some(line);
+            }
+            // A loss does not wait behind a notice or a suspect.
+            Entry::Occupied(mut occupied)
+                if finding.verdict == Verdict::Loss && occupied.get().logged < Verdict::Loss =>
+            {
+                occupied.get_mut().logged = Verdict::Loss;
                 return Some(line);
             }
             Entry::Occupied(mut occupied) => match &mut occupied.get_mut().held {
@@ -77,7 +85,8 @@ impl FindingLog {
             if now.since(quiet.since) < INTERVAL {
                 return true;
             }
-            quiet.since = now;
+            (quiet.since, quiet.logged) =
+                (now, quiet.held.as_ref().map_or(Verdict::Notice, |line| line.finding.verdict));
             quiet.held.take().map(|line| lines.push(*line)).is_some()
         });
         lines
@@ -96,6 +105,9 @@ impl Line {
                     kind = finding.kind.label(),
                     verdict = finding.verdict.label(),
                     recoverable = finding.recoverable,
+                    consumer = &*finding.consumer,
+                    owner = &*finding.owner,
+                    principal = finding.principal.as_deref(),
                     client_id = &*finding.client_id,
                     client_host = &*finding.client_host,
                     group = &*finding.group,
@@ -106,6 +118,7 @@ impl Line {
                     records_min = finding.records_min,
                     records_max = finding.records_max,
                     occurrences = finding.occurrences,
+                    doubts = finding.doubts.iter().map(|doubt| doubt.label()).collect::<Vec<_>>().join(","),
                     ignored = self.ignored,
                     withdrawn = finding.withdrawn,
                     held_back = self.held_back,
@@ -121,6 +134,22 @@ impl Line {
             Verdict::Loss => line!(Level::ERROR),
         }
     }
+}
+
+pub(super) fn write_decision(record: &GuardRecord) {
+    let GuardRecord { action, who, topic, partition, offset } = record;
+    let what = match action {
+        GuardAction::Hold => {
+            "the guard holds a consumer that was about to skip records. Its application gets TOPIC_AUTHORIZATION_FAILED \
+             (or POLICY_VIOLATION under --hold-fatal), which is no ACL problem: see `gapwatch holds`"
+        }
+        GuardAction::Rescue => "the guard sends a consumer to the log start",
+        GuardAction::WouldHold => "dry run: the guard would have held a consumer",
+        GuardAction::WouldRescue => "dry run: the guard would have sent a consumer to the log start",
+        GuardAction::Undecided => return,
+    };
+    let (client, group) = (&who.client, who.group.as_deref().unwrap_or(""));
+    tracing::warn!(action = action.label(), consumer = ?who.consumer, client_id = ?client.id, client_host = ?client.host, ?group, ?topic, partition, offset, "{what}");
 }
 
 #[cfg(test)]
@@ -155,10 +184,18 @@ mod tests {
     }
 
     #[test]
+    fn a_loss_is_logged_at_once_after_a_notice_and_a_suspect() {
+        let mut log = FindingLog::default();
+        let lines = [Verdict::Notice, Verdict::Suspect, Verdict::Loss, Verdict::Loss]
+            .map(|verdict| log.admit(&found(Finding { verdict, ..loss("a", 0) }), false, second(0)).is_some());
+        assert_eq!(lines, [true, false, true, false]);
+    }
+
+    #[test]
     fn each_consumer_and_partition_has_its_own_line_up_to_a_bound_and_a_detail_has_none() {
         let (mut log, finding) = (FindingLog::default(), loss("a", 0));
         assert_eq!(log.admit(&Update { change: Change::Amended, ..found(finding.clone()) }, false, second(0)), None);
-        assert!(log.admit(&found(Finding { group: "".into(), ..finding.clone() }), false, second(0)).is_some());
+        assert!(log.admit(&found(Finding { consumer: "other".into(), ..finding.clone() }), false, second(0)).is_some());
         let partitions = (0..SUBJECTS_MAX as u32 + 9).map(|partition| Finding { partition, ..finding.clone() });
         assert_eq!(partitions.filter_map(|finding| log.admit(&found(finding), false, second(0))).count(), SUBJECTS_MAX);
     }

@@ -10,21 +10,29 @@ use prometheus::proto::MetricFamily;
 use super::Tracker;
 use super::counters::Counters;
 use crate::event::{Name, Time, Unobserved};
-use crate::ledger::{Change, Limits, OffsetTally, Update, Usage, Verdict};
+use crate::ledger::{Change, Limits, OffsetTally, RejectedTally, Tally, Update, Usage};
 use crate::metrics::Family;
 use crate::store::{LOSS_SERIES_IDLE, SavedCounter};
 
 const LOST: Family = Family::counter(
     "gapwatch_lost_records_total",
     "Records that a consumer asked for and was not given, at most.",
-    &["client_id", "group", "topic", "partition", "kind", "recoverable"],
+    &["client_id", "group", "topic", "partition", "kind", "recoverable", "consumer", "owner"],
 );
-const FINDINGS: Family =
-    Family::counter("gapwatch_findings_total", "Findings.", &["client_id", "group", "topic", "kind", "verdict"]);
+const FINDINGS: Family = Family::counter(
+    "gapwatch_findings_total",
+    "Findings.",
+    &["client_id", "group", "topic", "kind", "verdict", "consumer", "owner"],
+);
 const OFFSETS: Family = Family::counter(
     "gapwatch_offsets_total",
     "Offsets delivered or passed, by what they held.",
     &["client_id", "topic", "content"],
+);
+const REJECTED: Family = Family::counter(
+    "gapwatch_rejected_records_total",
+    "Records that a broker has refused for good.",
+    &["client_id", "topic", "error"],
 );
 const UNOBSERVED: Family =
     Family::counter("gapwatch_unobserved_total", "Traffic that passed without being accounted for.", &["reason"]);
@@ -41,7 +49,7 @@ const ENTRIES: Family = Family::gauge("gapwatch_ledger_entries", "Entries in eac
 const LIMIT: Family = Family::gauge("gapwatch_ledger_limit", "The bound on each of the ledger's tables.", &["table"]);
 const EVICTED: Family = Family::counter(
     "gapwatch_ledger_consumers_evicted_total",
-    "Consumers and commits forgotten at the bound per partition.",
+    "Consumers with a group, a name or a history that were forgotten at a bound.",
     &[],
 );
 const PAUSE: Family = Family::gauge(
@@ -60,6 +68,7 @@ pub(super) struct Figures {
     lost: Counters,
     findings: Counters,
     offsets: Counters,
+    rejected: Counters,
     contents: [Name; 4],
     pub(super) plain: Plain,
 }
@@ -80,6 +89,7 @@ impl Metrics {
             LOST,
             FINDINGS,
             OFFSETS,
+            REJECTED,
             UNOBSERVED,
             COLLAPSED,
             EVENTS,
@@ -95,6 +105,7 @@ impl Metrics {
             lost: Counters::new(LOST),
             findings: Counters::new(FINDINGS),
             offsets: Counters::new(OFFSETS),
+            rejected: Counters::new(REJECTED),
             contents: ["record", "marker", "aborted", "compacted"].map(Name::from),
             plain: Plain {
                 unobserved: Unobserved::ALL.into_iter().map(|reason| (reason, 0)).collect(),
@@ -112,30 +123,43 @@ impl Figures {
     /// Returns the counters that moved.
     pub(super) fn count_update(&mut self, update: &Update, series_max: usize, now: Time) -> Vec<SavedCounter> {
         let finding = &update.finding;
-        let names = || [&finding.client_id, &finding.group, &finding.topic].map(Name::clone);
+        let (kind, consumer, owner) = (Name::from(finding.kind.label()), &finding.consumer, &finding.owner);
+        let names = || [finding.series_client_id(), &finding.group, &finding.topic].map(Name::clone);
         let mut moved = Vec::new();
-        // All of its records are newly lost when a suspect turns out to be a loss.
-        let became_loss = finding.verdict == Verdict::Loss && update.newly_lost >= finding.records_max.max(1);
-        if update.change == Change::Found || became_loss {
+        if matches!(update.change, Change::Found | Change::Raised) {
             let [client_id, group, topic] = names();
-            let labels = &mut [client_id, group, topic, finding.kind.label().into(), finding.verdict.label().into()];
+            let labels = &mut [
+                client_id,
+                group,
+                topic,
+                kind.clone(),
+                finding.verdict.label().into(),
+                consumer.clone(),
+                owner.clone(),
+            ];
             moved.push(self.findings.add_saved(labels, 1, series_max, now));
         }
         if update.newly_lost > 0 {
             let [client_id, group, topic] = names();
             let (partition, recoverable) =
                 (finding.partition.to_string().into(), finding.recoverable.to_string().into());
-            let labels = &mut [client_id, group, topic, partition, finding.kind.label().into(), recoverable];
+            let labels = &mut [client_id, group, topic, partition, kind, recoverable, consumer.clone(), owner.clone()];
             moved.push(self.lost.add_saved(labels, update.newly_lost, series_max, now));
         }
         moved
     }
 
-    pub(super) fn count_offsets(&mut self, tally: &OffsetTally, series_max: usize, now: Time) {
-        let amounts = [tally.counts.record, tally.counts.marker, tally.counts.aborted, tally.counts.compacted];
-        for (content, amount) in self.contents.iter().zip(amounts).filter(|(_, amount)| *amount > 0) {
-            self.offsets.add(&mut [&tally.client_id, &tally.topic, content].map(Name::clone), amount, series_max, now);
+    pub(super) fn count_tally(&mut self, tally: &Tally, series_max: usize, now: Time) {
+        for OffsetTally { client_id, topic, counts } in &tally.offsets {
+            let amounts = [counts.record, counts.marker, counts.aborted, counts.compacted];
+            for (content, amount) in self.contents.iter().zip(amounts).filter(|(_, amount)| *amount > 0) {
+                self.offsets.add(&mut [client_id, topic, content].map(Name::clone), amount, series_max, now);
+            }
         }
+        for RejectedTally { client_id, topic, error, records } in &tally.rejected {
+            self.rejected.add(&mut [client_id.clone(), topic.clone(), Name::from(*error)], *records, series_max, now);
+        }
+        tally.deleted_topics.iter().for_each(|topic| self.offsets.forget_topic(topic));
     }
 
     pub(super) fn restore(&mut self, saved: &[SavedCounter]) {
@@ -150,6 +174,7 @@ impl Figures {
     pub(super) fn expire(&mut self, series_idle: Duration, now: Time) {
         self.lost.expire(series_idle.max(LOSS_SERIES_IDLE), now);
         self.findings.expire(series_idle.max(LOSS_SERIES_IDLE), now);
+        self.rejected.expire(series_idle.max(LOSS_SERIES_IDLE), now);
         self.offsets.expire(series_idle, now);
         self.plain.pauses = [Duration::ZERO, self.plain.pauses[0]];
     }
@@ -163,13 +188,14 @@ impl Collector for Tracker {
     fn collect(&self) -> Vec<MetricFamily> {
         let (counters, plain) = {
             let figures = self.metrics.figures.lock();
-            let counters = [&figures.lost, &figures.findings, &figures.offsets];
+            let counters = [&figures.lost, &figures.findings, &figures.offsets, &figures.rejected];
             (counters.map(|counters| (counters.family, counters.snapshot(), counters.collapsed)), figures.plain.clone())
         };
         let Plain { unobserved, events, usage, limits, pauses } = plain;
         let tables = [
             ("topics", usage.topics, limits.partitions),
             ("partitions", usage.partitions, limits.partitions),
+            ("positions", usage.positions, limits.positions),
             ("groups", usage.groups, limits.groups),
             ("sessions", usage.sessions, limits.sessions),
             ("findings", usage.findings, limits.findings),

@@ -9,10 +9,16 @@ use std::time::Duration;
 
 use foldhash::HashSet;
 use parking_lot::{Condvar, Mutex, MutexGuard};
+use tokio::sync::oneshot::Sender;
 
-use super::{Clock, Settings, weight};
-use crate::event::{ConnectionId, Event, Time};
-use crate::ledger::Ledger;
+use super::clock::Clock;
+use super::engine::Engine;
+use super::settings::Settings;
+use super::weight;
+use crate::decide::Hold;
+use crate::event::{
+    Answer, Blindness, Body, ConnectionId, Event, Exchange, Missed, Name, Question, Time, TopicId, Unobserved,
+};
 
 /// Past this many waiting questions, a further one goes unanswered.
 const QUESTIONS_MAX: usize = 4096;
@@ -34,10 +40,19 @@ pub(super) enum Item {
     Request(Request),
 }
 
-pub(super) type Question = Box<dyn FnOnce(&mut Ledger, Time) + Send>;
+pub(super) type Reading = Box<dyn FnOnce(&Engine, Time) + Send>;
+
+pub struct Decision {
+    /// `None` if the question came too late.
+    pub answer: Option<Answer>,
+    /// Those of the ids asked about that the ledger can name.
+    pub names: Vec<(TopicId, Name)>,
+}
 
 pub(super) enum Request {
-    Question(Question),
+    Read(Reading),
+    Decide { question: Question, unnamed: Vec<TopicId>, deadline: Time, reply: Sender<Decision> },
+    Release { id: String, reply: Sender<Option<Hold>> },
     Reconfigure(Box<Settings>),
 }
 
@@ -60,6 +75,8 @@ struct State {
     taken_bytes: usize,
     bytes_max: usize,
     questions: usize,
+    /// Since the last batch was taken.
+    has_dropped_writes: bool,
     /// The connections that the ledger has been told of. Their `Closed` always fits, and no other's is needed.
     known: HashSet<ConnectionId>,
     /// The tracker should not sleep.
@@ -97,7 +114,7 @@ impl Queue {
         let bytes = size_of::<Item>() + weight::of(&event);
         let time = match &event {
             Event::Exchange(exchange) => exchange.answered,
-            Event::Closed(_) | Event::Blind(_) => self.clock.now(),
+            Event::Closed(_) | Event::Blind(_) | Event::Polled(_) => self.clock.now(),
         };
         let mut state = self.state.lock();
         let used = state.bytes + state.taken_bytes;
@@ -106,10 +123,18 @@ impl Queue {
             Event::Closed(connection) if state.known.remove(connection) => {}
             Event::Closed(_) => return,
             _ if !self.is_tracking() => return,
+            // No finding rests on the absence of a write, so a flood of them leaves half of the room to consumers.
+            Event::Exchange(Exchange { body: Body::Produce(_), .. }) if used > state.bytes_max / 2 => {
+                if !mem::replace(&mut state.has_dropped_writes, true) {
+                    let missed = Blindness { reason: Unobserved::QueueFull, client: None, missed: Missed::Writes };
+                    state.items.push(Item::Event(Event::Blind(missed), time));
+                }
+                return;
+            }
             // An event larger than the whole bound passes when it is alone, or its sender would never be seen.
             _ if used > 0 && used + bytes > state.bytes_max => return self.count_dropped(state, time),
             Event::Exchange(exchange) => drop(state.known.insert(exchange.peer.connection)),
-            Event::Blind(_) => {}
+            Event::Blind(_) | Event::Polled(_) => {}
         }
         state.items.push(Item::Event(event, time));
         state.bytes += bytes;
@@ -159,7 +184,7 @@ impl Queue {
         }
         mem::swap(&mut state.items, batch);
         state.taken_bytes = mem::take(&mut state.bytes);
-        (state.questions, state.urgent, state.idle) = (0, false, false);
+        (state.questions, state.has_dropped_writes, state.urgent, state.idle) = Default::default();
         !state.closed
     }
 

@@ -5,14 +5,19 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::blind::BlindPeriods;
+use parking_lot::Mutex;
+
+use super::clock::Clock;
+use super::engine::Engine;
 use super::keeper::{Keeper, Progress};
-use super::log::{FindingLog, Line};
 use super::metrics::Metrics;
-use super::queue::{Item, Queue, Request, Wait};
-use super::{Clock, Settings, restore};
-use crate::event::{Blindness, Event, Time, Unobserved};
-use crate::ledger::{Finding, Ledger};
+use super::outlet::Outlet;
+use super::queue::{Decision, Item, Queue, Request, Wait};
+use super::restore;
+use super::settings::Settings;
+use crate::decide::Table;
+use crate::event::{Blindness, Event, Missed, Time, TopicRef, Unobserved};
+use crate::ledger::Finding;
 use crate::store::{BlindPeriod, LastRun, Store};
 
 /// How long events gather under traffic.
@@ -28,18 +33,15 @@ const INBOX_SLICE: usize = 128;
 const BATCH_CAPACITY: usize = 4096;
 
 pub(super) struct Worker {
-    ledger: Ledger,
+    ledger: Engine,
     settings: Settings,
     queue: Arc<Queue>,
     store: Store,
-    metrics: Arc<Metrics>,
     keeper: Keeper,
-    log: FindingLog,
-    blind: BlindPeriods,
+    outlet: Outlet,
     /// The ledger's time: that of the newest event or tick. It never steps back.
     now: Time,
     due: Due,
-    unpublished: Unpublished,
     rebuilt_at: Option<Instant>,
 }
 
@@ -51,13 +53,6 @@ struct Due {
     expiry: Time,
 }
 
-/// What goes into the metrics at the next tick.
-#[derive(Default)]
-struct Unpublished {
-    events: u64,
-    pause: Duration,
-}
-
 impl Worker {
     pub(super) fn new(settings: Settings, store: Store, metrics: Arc<Metrics>) -> Self {
         let memory = store.recall(settings.ledger.limits.findings);
@@ -66,17 +61,14 @@ impl Worker {
         let now = clock.now();
         metrics.figures.lock().restore(&memory.counters);
         let mut worker = Self {
-            ledger: Ledger::new(settings.ledger.clone()),
+            ledger: Engine::new(settings.ledger.clone()),
             queue: Arc::new(Queue::new(&settings, clock)),
             keeper: Keeper::new(store.clone(), now),
+            outlet: Outlet::new(store.clone(), metrics),
             settings,
             store,
-            metrics,
-            log: FindingLog::default(),
-            blind: BlindPeriods::default(),
             now,
             due: Due::default(),
-            unpublished: Unpublished::default(),
             rebuilt_at: None,
         };
         let whole = worker.restore(memory.findings) && !memory.damaged;
@@ -99,6 +91,10 @@ impl Worker {
         Arc::clone(&self.queue)
     }
 
+    pub(super) fn table(&self) -> Arc<Mutex<Table>> {
+        Arc::clone(self.ledger.table())
+    }
+
     pub(super) fn run(mut self) {
         let mut batch = Vec::new();
         let mut wait = Wait::Not;
@@ -115,9 +111,7 @@ impl Worker {
             wait = match progress {
                 Some(Progress::More) => Wait::Not,
                 // Until the next tick, what the last events did is not in the metrics.
-                Some(Progress::Done) if !busy && self.unpublished.events > 0 => {
-                    Wait::Idle(self.due.tick.since(self.now))
-                }
+                Some(Progress::Done) if !busy && self.outlet.events > 0 => Wait::Idle(self.due.tick.since(self.now)),
                 Some(Progress::Done) if !busy => Wait::Idle(SECOND),
                 _ => Wait::Gather(GATHER),
             };
@@ -127,7 +121,7 @@ impl Worker {
             worker.upkeep();
             worker.keeper.finish(&mut worker.ledger, worker.now);
         });
-        self.log.due(Time(u64::MAX)).iter().for_each(Line::write);
+        self.outlet.flush(Time(u64::MAX));
     }
 
     fn handle_batch(&mut self, batch: &mut Vec<Item>) {
@@ -157,20 +151,40 @@ impl Worker {
         match item {
             Item::Event(event, time) => {
                 self.now = self.now.max(time);
-                self.unpublished.events += 1;
+                self.outlet.events += 1;
                 self.ledger.handle(&event, self.now);
             }
             Item::Dropped(count, time) => {
                 self.now = self.now.max(time);
                 self.go_blind(Unobserved::QueueFull, count);
             }
-            Item::Request(Request::Question(question)) => self.pausing(|worker| {
-                worker.now = worker.now.max(worker.queue.clock().now());
-                question(&mut worker.ledger, worker.now);
-            }),
-            Item::Request(Request::Reconfigure(settings)) => self.reconfigure(*settings),
+            Item::Request(request) => self.pausing(|worker| worker.answer(request)),
         }
-        self.pass_on_updates();
+        self.outlet.pass_on_updates(&mut self.ledger, &self.settings, self.now);
+    }
+
+    /// An asker that has given up takes no answer.
+    fn answer(&mut self, request: Request) {
+        self.now = self.now.max(self.queue.clock().now());
+        let now = self.now;
+        match request {
+            Request::Read(reading) => reading(&self.ledger, now),
+            Request::Decide { question, unnamed, deadline, reply } => {
+                let names = unnamed
+                    .into_iter()
+                    .filter_map(|id| Some((id, self.ledger.topic_name(&TopicRef::Id(id))?.clone())))
+                    .collect();
+                let _ = reply
+                    .send(Decision { answer: (now < deadline).then(|| self.ledger.decide(&question, now)), names });
+            }
+            Request::Release { id, reply } => {
+                let hold = self.ledger.release(&id, now);
+                self.store
+                    .save_rows(self.ledger.checkpoint_guard(usize::MAX), LastRun { saved_at: now, stopped: false });
+                let _ = reply.send(hold);
+            }
+            Request::Reconfigure(settings) => self.reconfigure(*settings),
+        }
     }
 
     fn reconfigure(&mut self, settings: Settings) {
@@ -184,29 +198,12 @@ impl Worker {
         }
     }
 
-    fn pass_on_updates(&mut self) {
-        while let Some(update) = self.ledger.poll_update() {
-            let counters = self.metrics.figures.lock().count_update(&update, self.settings.series_max, self.now);
-            let line = self.log.admit(&update, self.store.ignores(&update.finding), self.now);
-            self.store.save_finding(update.finding, update.change, counters);
-            line.iter().for_each(Line::write);
-        }
-    }
-
     /// Tells the ledger once, and counts all.
     fn go_blind(&mut self, reason: Unobserved, count: u64) {
         if count > 0 {
-            self.ledger.handle(&Event::Blind(Blindness { reason, client: None }), self.now);
-            self.count_unobserved(reason, count - 1);
-            self.unpublished.events += 1;
-        }
-    }
-
-    fn count_unobserved(&mut self, reason: Unobserved, count: u64) {
-        *self.metrics.figures.lock().plain.unobserved.entry(reason).or_default() += count;
-        // The downtime has its period already.
-        if count > 0 && !matches!(reason, Unobserved::Restart | Unobserved::Crash) {
-            self.blind.note(reason, count, self.now);
+            self.ledger.handle(&Event::Blind(Blindness { reason, client: None, missed: Missed::Anything }), self.now);
+            self.outlet.count_unobserved(reason, count - 1, self.now);
+            self.outlet.events += 1;
         }
     }
 
@@ -220,15 +217,17 @@ impl Worker {
         }
         if is_due(&mut self.due.tick, TICK, now) {
             self.ledger.tick(now);
-            self.publish();
+            self.outlet.publish(&mut self.ledger, &self.settings, self.now);
         }
-        self.pass_on_updates();
+        self.outlet.pass_on_updates(&mut self.ledger, &self.settings, self.now);
         if second {
-            self.log.due(now).iter().for_each(Line::write);
-            self.blind.take_unsaved().for_each(|period| self.store.save_blind_period(period));
+            self.outlet.flush(now);
+            if self.store.health().shared == Some(false) {
+                self.ledger.note_isolation(now);
+            }
         }
         if is_due(&mut self.due.expiry, EXPIRY_INTERVAL, now) {
-            self.metrics.figures.lock().expire(self.settings.series_idle, now);
+            self.outlet.expire_series(&self.settings, now);
         }
         let progress = self.keeper.advance(&mut self.ledger, now);
         if merged { Progress::More } else { progress }
@@ -242,7 +241,7 @@ impl Worker {
         }
         if inbox.save_everything {
             self.ledger.mark_all_unsaved();
-            self.store.save_counters(self.metrics.figures.lock().saved());
+            self.outlet.save_again(&self.ledger);
         }
         inbox.findings.into_iter().for_each(|finding| self.ledger.remember(finding));
         for (key, value) in inbox.rows {
@@ -254,24 +253,10 @@ impl Worker {
         true
     }
 
-    fn publish(&mut self) {
-        let tally = self.ledger.take_tally();
-        for (reason, count) in tally.unobserved {
-            self.count_unobserved(reason, count);
-        }
-        let Unpublished { events, pause } = std::mem::take(&mut self.unpublished);
-        let mut figures = self.metrics.figures.lock();
-        tally.offsets.iter().for_each(|offsets| figures.count_offsets(offsets, self.settings.series_max, self.now));
-        let plain = &mut figures.plain;
-        plain.events += events;
-        plain.pauses[0] = plain.pauses[0].max(pause);
-        (plain.usage, plain.limits) = (self.ledger.usage(), self.settings.ledger.limits);
-    }
-
     fn pausing<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
         let began = Instant::now();
         let outcome = work(self);
-        self.unpublished.pause = self.unpublished.pause.max(began.elapsed());
+        self.outlet.pause = self.outlet.pause.max(began.elapsed());
         outcome
     }
 
@@ -287,23 +272,27 @@ impl Worker {
 
     fn rebuild(&mut self) {
         // Its counts are sound, whatever became of the rest.
-        let _ = catch_unwind(AssertUnwindSafe(|| self.publish()));
+        let _ = catch_unwind(AssertUnwindSafe(|| self.outlet.publish(&mut self.ledger, &self.settings, self.now)));
         // A panic that keeps coming back must not take a core from the traffic.
         thread::sleep(self.rebuilt_at.map_or(Duration::ZERO, |at| SECOND.saturating_sub(at.elapsed())));
         self.store.flush(FLUSH_TIMEOUT);
         self.restore(self.store.recall(self.settings.ledger.limits.findings).findings);
         self.rebuilt_at = Some(Instant::now());
         if catch_unwind(AssertUnwindSafe(|| self.go_blind(Unobserved::LedgerPanic, 1))).is_err() {
-            self.ledger = Ledger::new(self.settings.ledger.clone());
-            self.count_unobserved(Unobserved::LedgerPanic, 1);
+            self.ledger = self.empty_engine();
+            self.outlet.count_unobserved(Unobserved::LedgerPanic, 1, self.now);
         }
+    }
+
+    fn empty_engine(&self) -> Engine {
+        Engine::with_table(self.settings.ledger.clone(), self.table())
     }
 
     /// False if some of the checkpoint could not be read.
     fn restore(&mut self, findings: Vec<Finding>) -> bool {
         // Two full ledgers may not fit in memory.
-        self.ledger = Ledger::new(self.settings.ledger.clone());
-        let restored = restore::ledger(&self.store, &self.settings.ledger, findings, self.now);
+        self.ledger = self.empty_engine();
+        let restored = restore::ledger(&self.store, || self.empty_engine(), findings, self.now);
         self.ledger = restored.ledger;
         self.store.save_rows(restored.deletions, LastRun { saved_at: self.now, stopped: false });
         self.store.mark_checkpoint(self.now);

@@ -1,9 +1,8 @@
 //! Keeps the brokers' own addresses from clients.
 
-use super::layout::{Role, Version};
-use super::messages::RESPONSE_HEADER;
+use super::api::Api;
+use super::layout::{RESPONSE_HEADER, Role, Version};
 use super::stream::PREFIX;
-use super::versions::Api;
 use super::walker::{Token, Walker};
 use super::{Address, Cause, Host};
 use crate::event::NodeId;
@@ -17,7 +16,7 @@ const CONTROLLERS: i64 = 2;
 /// Gives a whole Metadata, FindCoordinator or DescribeCluster frame the host's addresses. No other byte changes but
 /// the frame's length.
 pub fn rewrite(frame: &[u8], api: &Api, version: Version, host: &mut impl Host) -> Result<Vec<u8>, Cause> {
-    let unreadable = || Cause::UnreadableAddresses { api_key: api.key as i16, version: version.number };
+    let unreadable = || Cause::UnreadableAddresses { api_key: api.key, version: version.number };
     let listed = list(frame, api, version).ok_or_else(unreadable)?;
     let mut rewritten = Vec::with_capacity(frame.len());
     let mut copied = 0;

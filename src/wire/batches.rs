@@ -2,10 +2,10 @@
 
 use foldhash::HashSet;
 
-use crate::event::{Content, Epoch, Offset, Served, Span};
+use crate::event::{Batch, Content, Epoch, Offset, Served, Span};
 
 /// The header of message format 2.
-const HEADER: usize = 61;
+pub const HEADER: usize = 61;
 /// The base offset and the length, which does not count them.
 const LOG_OVERHEAD: usize = 12;
 /// Every format has its magic byte here.
@@ -157,6 +157,7 @@ impl Batches {
             content: filling.content(count),
             epoch: Epoch::try_from(i32::from_be_bytes(field(header, 12))).ok(),
             producer: u64::try_from(producer).ok().filter(|_| attributes & (TRANSACTIONAL | CONTROL) != 0),
+            writer: u64::try_from(producer).ok(),
             first_timestamp: timestamp,
             last_timestamp: timestamp,
         };
@@ -199,6 +200,7 @@ impl Batches {
                 last.content.aborted += span.content.aborted;
                 last.content.markers += span.content.markers;
                 last.producer = last.producer.filter(|_| last.producer == span.producer);
+                last.writer = last.writer.filter(|_| last.writer == span.writer);
                 self.filling = filling.filter(|_| alike);
                 return Some(());
             }
@@ -241,6 +243,20 @@ impl Aborts {
             self.open.insert(producer);
         }
     }
+}
+
+/// What a producer sends for one partition, `length` bytes in all. `None` unless it is one batch of format 2.
+#[inline]
+pub fn produced(header: &[u8; HEADER], length: usize) -> Option<Batch> {
+    let size = usize::try_from(i32::from_be_bytes(field(header, 8))).ok()? + LOG_OVERHEAD;
+    (header[MAGIC_AT] == 2 && size == length).then_some(Batch {
+        records: i32::from_be_bytes(field(header, 57)).try_into().ok()?,
+        producer: i64::from_be_bytes(field(header, 43)).try_into().ok(),
+        producer_epoch: i16::from_be_bytes(field(header, 51)),
+        sequence: i32::from_be_bytes(field(header, 53)).try_into().ok(),
+        is_transactional: u16::from_be_bytes(field(header, 21)) & TRANSACTIONAL != 0,
+        timestamp: Some(i64::from_be_bytes(field(header, 35))).filter(|&timestamp| timestamp >= 0),
+    })
 }
 
 #[inline]

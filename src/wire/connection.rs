@@ -115,11 +115,12 @@ impl Connection {
         direction.flow.is_mid_frame() || direction.paused.is_some()
     }
 
-    /// The bytes that are kept of frames which have yet to arrive whole.
+    /// The bytes that are kept of frames which have yet to arrive whole, or to be answered.
     pub fn held_bytes(&self) -> usize {
         let withheld: usize = self.directions.iter().map(|direction| direction.flow.withheld_bytes()).sum();
-        let Frames { request, response, .. } = &self.frames;
+        let Frames { conversation, request, response, .. } = &self.frames;
         withheld
+            + conversation.kept_bytes
             + request.as_ref().map_or(0, Request::copied_bytes)
             + response.as_ref().map_or(0, Response::copied_bytes)
     }
@@ -132,6 +133,11 @@ impl Connection {
     /// Whether the broker has answered anything yet.
     pub fn answered(&self) -> bool {
         self.frames.conversation.answered
+    }
+
+    /// How the latest login has failed, should the connection end now.
+    pub fn failed_login(&self) -> Option<&super::FailedLogin> {
+        self.frames.conversation.login.failure()
     }
 
     /// Of the latest request.
@@ -147,7 +153,7 @@ impl Connection {
             return 0;
         }
         let unread = match from {
-            Side::Client => self.frames.request.as_ref().filter(|request| request.is_read()).map(|_| flow.left),
+            Side::Client => self.frames.request.as_ref().map(|request| request.unread(flow.left)),
             Side::Broker => self.frames.response.as_ref().map(|response| response.unread(flow.left)),
         };
         unread.unwrap_or(0).min(flow.left.saturating_sub(1))
@@ -161,8 +167,9 @@ impl Connection {
     pub fn passed_unread(&mut self, from: Side, bytes: usize) {
         assert!(bytes <= self.unread(from), "bytes that had to be read went by unread");
         self.directions[from as usize].flow.left -= bytes;
-        if let (Side::Broker, Some(response)) = (from, &mut self.frames.response) {
-            response.skip(bytes);
+        match from {
+            Side::Client => self.frames.request.iter_mut().for_each(|request| request.skip(bytes)),
+            Side::Broker => self.frames.response.iter_mut().for_each(|response| response.skip(bytes)),
         }
     }
 }

@@ -5,12 +5,14 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 
-use super::guard::SessionWatch;
+use super::api::{Api, Joined};
+use super::guard::{LastServed, SessionWatch};
 use super::layout::Version;
+use super::names::RecentNames;
+use super::produce::PRODUCE;
 use super::sasl::{Attempt, Login};
-use super::versions::Api;
 use super::{FetchRequest, Limits, Origin, names};
-use crate::event::{Body, Client, Commit, Epoch, Name, OffsetQuery, Peer, Time, Unobserved};
+use crate::event::{Client, Missed, Name, OffsetQuery, Peer, Produce, Time, Unobserved};
 
 /// An idle connection keeps room for this many requests.
 const IDLE_CAPACITY: usize = 2;
@@ -24,6 +26,14 @@ pub struct Conversation {
     /// The current request has a name over the limit.
     pub name_cut: bool,
     pub session_watch: SessionWatch,
+    /// Followed only while the guard is on.
+    pub last_served: LastServed,
+    pub recent: RecentNames,
+    pub joined: Joined,
+    /// The version of the latest Produce with `acks=0`.
+    pub unacknowledged: Option<Version>,
+    /// The size of the bodies that wait for their responses.
+    pub kept_bytes: usize,
     /// Shared by events for as long as the client id and the principal stay the same.
     peer: Arc<Peer>,
     /// Brokers answer in order.
@@ -41,8 +51,20 @@ pub struct Awaited {
     pub client_id: Option<Name>,
     pub asked: Time,
     pub summary: Summary,
-    /// The size of the frame, if the summary grew with it.
+    pub missed: Missed,
+    /// About the size of the summary.
     pub bytes: usize,
+}
+
+impl Awaited {
+    pub fn new(asked: Time) -> Self {
+        let (version, summary, missed) = (Version::ZERO, Summary::Nothing, Missed::Anything);
+        Self { correlation: None, api: None, version, client_id: None, asked, summary, missed, bytes: 0 }
+    }
+
+    fn kept_bytes(&self) -> usize {
+        if let Summary::Body(body) = &self.summary { body.len() } else { 0 }
+    }
 }
 
 /// What must be kept of a request to make sense of its response.
@@ -54,17 +76,11 @@ pub enum Summary {
     Login(Attempt),
     Fetch(Arc<FetchRequest>),
     ListOffsets(Vec<(Name, u32, OffsetQuery)>),
-    EpochEnds(Vec<(Name, u32, Epoch)>),
-    Metadata,
-    /// Whether each topic that states a cleanup policy compacts.
-    CreateTopics(Vec<(Name, bool)>),
-    DescribeConfigs,
-    /// The group, which the response names only from v8 on.
-    OffsetFetch(Name),
-    Commit(Commit),
-    /// The event, provided that the response has no error.
-    IfAccepted(Box<Body>),
-    FindCoordinator(Vec<Name>),
+    Produce(Produce),
+    /// A Produce with `acks=0`. Kafka never answers one, but some services that imitate it do.
+    Unasked,
+    /// The request's own, to be read with the response.
+    Body(Vec<u8>),
 }
 
 impl Conversation {
@@ -79,7 +95,12 @@ impl Conversation {
             answered: false,
             name_cut: false,
             session_watch: SessionWatch::default(),
-            peer: Arc::new(Peer { connection, broker, client, principal }),
+            last_served: LastServed::default(),
+            recent: RecentNames::new(limits.name_bytes),
+            joined: Joined::default(),
+            unacknowledged: None,
+            kept_bytes: 0,
+            peer: Arc::new(Peer { connection, broker, client, principal, library: None }),
             awaited: VecDeque::new(),
             awaited_bytes: 0,
         }
@@ -87,9 +108,11 @@ impl Conversation {
 
     pub fn set_client_id(&mut self, raw: &[u8]) {
         self.name_cut |= raw.len() > self.limits.name_bytes;
-        if self.client_id.as_ref().is_none_or(|known| known.as_bytes() != raw) {
-            self.client_id = Some(names::bounded(raw, self.limits.name_bytes));
-        }
+        names::reuse(&mut self.client_id, raw, self.limits.name_bytes);
+    }
+
+    pub fn set_library(&mut self, raw: &[u8]) {
+        Arc::make_mut(&mut self.peer).library = (!raw.is_empty()).then(|| names::bounded(raw, self.limits.name_bytes));
     }
 
     pub fn set_principal(&mut self, principal: Name) {
@@ -105,11 +128,18 @@ impl Conversation {
 
     pub fn push(&mut self, request: Awaited) {
         self.awaited_bytes += request.bytes;
+        self.kept_bytes += request.kept_bytes();
         self.awaited.push_back(request);
     }
 
     /// The request that a frame from the broker answers, given what would be its correlation id.
     pub fn pop(&mut self, correlation: Option<i32>) -> Option<Awaited> {
+        if let (Some(version), Some(_)) = (self.unacknowledged, correlation)
+            && self.awaited.front().is_none_or(|next| next.correlation != correlation)
+        {
+            let (api, summary) = (Some(&PRODUCE), Summary::Unasked);
+            return Some(Awaited { correlation, api, version, summary, ..Awaited::new(Time::default()) });
+        }
         // The last raw token of GSSAPI gets no reply, so the request after it may be the one that is answered.
         let next_request = || self.awaited.get(1).and_then(|request| request.correlation);
         if self.awaited.front()?.correlation.is_none() && correlation.is_some() && correlation == next_request() {
@@ -117,6 +147,7 @@ impl Conversation {
         }
         let request = self.awaited.pop_front()?;
         self.awaited_bytes -= request.bytes;
+        self.kept_bytes -= request.kept_bytes();
         if self.awaited.is_empty() {
             self.awaited.shrink_to(IDLE_CAPACITY);
         }

@@ -1,9 +1,47 @@
 //! Summarises a Fetch request as it passes.
 
-use super::layout::Role;
+use super::api::{Addresses, Api, Handling};
+use super::fetch_response;
+use super::layout::*;
 use super::walker::{Token, Walker};
 use super::{FetchRequest, names};
-use crate::event::{Epoch, Isolation, Offset, Session, TopicFetch, TopicRef, Unobserved};
+use crate::event::{AskedOffset, Epoch, Isolation, Missed, Session, TopicFetch, TopicRef, Unobserved};
+
+pub const FETCH: Api = Api {
+    key: 1,
+    max: 18,
+    flexible_since: 12,
+    request: &[
+        INT32.is(Role::Replica).until(14),
+        INT32,          // max wait
+        INT32,          // min bytes
+        INT32.since(3), // max bytes
+        INT8.is(Role::Isolation).since(4),
+        INT32.is(Role::SessionId).since(7),
+        INT32.is(Role::SessionEpoch).since(7),
+        topics(&[
+            TOPIC.until(12),
+            TOPIC_ID.since(13),
+            array(&[
+                PARTITION,
+                LEADER_EPOCH.since(9),
+                INT64.is(Role::Position),
+                INT32.is(Role::LastFetchedEpoch).since(12),
+                INT64.since(5),
+                INT32,
+            ]),
+        ]),
+        array(&[TOPIC.until(12), TOPIC_ID.since(13), list(&[INT32.is(Role::ForgottenPartition)])])
+            .is(Role::ForgottenTopics)
+            .since(7),
+        STRING.since(11), // rack
+        tag(1, Role::Replica).since(15),
+    ],
+    response: fetch_response::LAYOUT,
+    handling: Handling::Fetch,
+    addresses: Addresses::TrailingSince(16),
+    missed: Missed::Fetches,
+};
 
 /// The replica id of a move between log directories. Every other negative id is a consumer's.
 const FUTURE_REPLICA: i64 = -3;
@@ -14,8 +52,8 @@ pub struct FetchRequestReader {
     session_id: u32,
     topic: Option<TopicRef>,
     partition: Option<u32>,
-    asked: Vec<(u32, Offset)>,
-    last_epochs: Vec<(u32, Epoch)>,
+    leader_epoch: Option<Epoch>,
+    asked: Vec<AskedOffset>,
     forgotten: Vec<u32>,
     partitions_left: usize,
 }
@@ -29,7 +67,6 @@ impl FetchRequestReader {
                 opens_session: false,
                 leader_only: version < 11,
                 asked: Vec::new(),
-                last_epochs: Vec::new(),
                 forgotten: Vec::new(),
             },
             replica: -1,
@@ -37,7 +74,7 @@ impl FetchRequestReader {
             topic: None,
             partition: None,
             asked: Vec::new(),
-            last_epochs: Vec::new(),
+            leader_epoch: None,
             forgotten: Vec::new(),
             partitions_left: partition_limit,
         }
@@ -64,18 +101,28 @@ impl FetchRequestReader {
             Token::Text(Role::Topic) => self.topic = names::topic_by_name(walker.text(consumed)),
             Token::Uuid(id) => self.topic = names::topic_by_id(id),
             Token::Int(Role::Partition, index) => self.partition = self.count_partition(index)?,
-            Token::Int(Role::Position, offset) => self.asked.extend(self.partition.zip(Offset::try_from(offset).ok())),
+            Token::Int(Role::LeaderEpoch, epoch) => self.leader_epoch = epoch.try_into().ok(),
+            Token::Int(Role::Position, offset) => match self.partition.zip(offset.try_into().ok()) {
+                Some((partition, offset)) => {
+                    self.asked.push(AskedOffset {
+                        partition,
+                        offset,
+                        leader_epoch: self.leader_epoch,
+                        last_epoch: None,
+                    });
+                }
+                None => self.partition = None,
+            },
             Token::Int(Role::LastFetchedEpoch, epoch) => {
-                self.last_epochs.extend(self.partition.zip(Epoch::try_from(epoch).ok()));
+                if let Some(asked) = self.partition.and(self.asked.last_mut()) {
+                    asked.last_epoch = epoch.try_into().ok();
+                }
             }
             Token::Int(Role::ForgottenPartition, index) => {
                 let partition = self.count_partition(index)?;
                 self.forgotten.extend(partition);
             }
             Token::End(Role::Topics) => {
-                if !self.last_epochs.is_empty() {
-                    end_topic(&mut self.request.last_epochs, &mut self.topic.clone(), &mut self.last_epochs);
-                }
                 end_topic(&mut self.request.asked, &mut self.topic, &mut self.asked);
             }
             Token::End(Role::ForgottenTopics) => {

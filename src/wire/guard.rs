@@ -3,17 +3,21 @@
 //! Events report what the client sent and what the broker answered, before any edit. A question for the end that was
 //! turned into one for the start says so.
 
-use foldhash::HashSet;
+use std::ops::RangeInclusive;
 
-use super::layout::{Layout, Role, Version};
-use super::messages::{FETCH_REQUEST, LIST_OFFSETS_REQUEST, REQUEST_HEADER};
+use foldhash::{HashMap, HashSet};
+
+use super::fetch_request::FETCH;
+use super::layout::{Layout, REQUEST_HEADER, Role, Version};
 use super::names;
+use super::offsets::{EARLIEST, LATEST, LIST_OFFSETS};
 use super::stream::PREFIX;
 use super::walker::{Token, Walker};
-use crate::event::{Answer, FetchRequest, Session, TopicRef};
+use crate::event::{
+    Answer, AskedOffset, Fetch, FetchAnswer, FetchOutcome, FetchRequest, FetchedPartition, Offset, Session, TopicFetch,
+    TopicId, TopicRef,
+};
 
-pub const LATEST: i64 = -1;
-pub const EARLIEST: i64 = -2;
 /// Beyond the end of any log, with room for a broker to add to it.
 const BEYOND_END: i64 = 1 << 62;
 const NO_EPOCH: i64 = -1;
@@ -34,7 +38,7 @@ impl Withheld {
         match (self, answer) {
             (Self::Fetch(frame, version), Answer::BeyondEnd(partitions)) => {
                 let chosen: HashSet<_> = partitions.iter().cloned().collect();
-                edit_ints(frame, FETCH_REQUEST, version, &chosen, |role, _, is_chosen| match role {
+                edit_ints(frame, FETCH.request, version, &chosen, |role, _, is_chosen| match role {
                     Role::Position if is_chosen => Some(BEYOND_END),
                     // Given one, the broker would answer where that epoch ends, and the client would skip to there.
                     Role::LastFetchedEpoch if is_chosen => Some(NO_EPOCH),
@@ -42,13 +46,13 @@ impl Withheld {
                 })
             }
             (Self::Fetch(frame, version), Answer::Restate(_)) => {
-                edit_ints(frame, FETCH_REQUEST, version, &HashSet::default(), |role, epoch, _| {
+                edit_ints(frame, FETCH.request, version, &HashSet::default(), |role, epoch, _| {
                     (role == Role::SessionEpoch && epoch > 0).then_some(if epoch == EPOCH_MAX { 1 } else { EPOCH_MAX })
                 })
             }
             (Self::ListOffsets(frame, version), Answer::Earliest(partitions)) => {
                 let chosen = partitions.iter().map(|(topic, index)| (TopicRef::Name(topic.clone()), *index)).collect();
-                edit_ints(frame, LIST_OFFSETS_REQUEST, version, &chosen, |role, asked, is_chosen| {
+                edit_ints(frame, LIST_OFFSETS.request, version, &chosen, |role, asked, is_chosen| {
                     (role == Role::Position && is_chosen && asked == LATEST).then_some(EARLIEST)
                 })
             }
@@ -76,6 +80,45 @@ impl SessionWatch {
         let before = if matches!(request.session, Session::Incremental { .. }) { *self } else { Self::Off };
         *self = if before == Self::On || (by_name && states_guarded) { Self::On } else { Self::Off };
         states_guarded || before == Self::On || (before == Self::Unknown && by_name)
+    }
+}
+
+/// What a connection was last served of each partition. The guard never moves a Fetch that goes on from there.
+///
+/// Only under a topic id: by name, the topic may have been replaced since.
+#[derive(Default)]
+pub struct LastServed(HashMap<(TopicId, u32), RangeInclusive<Offset>>);
+
+impl LastServed {
+    /// Past `max` partitions, the guard is asked about the others.
+    pub fn follow(&mut self, fetch: &Fetch, max: usize) {
+        let FetchAnswer::Answered { topics, .. } = &fetch.answer else { return self.0.clear() };
+        for topic in topics {
+            let TopicRef::Id(id) = topic.topic else { continue };
+            for FetchedPartition { partition, outcome } in &topic.partitions {
+                match outcome {
+                    FetchOutcome::Served(served) if !served.unread_tail && self.0.len() < max => {
+                        let ends = served.spans.first().zip(served.spans.last());
+                        self.0.extend(ends.map(|(first, last)| ((id, *partition), first.from..=last.to)));
+                    }
+                    _ => _ = self.0.remove(&(id, *partition)),
+                }
+            }
+        }
+    }
+
+    pub fn is_continued_by(&self, asked: &TopicFetch<AskedOffset>) -> bool {
+        let TopicRef::Id(id) = asked.topic else { return false };
+        let reads_on =
+            |one: &AskedOffset| self.0.get(&(id, one.partition)).is_some_and(|last| last.contains(&one.offset));
+        asked.partitions.iter().all(reads_on)
+    }
+
+    /// The answer to a Fetch elsewhere may be empty, and would leave the old range standing.
+    pub fn forget(&mut self, asked: &TopicFetch<AskedOffset>) {
+        if let TopicRef::Id(id) = asked.topic {
+            asked.partitions.iter().for_each(|one| _ = self.0.remove(&(id, one.partition)));
+        }
     }
 }
 

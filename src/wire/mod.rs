@@ -1,27 +1,34 @@
 //! The Kafka protocol, with no I/O and no clock: bytes in, split anywhere; bytes to forward and events out.
 //!
-//! A [`Connection`] follows both directions of one client connection. Fetch, ShareFetch and Produce stream through the
-//! walker, which skips record bodies. Other tracked frames are copied as they pass and decoded whole. Bytes are withheld
+//! A [`Connection`] follows both directions of one client connection. Each API is an `api::Api`: the layouts of its two
+//! messages at every version, beside the code that reads them. Frames with records stream through the walker, which
+//! skips record bodies. Other tracked frames are copied as they pass and read whole, as `fields`. Bytes are withheld
 //! only where they may change: a frame's first few, responses that list addresses or versions, and what the guard asks
 //! about.
 
 mod addresses;
+mod answers;
+mod api;
 mod batches;
+mod commits;
 mod connection;
 mod conversation;
-mod decode;
+mod deletions;
 mod fault;
 mod fetch_request;
 mod fetch_response;
+mod fields;
 mod groups;
 mod guard;
 mod layout;
-mod messages;
+mod login;
 mod names;
 mod offsets;
+mod produce;
 mod request;
 mod response;
 mod sasl;
+mod share;
 mod stream;
 mod topics;
 mod versions;
@@ -31,8 +38,11 @@ use std::borrow::Cow;
 use std::fmt;
 
 pub use crate::event::{Answer, FetchRequest, Question, Subject};
+pub use answers::{Ask, ShareOffsets};
 pub use connection::Connection;
 pub use fault::{Cause, Fault};
+pub use names::bounded;
+pub use sasl::{FailedLogin, Setback};
 pub use versions::{API_KEYS, api_name};
 
 use crate::event::{ConnectionId, Event, Name, NodeId, TopicRef};
@@ -76,7 +86,7 @@ pub struct Limits {
     pub requests_in_flight: usize,
     /// A longer client id, group or principal is cut, and ends in a hash of the whole.
     pub name_bytes: usize,
-    /// A Fetch with more partitions passes unobserved, as does a decoded frame with twice as many entries.
+    /// A Fetch or Produce with more partitions passes unobserved, as does any other frame with twice as many entries.
     pub partitions: usize,
     /// Past this many spans a Fetch response folds unlike batches into one. Holes and changes of leader epoch still
     /// start a span up to twice as many; what follows those is an unread tail.
@@ -88,12 +98,18 @@ impl Default for Limits {
         Self {
             request_bytes: 256 << 20,
             response_bytes: i32::MAX as usize,
-            buffered_bytes: 64 << 20,
+            buffered_bytes: 128 << 20,
             requests_in_flight: 1024,
             name_bytes: 255,
             partitions: 200_000,
             spans: 65_536,
         }
+    }
+}
+
+impl Limits {
+    fn entries(&self) -> usize {
+        self.partitions.saturating_mul(2)
     }
 }
 
@@ -128,7 +144,10 @@ pub trait Host {
     /// Called once a request. [`api_name`] gives the key a bounded label.
     fn count_request(&mut self, _api_key: i16) {}
 
-    /// Called once for a request with a client id or group over the limit, and for a response at its limit of spans.
+    /// Called for each API of an ApiVersions response whose newest version gapwatch cannot read, and has lowered.
+    fn note_lowered(&mut self, _api_key: i16, _offered: i16, _ceiling: i16) {}
+
+    /// Called once for a frame with a name over the limit, and for a response at its limit of spans.
     fn count_limit(&mut self, _limit: SoftLimit) {}
 
     /// While this is false, no event is emitted.

@@ -33,3 +33,30 @@ pub fn topic_by_name(raw: &[u8]) -> Option<TopicRef> {
 pub fn topic_by_id(raw: [u8; 16]) -> Option<TopicRef> {
     topic_id(raw).map(TopicRef::Id)
 }
+
+/// The names in a connection's last Produce. The next nearly always has the same, and then allocates none.
+pub struct RecentNames {
+    topic: Option<Name>,
+    transactional_id: Option<Name>,
+    limit: usize,
+}
+
+impl RecentNames {
+    pub fn new(limit: usize) -> Self {
+        Self { topic: None, transactional_id: None, limit }
+    }
+
+    pub fn topic(&mut self, raw: &[u8]) -> TopicRef {
+        TopicRef::Name(reuse(&mut self.topic, raw, TOPIC_BYTES).clone())
+    }
+
+    pub fn transactional_id(&mut self, raw: &[u8]) -> Option<Name> {
+        (!raw.is_empty()).then(|| reuse(&mut self.transactional_id, raw, self.limit).clone())
+    }
+}
+
+/// Makes `known` the name for these bytes, unless it is already.
+pub fn reuse<'a>(known: &'a mut Option<Name>, raw: &[u8], limit: usize) -> &'a Name {
+    known.take_if(|known| known.as_bytes() != raw);
+    known.get_or_insert_with(|| bounded(raw, limit))
+}

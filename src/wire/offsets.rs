@@ -1,90 +1,103 @@
-//! ListOffsets and OffsetForLeaderEpoch.
+//! ListOffsets and OffsetForLeaderEpoch. Brokers answer in an order of their own.
 
 use foldhash::HashMap;
-use kafka_protocol::messages::{
-    ListOffsetsRequest, ListOffsetsResponse, OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse,
-};
 
-use super::conversation::Summary;
+use super::api::{Api, Call, Handling, unless_empty};
 use super::fetch_request::isolation;
-use super::guard::{EARLIEST, LATEST};
-use super::names;
-use crate::event::{Body, Epoch, EpochEnd, ListedOffset, Name, OffsetQuery};
+use super::fields::Fields;
+use super::layout::*;
+use crate::event::{Body, Epoch, EpochEnd, ListedOffset, Missed, Name, OffsetQuery};
 
+pub const LATEST: i64 = -1;
+pub const EARLIEST: i64 = -2;
 const CONSUMER: i32 = -1;
 
-pub fn queries(request: &ListOffsetsRequest) -> Summary {
-    if request.replica_id.0 != CONSUMER {
-        return Summary::Nothing;
-    }
-    let mut queries = Vec::new();
-    for topic in &request.topics {
-        let name = names::topic(topic.name.as_bytes());
-        queries.extend(topic.partitions.iter().filter_map(|partition| {
-            let query = match partition.timestamp {
-                EARLIEST => OffsetQuery::Earliest,
-                LATEST => OffsetQuery::Latest(isolation(request.isolation_level.into())),
-                _ => OffsetQuery::Other,
-            };
-            Some((name.clone(), partition.partition_index.try_into().ok()?, query))
-        }));
-    }
-    Summary::ListOffsets(queries)
+pub const LIST_OFFSETS: Api = Api {
+    key: 2,
+    max: 11,
+    flexible_since: 6,
+    request: &[
+        INT32.is(Role::Replica),
+        INT8.is(Role::Isolation).since(2),
+        topics(&[TOPIC, partitions(&[PARTITION, INT32.since(4), INT64.is(Role::Position), INT32.until(0)])]),
+        INT32.since(10),
+    ],
+    response: &[
+        INT32.since(2),
+        topics(&[
+            TOPIC,
+            partitions(&[
+                PARTITION,
+                ERROR,
+                list(&[OFFSET]).is(Role::Offsets).until(0),
+                INT64.since(1),
+                OFFSET.since(1),
+                LEADER_EPOCH.since(4),
+            ]),
+        ]),
+    ],
+    handling: Handling::ListOffsets,
+    missed: Missed::Fetches,
+    ..Api::UNREAD
+};
+
+/// `None` unless a consumer asks.
+pub fn queries(request: &Fields<'_>) -> Option<Vec<(Name, u32, OffsetQuery)>> {
+    let queries = request.named_partitions().map(|(topic, partition, asked)| {
+        let query = match asked.int(Role::Position) {
+            Some(EARLIEST) => OffsetQuery::Earliest,
+            Some(LATEST) => OffsetQuery::Latest(isolation(request.int(Role::Isolation).unwrap_or(0))),
+            _ => OffsetQuery::Other,
+        };
+        (topic, partition, query)
+    });
+    (request.int(Role::Replica) == Some(CONSUMER)).then(|| queries.collect())
 }
 
-pub fn listed(queries: &[(Name, u32, OffsetQuery)], response: &ListOffsetsResponse) -> Option<Body> {
-    let queries = by_partition(queries);
-    let mut listed = Vec::new();
-    for topic in &response.topics {
-        listed.extend(topic.partitions.iter().filter(|answer| answer.error_code == 0).filter_map(|answer| {
-            let (topic, partition, query) = *queries.get(&(topic.name.as_str(), answer.partition_index.into()))?;
-            let offset = answer.offset.try_into().ok()?;
-            Some(ListedOffset { topic: topic.clone(), partition: *partition, query: *query, offset })
-        }));
-    }
-    (!listed.is_empty()).then_some(Body::ListOffsets(listed))
+pub fn listed(queries: Vec<(Name, u32, OffsetQuery)>, response: &Fields<'_>) -> Vec<Body> {
+    let queries: HashMap<_, _> =
+        queries.into_iter().map(|(topic, partition, query)| ((topic, partition), query)).collect();
+    let listed = response.named_partitions().filter_map(|(topic, partition, answer)| {
+        let query = *queries.get(&(topic.clone(), partition))?;
+        // v0 lists offsets downwards, from the one that was asked for.
+        let offset = answer.array(Role::Offsets).first().unwrap_or(answer).int(Role::Offset)?;
+        Some(ListedOffset { topic, partition, query, offset, epoch: answer.int(Role::LeaderEpoch) })
+    });
+    unless_empty(listed, Body::ListOffsets)
 }
 
-/// Before v3 the request has no replica id, and reads as a consumer's.
-pub fn epochs(request: &OffsetForLeaderEpochRequest) -> Summary {
-    if request.replica_id.0 >= 0 {
-        return Summary::Nothing;
-    }
-    let mut epochs = Vec::new();
-    for topic in &request.topics {
-        let name = names::topic(topic.topic.as_bytes());
-        epochs.extend(topic.partitions.iter().filter_map(|asked| {
-            Some((name.clone(), asked.partition.try_into().ok()?, asked.leader_epoch.try_into().ok()?))
-        }));
-    }
-    Summary::EpochEnds(epochs)
-}
+pub const OFFSET_FOR_LEADER_EPOCH: Api = Api {
+    key: 23,
+    max: 4,
+    flexible_since: 4,
+    request: &[
+        INT32.is(Role::Replica).since(3),
+        topics(&[TOPIC, partitions(&[PARTITION, INT32.since(2), LEADER_EPOCH])]),
+    ],
+    response: &[INT32.since(2), topics(&[TOPIC, partitions(&[ERROR, PARTITION, LEADER_EPOCH.since(1), OFFSET])])],
+    handling: Handling::Whole(epoch_ends),
+    missed: Missed::Fetches,
+    ..Api::UNREAD
+};
 
-pub fn epoch_ends(epochs: &[(Name, u32, Epoch)], response: &OffsetForLeaderEpochResponse) -> Option<Body> {
-    let epochs = by_partition(epochs);
-    let mut ends = Vec::new();
-    for topic in &response.topics {
-        ends.extend(topic.partitions.iter().filter(|answer| answer.error_code == 0).filter_map(|answer| {
-            let (topic, partition, asked) = *epochs.get(&(topic.topic.as_str(), answer.partition.into()))?;
-            let (epoch, end) = (answer.leader_epoch.try_into().ok()?, answer.end_offset.try_into().ok()?);
-            Some(EpochEnd { topic: topic.clone(), partition: *partition, asked: *asked, epoch, end })
-        }));
+fn epoch_ends(Call { request, response, .. }: &Call<'_>) -> Vec<Body> {
+    // Before v3 the request has no replica id, and reads as a consumer's.
+    if request.int::<u32>(Role::Replica).is_some() {
+        return Vec::new();
     }
-    (!ends.is_empty()).then_some(Body::EpochEnds(ends))
-}
-
-pub fn unknown_epochs(epochs: &[(Name, u32, Epoch)], response: &OffsetForLeaderEpochResponse) -> Option<Body> {
-    let epochs = by_partition(epochs);
-    let mut unknown = Vec::new();
-    for topic in &response.topics {
-        let undefined = topic.partitions.iter().filter(|answer| answer.error_code == 0 && answer.end_offset == -1);
-        let asked = undefined.filter_map(|answer| epochs.get(&(topic.topic.as_str(), answer.partition.into())));
-        unknown.extend(asked.map(|(topic, partition, _)| (topic.clone(), *partition)));
+    let epochs: HashMap<_, Epoch> = (request.named_partitions())
+        .filter_map(|(topic, partition, asked)| Some(((topic, partition), asked.int(Role::LeaderEpoch)?)))
+        .collect();
+    let (mut ends, mut unknown) = (Vec::new(), Vec::new());
+    for (topic, partition, answer) in response.named_partitions() {
+        let Some(&asked) = epochs.get(&(topic.clone(), partition)) else { continue };
+        // v0 names no epoch in its answer.
+        let epoch = if answer.has(Role::LeaderEpoch) { answer.int(Role::LeaderEpoch) } else { Some(asked) };
+        match (answer.int(Role::Offset), epoch) {
+            (Some(end), Some(epoch)) => ends.push(EpochEnd { topic, partition, asked, epoch, end }),
+            (Some(_), None) => {}
+            (None, _) => unknown.push((topic, partition)),
+        }
     }
-    (!unknown.is_empty()).then_some(Body::UnknownEpochs(unknown))
-}
-
-/// Brokers answer in an order of their own.
-fn by_partition<T>(asked: &[(Name, u32, T)]) -> HashMap<(&str, i64), &(Name, u32, T)> {
-    asked.iter().map(|entry| ((&*entry.0, entry.1.into()), entry)).collect()
+    unless_empty(ends, Body::EpochEnds).into_iter().chain(unless_empty(unknown, Body::UnknownEpochs)).collect()
 }

@@ -2,22 +2,16 @@
 
 use std::sync::Arc;
 
-use kafka_protocol::messages::{
-    ApiKey, HeartbeatRequest, LeaveGroupRequest, OffsetFetchRequest, SaslAuthenticateRequest, SaslHandshakeRequest,
-    SyncGroupRequest,
-};
-
+use super::api::{Api, Handling};
 use super::conversation::{Awaited, Conversation, Summary};
-use super::decode::Whole;
 use super::fetch_request::FetchRequestReader;
-use super::guard::Withheld;
-use super::layout::{Role, Version};
-use super::messages::{FETCH_REQUEST, PRODUCE_REQUEST, REQUEST_HEADER, UNREAD};
-use super::sasl::Login;
+use super::fields::Fields;
+use super::guard::{LastServed, Withheld};
+use super::layout::{Field, Kind, REQUEST_HEADER, Role};
+use super::produce::ProduceRequestReader;
 use super::stream::{Head, Stream};
-use super::versions::Api;
 use super::walker::{Token, Walker};
-use super::{Cause, Host, Question, SoftLimit, Subject, groups, offsets, topics};
+use super::{Cause, Host, Question, SoftLimit, Subject, offsets, versions};
 use crate::event::{Name, OffsetQuery, Time, TopicRef, Unobserved};
 
 /// The API key, the version and the correlation id.
@@ -38,10 +32,12 @@ pub struct Request {
 
 enum Reading {
     Nothing,
+    /// A Produce that is not tracked, up to where it says whether it gets a response.
     Acks,
+    Produce(ProduceRequestReader),
     Fetch(FetchRequestReader),
     /// A copy of the body so far.
-    Whole(ApiKey, Vec<u8>),
+    Whole(&'static Api, Vec<u8>),
     RawToken(Vec<u8>),
 }
 
@@ -53,9 +49,8 @@ impl Request {
         conversation: &mut Conversation,
         host: &mut impl Host,
     ) -> Result<Self, Cause> {
-        let (version, summary) = (Version::ZERO, Summary::Nothing);
         let mut request = Self {
-            awaited: Awaited { correlation: None, api: None, version, client_id: None, asked, summary, bytes: 0 },
+            awaited: Awaited::new(asked),
             length: head.length,
             walker: None,
             reading: Reading::Nothing,
@@ -83,42 +78,48 @@ impl Request {
         let (api_key, number) = (i16::from_be_bytes([k0, k1]), i16::from_be_bytes([v0, v1]));
         self.awaited.correlation = Some(i32::from_be_bytes([c0, c1, c2, c3]));
         host.count_request(api_key);
-        match Api::find(api_key) {
+        let mut streamed = Api::UNREAD.request;
+        if let Some(api) = versions::find(api_key) {
+            self.awaited.missed = api.missed;
+            let is_opening = matches!(api.handling, Handling::Versions);
             // A client sends ApiVersions before it knows any ceiling, so a newer one is read as far as it allows.
-            Some(api) if api.reads(number) || (api.key == ApiKey::ApiVersions && number > 0) => {
+            if api.reads(number) || (is_opening && number > 0) {
                 (self.awaited.api, self.awaited.version) = (Some(api), api.version(number));
-                self.plan(api.key, conversation, host);
-            }
-            Some(api) if api.may_carry_addresses(number) => {
+                self.plan(api, conversation, host);
+                if is_opening || matches!(self.reading, Reading::Acks | Reading::Produce(_) | Reading::Fetch(_)) {
+                    streamed = api.request;
+                }
+            } else if api.may_carry_addresses(number) {
                 return Err(Cause::UnsupportedVersion { api_key, version: number });
+            } else {
+                self.give_up(Unobserved::UnsupportedVersion);
             }
-            Some(_) => self.awaited.summary = Summary::Unobserved(Unobserved::UnsupportedVersion),
-            None => {}
         }
-        let layout = match self.reading {
-            Reading::Acks => PRODUCE_REQUEST,
-            Reading::Fetch(_) => FETCH_REQUEST,
-            _ => UNREAD,
-        };
-        self.walker = Some(Walker::new(layout, self.awaited.version, head.length - HEAD_BYTES).after(REQUEST_HEADER));
+        self.walker = Some(Walker::new(streamed, self.awaited.version, head.length - HEAD_BYTES).after(REQUEST_HEADER));
         Ok(())
     }
 
-    fn plan(&mut self, key: ApiKey, conversation: &Conversation, host: &impl Host) {
-        self.guarded = matches!(key, ApiKey::Fetch | ApiKey::ListOffsets) && host.guarding();
-        match key {
-            ApiKey::Produce => self.reading = Reading::Acks,
-            ApiKey::ApiVersions | ApiKey::DescribeCluster | ApiKey::ShareFetch | ApiKey::ShareAcknowledge => {}
-            ApiKey::SaslHandshake | ApiKey::SaslAuthenticate => self.reading = Reading::Whole(key, Vec::new()),
-            ApiKey::Metadata => self.awaited.summary = Summary::Metadata,
-            ApiKey::DescribeConfigs => self.awaited.summary = Summary::DescribeConfigs,
+    fn plan(&mut self, api: &'static Api, conversation: &Conversation, host: &impl Host) {
+        self.guarded = matches!(api.handling, Handling::Fetch | Handling::ListOffsets) && host.guarding();
+        match api.handling {
+            Handling::Nothing | Handling::Versions => {}
+            Handling::Handshake | Handling::Login => self.reading = Reading::Whole(api, Vec::new()),
+            Handling::Whole(_) if matches!(api.request, [Field { kind: Kind::Stop, .. }]) => {
+                self.awaited.summary = Summary::Body(Vec::new());
+            }
             // Told if tracking is back on by the time of the response.
-            _ if !self.guarded && !host.tracking() => self.give_up(Unobserved::TrackingOff),
-            ApiKey::Fetch => {
+            _ if !self.guarded && !host.tracking() => {
+                self.give_up(Unobserved::TrackingOff);
+                if matches!(api.handling, Handling::Produce) {
+                    self.reading = Reading::Acks;
+                }
+            }
+            Handling::Produce => self.reading = Reading::Produce(ProduceRequestReader::new(&conversation.limits)),
+            Handling::Fetch => {
                 let reader = FetchRequestReader::new(self.awaited.version.number, conversation.limits.partitions);
                 self.reading = Reading::Fetch(reader);
             }
-            _ => self.reading = Reading::Whole(key, Vec::new()),
+            _ => self.reading = Reading::Whole(api, Vec::new()),
         }
     }
 
@@ -138,9 +139,16 @@ impl Request {
                     conversation.set_client_id(walker.text(stream.consumed()));
                     Ok(())
                 }
-                (Ok(Token::Int(Role::Acks, acks)), _) => {
-                    self.gets_response = acks != 0;
+                (Ok(Token::Text(Role::Library)), _) => {
+                    conversation.set_library(walker.text(stream.consumed()));
                     Ok(())
+                }
+                (Ok(Token::Int(Role::Acks, acks @ 0)), _) | (Ok(Token::Int(Role::Acks, acks)), Reading::Acks) => {
+                    (self.gets_response, self.reading) = (acks != 0, Reading::Nothing);
+                    break;
+                }
+                (Ok(token), Reading::Produce(reader)) => {
+                    reader.read(token, walker, stream.consumed(), &mut conversation.recent)
                 }
                 (Ok(token), Reading::Fetch(reader)) => reader.read(token, walker, stream.consumed()),
                 (Ok(_), _) => Ok(()),
@@ -158,12 +166,26 @@ impl Request {
     }
 
     pub fn copied_bytes(&self) -> usize {
-        if let Reading::Whole(_, copy) | Reading::RawToken(copy) = &self.reading { copy.len() } else { 0 }
+        match &self.reading {
+            Reading::Whole(_, copy) | Reading::RawToken(copy) => copy.len(),
+            Reading::Produce(reader) => reader.held_bytes(),
+            _ => 0,
+        }
     }
 
-    /// Whether the rest of the frame is of no interest.
-    pub fn is_read(&self) -> bool {
-        self.walker.is_none() && matches!(self.reading, Reading::Nothing | Reading::Acks)
+    /// How many of the next bytes are of no interest, of the `left` that the frame has.
+    pub fn unread(&self, left: usize) -> usize {
+        match (&self.reading, self.walker.as_ref().map(Walker::payload)) {
+            (Reading::Nothing | Reading::Produce(_), None) => left,
+            (Reading::Produce(reader), Some(Some((Role::Records, bytes)))) if reader.has_header() => bytes,
+            _ => 0,
+        }
+    }
+
+    pub fn skip(&mut self, bytes: usize) {
+        if let Some(walker) = &mut self.walker {
+            walker.skip(bytes);
+        }
     }
 
     /// Queues the request for its response. If the guard wants it, its bytes are taken out of the stream.
@@ -174,22 +196,26 @@ impl Request {
         host: &mut impl Host,
     ) -> Option<(Question, Withheld)> {
         let Self { mut awaited, length, reading, gets_response, guarded, .. } = self;
-        let Conversation { limits, login, name_cut, .. } = conversation;
         match reading {
             Reading::Nothing | Reading::Acks => {}
-            Reading::RawToken(token) => awaited.summary = Summary::Login(login.read(&token, limits.name_bytes)),
+            Reading::RawToken(token) => {
+                awaited.summary = Summary::Login(conversation.login.read(&token, conversation.limits.name_bytes));
+            }
+            Reading::Produce(reader) => {
+                let produce = reader.finish();
+                awaited.bytes = produce.topics.iter().map(|topic| size_of_val(&topic.partitions[..])).sum();
+                awaited.summary = Summary::Produce(produce);
+            }
             Reading::Fetch(reader) => {
                 awaited.summary = reader.finish().map_or(Summary::Nothing, |request| Summary::Fetch(Arc::new(request)));
                 awaited.bytes = length;
             }
-            Reading::Whole(key, body) => {
-                let frame = Whole::new(body.into(), None, awaited.version, limits);
-                awaited.summary = summarise(key, &frame, login).unwrap_or_else(Summary::Unobserved);
-                *name_cut |= frame.name_cut.get();
+            Reading::Whole(api, body) => {
+                awaited.summary = summarise(api, body, &awaited, conversation).unwrap_or_else(Summary::Unobserved);
                 awaited.bytes = length;
             }
         }
-        if std::mem::take(name_cut) {
+        if std::mem::take(&mut conversation.name_cut) {
             host.count_limit(SoftLimit::NameBytes);
         }
         awaited.client_id.clone_from(&conversation.client_id);
@@ -203,45 +229,48 @@ impl Request {
         stream.release();
         if gets_response {
             conversation.push(awaited);
+        } else {
+            conversation.unacknowledged = Some(awaited.version);
         }
         pending
     }
 }
 
-fn summarise(key: ApiKey, frame: &Whole<'_>, login: &mut Login) -> Result<Summary, Unobserved> {
-    Ok(match key {
-        ApiKey::ListOffsets => offsets::queries(&frame.decode()?),
-        ApiKey::OffsetForLeaderEpoch => offsets::epochs(&frame.decode()?),
-        ApiKey::CreateTopics => topics::stated_policies(&frame.decode()?),
-        ApiKey::FindCoordinator => groups::find_coordinator(frame)?,
-        ApiKey::JoinGroup => groups::join(frame)?,
-        ApiKey::SyncGroup => groups::member(frame.name(&frame.decode::<SyncGroupRequest>()?.group_id), None),
-        ApiKey::Heartbeat => groups::member(frame.name(&frame.decode::<HeartbeatRequest>()?.group_id), None),
-        ApiKey::LeaveGroup => groups::left(frame.name(&frame.decode::<LeaveGroupRequest>()?.group_id)),
-        ApiKey::ConsumerGroupHeartbeat => groups::consumer_heartbeat(frame)?,
-        ApiKey::OffsetFetch => Summary::OffsetFetch(frame.name(&frame.decode::<OffsetFetchRequest>()?.group_id)),
-        ApiKey::OffsetCommit => groups::commit(frame)?,
-        ApiKey::TxnOffsetCommit => groups::transactional_commit(frame)?,
-        ApiKey::EndTxn => groups::end_transaction(&frame.decode()?),
-        ApiKey::SaslHandshake => {
-            login.begin(&frame.decode::<SaslHandshakeRequest>()?.mechanism, frame.version.number);
+fn summarise(
+    api: &Api,
+    body: Vec<u8>,
+    awaited: &Awaited,
+    conversation: &mut Conversation,
+) -> Result<Summary, Unobserved> {
+    let Conversation { limits, login, .. } = conversation;
+    let request = || Fields::of_body(&body, api.request, awaited.version, limits);
+    Ok(match api.handling {
+        Handling::ListOffsets => offsets::queries(&request()?).map_or(Summary::Nothing, Summary::ListOffsets),
+        Handling::Handshake => {
+            login.begin(&String::from_utf8_lossy(request()?.bytes(Role::Mechanism)), awaited.version.number);
             Summary::Handshake
         }
-        ApiKey::SaslAuthenticate => {
-            Summary::Login(login.read(&frame.decode::<SaslAuthenticateRequest>()?.auth_bytes, frame.limits.name_bytes))
-        }
-        _ => Summary::Nothing,
+        Handling::Login => Summary::Login(login.read(request()?.bytes(Role::Token), limits.name_bytes)),
+        _ => Summary::Body(body),
     })
 }
 
 fn guard_subject(request: &Awaited, conversation: &mut Conversation, host: &impl Host) -> Option<Subject> {
     match &request.summary {
         Summary::Fetch(fetch) => {
-            let states_guarded = fetch.asked.iter().any(|asked| host.guards(&asked.topic));
+            let mut states_guarded = false;
+            for asked in &fetch.asked {
+                if !conversation.last_served.is_continued_by(asked) {
+                    conversation.last_served.forget(asked);
+                    states_guarded |= host.guards(&asked.topic);
+                }
+            }
             let asks = conversation.session_watch.asks(fetch, request.version, states_guarded);
             asks.then(|| Subject::Fetch(Arc::clone(fetch)))
         }
         Summary::ListOffsets(queries) => {
+            // A reset can land in what the connection had been served.
+            conversation.last_served = LastServed::default();
             let is_guarded_end = |(topic, _, query): &(Name, u32, OffsetQuery)| {
                 matches!(query, OffsetQuery::Latest(_)) && host.guards(&TopicRef::Name(Arc::clone(topic)))
             };

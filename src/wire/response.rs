@@ -1,23 +1,23 @@
 //! Reads a broker's frames.
 
+use std::cell::Cell;
+use std::mem::take;
 use std::sync::Arc;
 
-use bytes::Bytes;
-use kafka_protocol::messages::{ApiKey, SaslAuthenticateResponse};
-
 use super::addresses::{self, RESPONSE_HEAD, Trailer};
+use super::api::{Addresses, Api, Call, Handling};
+use super::batches::Batches;
 use super::conversation::{Awaited, Conversation, Summary};
-use super::decode::Whole;
 use super::fetch_response::{FetchResponseReader, OFFSET_OUT_OF_RANGE};
+use super::fields::Fields;
 use super::guard::{SessionWatch, Withheld};
-use super::layout::Role;
-use super::messages::RESPONSE_HEADER;
-use super::sasl::Login;
+use super::layout::{RESPONSE_HEADER, Role, Version};
+use super::produce::ProduceResponseReader;
+use super::share::ShareReader;
 use super::stream::{Head, Stream};
-use super::versions::{self, Api};
 use super::walker::{Token, Walker};
-use super::{Cause, Host, Limits, Question, SoftLimit, groups, offsets, topics};
-use crate::event::{Blindness, Body, Event, Exchange, Time, TopicRef, Unobserved};
+use super::{Cause, Host, Limits, Question, SoftLimit, offsets, versions};
+use crate::event::{Blindness, Body, Event, Exchange, Produce, Time, TopicRef, Unobserved};
 
 /// The correlation id.
 pub const HEAD_BYTES: usize = 4;
@@ -28,24 +28,34 @@ pub struct Response {
     reading: Reading,
     /// Set while the frame streams through it.
     walker: Option<Walker>,
-    fetch: Option<FetchResponseReader>,
     /// NodeEndpoints are to be blanked, so an unreadable frame must not pass.
     hides: bool,
     trailer: Option<Trailer>,
     guarding: bool,
-    /// The frame's own error code is zero.
-    accepted: bool,
 }
 
 enum Reading {
-    /// Whatever is read of the frame is read as it streams.
-    Streamed,
+    /// The frame streams, and makes no event of its own.
+    Nothing,
+    Fetch(FetchResponseReader),
+    Produce(ProduceResponseReader),
+    Share(ShareReader),
     /// A copy of the frame so far, from after the correlation id.
     Copied(Vec<u8>),
     /// The whole frame is withheld, for its addresses to be rewritten.
     Addresses(&'static Api),
     /// The whole frame is withheld, for its maxima to be lowered.
     Versions,
+}
+
+impl Reading {
+    fn batches(&self) -> Option<&Batches> {
+        match self {
+            Self::Fetch(reader) => Some(&reader.batches),
+            Self::Share(reader) => Some(&reader.batches),
+            _ => None,
+        }
+    }
 }
 
 impl Response {
@@ -64,25 +74,20 @@ impl Response {
             }
             (_, Some(found)) => return Err(Cause::Unsolicited { found }),
         };
-        let mut response = Self {
-            request,
-            reading: Reading::Streamed,
-            walker: None,
-            fetch: None,
-            hides: false,
-            trailer: None,
-            guarding: false,
-            accepted: false,
-        };
+        let mut response =
+            Self { request, reading: Reading::Nothing, walker: None, hides: false, trailer: None, guarding: false };
         if let Some(api) = response.request.api {
             response.plan(api, head.length, &conversation.limits, host)?;
-        } else if let Summary::Login(attempt) = &response.request.summary {
+        } else if let Summary::Login(attempt) = &response.request.summary
+            && !conversation.login.was_not_offered
+        {
             // A raw reply has no error code: a broker that refuses closes the connection.
+            conversation.login.note_reply(true);
             if let Some(principal) = attempt.clone().accepted(head.bytes()) {
                 conversation.set_principal(principal);
             }
         }
-        if matches!(response.reading, Reading::Streamed | Reading::Copied(_)) {
+        if !matches!(response.reading, Reading::Addresses(_) | Reading::Versions) {
             stream.release();
         }
         Ok(response)
@@ -92,30 +97,41 @@ impl Response {
         let version = self.request.version;
         let fits = length <= limits.buffered_bytes;
         let hides = api.may_carry_addresses(version.number) && !host.hands_back();
-        let mut walks = false;
-        match (api.key, &self.request.summary) {
-            (ApiKey::Metadata | ApiKey::FindCoordinator | ApiKey::DescribeCluster, _) if hides => {
+        match (api.handling, &mut self.request.summary) {
+            _ if hides && api.addresses == Addresses::Listed => {
                 if !fits {
                     let limit = limits.buffered_bytes;
-                    return Err(Cause::TooLargeToRewrite { api_key: api.key as i16, bytes: length, limit });
+                    return Err(Cause::TooLargeToRewrite { api_key: api.key, bytes: length, limit });
                 }
                 self.reading = Reading::Addresses(api);
+                return Ok(());
             }
-            (ApiKey::ApiVersions, _) if fits => self.reading = Reading::Versions,
-            (ApiKey::ApiVersions, _) => self.give_up(Unobserved::TooLarge),
-            (_, Summary::Nothing | Summary::Unobserved(_) | Summary::FindCoordinator(_)) => walks = hides,
-            (_, Summary::Handshake | Summary::IfAccepted(_)) => walks = true,
+            (Handling::Versions, _) if fits => self.reading = Reading::Versions,
+            (Handling::Versions, _) => self.give_up(Unobserved::TooLarge),
+            (_, Summary::Nothing | Summary::Unobserved(_) | Summary::Unasked) => {}
             (_, Summary::Fetch(request)) => {
-                self.fetch = Some(FetchResponseReader::new(Arc::clone(request), limits));
+                self.reading = Reading::Fetch(FetchResponseReader::new(Arc::clone(request), limits));
                 self.request.summary = Summary::Nothing;
                 self.guarding = host.guarding();
-                walks = true;
             }
-            (key, _) if key != ApiKey::SaslAuthenticate && !host.tracking() => self.give_up(Unobserved::TrackingOff),
+            (_, Summary::Produce(produce)) => {
+                let produce = Produce { topics: take(&mut produce.topics), ..produce.clone() };
+                self.reading = Reading::Produce(ProduceResponseReader::new(produce));
+            }
+            (_, Summary::Body(_) | Summary::ListOffsets(_)) if !host.tracking() => {
+                self.give_up(Unobserved::TrackingOff)
+            }
+            (Handling::Share, Summary::Body(body)) => {
+                let request = Fields::of_body(body, api.request, version, limits);
+                match request.and_then(|request| ShareReader::new(&request, limits)) {
+                    Ok(reader) => self.reading = Reading::Share(reader),
+                    Err(reason) => self.give_up(reason),
+                }
+            }
             _ if fits => self.reading = Reading::Copied(Vec::new()),
             _ => self.give_up(Unobserved::TooLarge),
         }
-        if walks {
+        if hides || matches!(self.reading, Reading::Fetch(_) | Reading::Produce(_) | Reading::Share(_)) {
             self.hides = hides;
             self.walker = Some(Walker::new(api.response, version, length - HEAD_BYTES).after(RESPONSE_HEADER));
         }
@@ -123,7 +139,7 @@ impl Response {
     }
 
     fn give_up(&mut self, reason: Unobserved) {
-        self.fetch = None;
+        self.reading = Reading::Nothing;
         self.request.summary = Summary::Unobserved(reason);
     }
 
@@ -139,6 +155,8 @@ impl Response {
                 Ok(Token::Starved) => return Ok(None),
                 Ok(Token::Done) => break,
                 Ok(token) => token,
+                // Its client expects nothing of this answer, and would lose records if the connection closed.
+                Err(_) if matches!(self.request.summary, Summary::Unasked) => break,
                 Err(_) if self.hides => return Err(self.unreadable_addresses()),
                 Err(_) => {
                     self.give_up(Unobserved::Unreadable);
@@ -146,11 +164,16 @@ impl Response {
                     break;
                 }
             };
-            if let Some(Err(reason)) = self.fetch.as_mut().map(|fetch| fetch.read(token, walker, stream.consumed())) {
+            let outcome = match &mut self.reading {
+                Reading::Fetch(reader) => reader.read(token, walker, stream.consumed()),
+                Reading::Produce(reader) => reader.read(token, walker, stream.consumed(), &mut conversation.recent),
+                Reading::Share(reader) => reader.read(token, stream.consumed()),
+                _ => Ok(()),
+            };
+            if let Err(reason) = outcome {
                 self.give_up(reason);
             }
             match token {
-                Token::Int(Role::Error, code) => self.accepted = code == 0,
                 Token::Int(Role::Partition | Role::PartitionError, _) if self.guarding => {
                     if let Some(pending) = self.guard(token, stream, conversation, host) {
                         return Ok(Some(pending));
@@ -176,7 +199,7 @@ impl Response {
         conversation: &mut Conversation,
         host: &impl Host,
     ) -> Option<(Question, Withheld)> {
-        let fetch = self.fetch.as_ref()?;
+        let Reading::Fetch(fetch) = &self.reading else { return None };
         if let Token::Int(Role::Partition, _) = token {
             let topic = fetch.topic()?;
             if host.guards(topic) {
@@ -214,17 +237,17 @@ impl Response {
     }
 
     fn unreadable_addresses(&self) -> Cause {
-        let api_key = self.request.api.map_or(-1, |api| api.key as i16);
+        let api_key = self.request.api.map_or(-1, |api| api.key);
         Cause::UnreadableAddresses { api_key, version: self.request.version.number }
     }
 
     /// How many of the next bytes are of no interest, of the `left` that the frame has.
     pub fn unread(&self, left: usize) -> usize {
         let Some(walker) = &self.walker else {
-            return if matches!(self.reading, Reading::Streamed) { left } else { 0 };
+            return if matches!(self.reading, Reading::Copied(_)) { 0 } else { left };
         };
-        match (walker.payload(), &self.fetch) {
-            (Some((Role::Records, _)), Some(fetch)) => fetch.batches.unread(),
+        match (walker.payload(), self.reading.batches()) {
+            (Some((Role::Records, _)), Some(batches)) => batches.unread(),
             (Some((Role::Records | Role::None, bytes)), _) => bytes,
             _ => 0,
         }
@@ -236,8 +259,10 @@ impl Response {
 
     pub fn skip(&mut self, bytes: usize) {
         let Some(walker) = &mut self.walker else { return };
-        if let (Some((Role::Records, _)), Some(fetch)) = (walker.payload(), &mut self.fetch) {
-            fetch.batches.skip(bytes);
+        match (walker.payload(), &mut self.reading) {
+            (Some((Role::Records, _)), Reading::Fetch(reader)) => reader.batches.skip(bytes),
+            (Some((Role::Records, _)), Reading::Share(reader)) => reader.batches.skip(bytes),
+            _ => {}
         }
         walker.skip(bytes);
     }
@@ -250,83 +275,94 @@ impl Response {
         conversation: &mut Conversation,
         host: &mut impl Host,
     ) -> Result<(), Cause> {
-        let Awaited { version, client_id, asked, mut summary, .. } = self.request;
-        let bytes = match self.reading {
-            Reading::Streamed => None,
-            Reading::Copied(copy) => Some(Bytes::from(copy)),
-            Reading::Addresses(api) => {
-                let frame = stream.take();
-                stream.insert(addresses::rewrite(&frame, api, version, host)?);
-                host.tracking().then(|| Bytes::from(frame).slice(RESPONSE_HEAD..))
-            }
-            Reading::Versions => {
-                // Alone among responses, its header never has tagged fields.
-                let mut frame = stream.take();
-                if versions::cap(&mut frame[RESPONSE_HEAD..], version).is_err() {
-                    summary = Summary::Unobserved(Unobserved::Unreadable);
-                }
-                stream.insert(frame);
-                None
-            }
-        };
+        let Awaited { api, version, client_id, asked, summary, missed, .. } = self.request;
         conversation.answered = true;
-        if self.fetch.as_ref().is_some_and(|fetch| fetch.batches.is_at_limit()) {
+        if self.reading.batches().is_some_and(Batches::is_at_limit) {
             host.count_limit(SoftLimit::Spans);
         }
-        let mut also = None;
-        let body = match (self.fetch, summary, bytes) {
-            (Some(fetch), ..) => Ok(Some(Body::Fetch(fetch.finish()))),
-            (_, Summary::Unobserved(reason), _) => Err(reason),
-            (_, Summary::FindCoordinator(groups), _) => Ok(Some(Body::FoundCoordinator(groups))),
-            (_, Summary::IfAccepted(body), _) => Ok(self.accepted.then_some(*body)),
-            (_, Summary::Handshake, _) if !self.accepted => {
-                conversation.login = Login::default();
-                Ok(None)
+        // A frame that streamed has one event at most, for which no list is allocated.
+        let (mut streamed, mut whole) = (None, Ok(Vec::new()));
+        if let Summary::Unobserved(reason) = summary {
+            whole = Err(reason);
+        }
+        match (self.reading, api) {
+            (Reading::Fetch(reader), _) => {
+                let fetch = reader.finish();
+                if host.guarding() {
+                    conversation.last_served.follow(&fetch, conversation.limits.partitions);
+                }
+                streamed = Some(Body::Fetch(fetch));
             }
-            (_, summary, Some(bytes)) => {
-                let limits = conversation.limits;
-                decode(summary, &Whole::new(bytes, Some(RESPONSE_HEADER), version, &limits), conversation, &mut also)
+            (Reading::Produce(reader), _) => streamed = Some(Body::Produce(reader.produce)),
+            (Reading::Share(reader), _) => streamed = reader.finish().map(Body::Share),
+            (Reading::Copied(copy), Some(api)) => whole = read_whole(api, version, summary, &copy, conversation, host),
+            (Reading::Addresses(api), _) => {
+                let frame = stream.take();
+                stream.insert(addresses::rewrite(&frame, api, version, host)?);
+                if host.tracking() && matches!(summary, Summary::Body(_)) {
+                    whole = read_whole(api, version, summary, &frame[RESPONSE_HEAD..], conversation, host);
+                }
             }
-            _ => Ok(None),
-        };
-        let is_tracking = host.tracking();
-        for body in body.transpose().into_iter().chain(also.map(Ok)).filter(|_| is_tracking) {
-            let peer = conversation.peer(client_id.as_ref());
-            host.emit(match body {
-                Ok(body) => Event::Exchange(Exchange { peer, asked, answered: now, body }),
-                Err(reason) => Event::Blind(Blindness { reason, client: Some(peer.client.clone()) }),
-            });
+            (Reading::Versions, _) => {
+                // Alone among responses, its header never has tagged fields.
+                let mut frame = stream.take();
+                if let Err(malformed) = versions::cap(&mut frame[RESPONSE_HEAD..], version, host) {
+                    whole = Err(malformed.into());
+                }
+                stream.insert(frame);
+            }
+            _ => {}
+        }
+        match whole {
+            _ if !host.tracking() => {}
+            Ok(bodies) => {
+                for body in streamed.into_iter().chain(bodies) {
+                    let peer = conversation.peer(client_id.as_ref());
+                    host.emit(Event::Exchange(Exchange { peer, asked, answered: now, body }));
+                }
+            }
+            Err(reason) => {
+                let client = Some(conversation.peer(client_id.as_ref()).client.clone());
+                host.emit(Event::Blind(Blindness { reason, client, missed }));
+            }
         }
         Ok(())
     }
 }
 
-/// `also` takes the second body of a response that has two.
-fn decode(
+fn read_whole(
+    api: &Api,
+    version: Version,
     summary: Summary,
-    frame: &Whole<'_>,
+    bytes: &[u8],
     conversation: &mut Conversation,
-    also: &mut Option<Body>,
-) -> Result<Option<Body>, Unobserved> {
-    Ok(match summary {
-        Summary::ListOffsets(queries) => offsets::listed(&queries, &frame.decode()?),
-        Summary::EpochEnds(epochs) => {
-            let response = frame.decode()?;
-            *also = offsets::unknown_epochs(&epochs, &response);
-            offsets::epoch_ends(&epochs, &response)
+    host: &mut impl Host,
+) -> Result<Vec<Body>, Unobserved> {
+    let limits = conversation.limits;
+    let response = Fields::of_response(bytes, api.response, version, &limits)?;
+    match summary {
+        Summary::Body(body) => {
+            let request = Fields::of_body(&body, api.request, version, &limits)?;
+            let call = Call { request, response, limits: &limits, name_cut: Cell::new(false) };
+            let bodies = match api.handling {
+                Handling::Whole(read) => read(&call),
+                Handling::Member(read) => read(&call, &mut conversation.joined),
+                _ => Vec::new(),
+            };
+            if call.name_cut.get() {
+                host.count_limit(SoftLimit::NameBytes);
+            }
+            return Ok(bodies);
         }
-        Summary::Metadata => topics::metadata(frame)?,
-        Summary::CreateTopics(stated) => topics::created(stated, &frame.decode()?),
-        Summary::DescribeConfigs => topics::described(&frame.decode()?),
-        Summary::OffsetFetch(group) => groups::committed(group, frame)?,
-        Summary::Commit(commit) => groups::accepted(commit, frame)?,
+        Summary::ListOffsets(queries) => return Ok(offsets::listed(queries, &response)),
+        Summary::Handshake if !response.is_ok() => conversation.login.note_not_offered(),
         Summary::Login(attempt) => {
-            let reply: SaslAuthenticateResponse = frame.decode()?;
-            if let Some(principal) = attempt.accepted(&reply.auth_bytes).filter(|_| reply.error_code == 0) {
+            conversation.login.note_reply(response.is_ok());
+            if let Some(principal) = attempt.accepted(response.bytes(Role::Token)).filter(|_| response.is_ok()) {
                 conversation.set_principal(principal);
             }
-            None
         }
-        _ => None,
-    })
+        _ => {}
+    }
+    Ok(Vec::new())
 }

@@ -10,15 +10,37 @@ use crate::event::Name;
 
 /// How an ASN.1 GSS-API token begins. No API key does.
 const GSSAPI_OPENING: u8 = 0x60;
+/// Well above the 20 that RFC 4422 allows.
+const MECHANISM_BYTES_MAX: usize = 64;
 
 /// The client's side of the latest login.
 #[derive(Default)]
 pub struct Login {
+    mechanism_name: Name,
     attempt: Attempt,
     /// A handshake has been sent, and no token yet.
     fresh: bool,
     /// Tokens travel without Kafka headers, as after handshake v0.
     raw: bool,
+    /// How it would have failed, if the connection ended now.
+    failure: Option<FailedLogin>,
+    /// A listener with SASL closes the connection then. On any other, what passed for a raw token was a request.
+    pub was_not_offered: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FailedLogin {
+    pub mechanism: Name,
+    pub setback: Setback,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Setback {
+    /// The broker's listener does not have the mechanism.
+    NotOffered,
+    /// No token was sent, or the first got no reply.
+    Unanswered,
+    Refused,
 }
 
 /// Who a client says that it is.
@@ -40,13 +62,34 @@ enum Mechanism {
 impl Login {
     /// A handshake, at the start or to authenticate again.
     pub fn begin(&mut self, mechanism: &str, version: i16) {
+        let mechanism_name = names::bounded(mechanism.as_bytes(), MECHANISM_BYTES_MAX);
         let mechanism = match mechanism {
             "PLAIN" => Mechanism::Plain,
             "OAUTHBEARER" => Mechanism::OAuthBearer,
             name if name.starts_with("SCRAM-") => Mechanism::Scram,
             _ => Mechanism::Other,
         };
-        *self = Self { attempt: Attempt { mechanism, claimed: None }, fresh: true, raw: version == 0 };
+        let attempt = Attempt { mechanism, claimed: None };
+        *self = Self { mechanism_name, attempt, fresh: true, raw: version == 0, failure: None, ..*self };
+        self.suffer(Setback::Unanswered);
+    }
+
+    pub fn note_not_offered(&mut self) {
+        *self = Self { mechanism_name: self.mechanism_name.clone(), was_not_offered: true, ..Self::default() };
+        self.suffer(Setback::NotOffered);
+    }
+
+    /// The broker's reply to a token.
+    pub fn note_reply(&mut self, is_ok: bool) {
+        if is_ok { self.failure = None } else { self.suffer(Setback::Refused) }
+    }
+
+    fn suffer(&mut self, setback: Setback) {
+        self.failure = Some(FailedLogin { mechanism: self.mechanism_name.clone(), setback });
+    }
+
+    pub fn failure(&self) -> Option<&FailedLogin> {
+        self.failure.as_ref()
     }
 
     /// Whether a client's frame is a raw token.

@@ -1,80 +1,154 @@
-//! Metadata, CreateTopics and DescribeConfigs.
+//! What the cluster says of its brokers and topics.
 
 use foldhash::HashMap;
-use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
-use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse, DescribeConfigsResponse, MetadataResponse};
-use kafka_protocol::protocol::StrBytes;
 
-use super::conversation::Summary;
-use super::decode::Whole;
-use super::names;
-use crate::event::{Body, CleanupPolicy, Metadata, Name, PartitionLeader, TopicMetadata, Unobserved};
+use super::api::{Addresses, Api, Call, Handling, unless_empty};
+use super::fields::Fields;
+use super::layout::*;
+use crate::event::{Body, CleanupPolicy, Metadata, PartitionLeader, TopicMetadata};
 
 const UNKNOWN_TOPIC_OR_PARTITION: i16 = 3;
 const TOPIC_RESOURCE: i8 = 2;
 
-pub fn metadata(frame: &Whole<'_>) -> Result<Option<Body>, Unobserved> {
-    let response: MetadataResponse = frame.decode()?;
-    let cluster = response.cluster_id.map(|id| frame.name(&id));
-    let topics = response.topics.iter().filter_map(topic_metadata).collect();
-    Ok((response.error_code == 0).then_some(Body::Metadata(Metadata { cluster, topics })))
+const CONFIG: Field = STRING.is(Role::Config);
+const VALUE: Field = STRING.is(Role::Value);
+
+pub const DESCRIBE_CLUSTER: Api = Api {
+    key: 60,
+    max: 2,
+    response: &[
+        INT32,
+        INT16,
+        STRING,
+        INT8.is(Role::EndpointType).since(1),
+        STRING,
+        INT32,
+        array(&[NODE, HOST, PORT, STRING, INT8.since(2)]),
+        INT32,
+    ],
+    addresses: Addresses::Listed,
+    ..Api::UNREAD
+};
+
+pub const METADATA: Api = Api {
+    key: 3,
+    max: 13,
+    flexible_since: 9,
+    response: &[
+        INT32.since(3),
+        array(&[NODE, HOST, PORT, STRING.since(1)]).is(Role::Brokers),
+        STRING.is(Role::Cluster).since(2),
+        INT32.since(1), // controller
+        topics(&[
+            ERROR,
+            TOPIC,
+            TOPIC_ID.since(10),
+            INT8.since(1),
+            // A partition with an error still exists: it lacks a leader or a replica.
+            partitions(&[
+                INT16,
+                PARTITION,
+                INT32.is(Role::Leader),
+                LEADER_EPOCH.since(7),
+                INT32S,
+                INT32S,
+                INT32S.since(5),
+            ]),
+            INT32.since(8),
+        ]),
+        INT32.since(8).until(10),
+        ERROR.since(13),
+    ],
+    handling: Handling::Whole(metadata),
+    addresses: Addresses::Listed,
+    ..Api::UNREAD
+};
+
+fn metadata(call: &Call<'_>) -> Vec<Body> {
+    let cluster = call.optional_name(call.response.bytes(Role::Cluster));
+    let topics = call.response.array(Role::Topics).iter().filter_map(topic_metadata).collect();
+    Vec::from_iter(call.response.is_ok().then_some(Body::Metadata(Metadata { cluster, topics })))
 }
 
-fn topic_metadata(topic: &MetadataResponseTopic) -> Option<TopicMetadata> {
-    let name = names::topic(topic.name.as_ref()?.as_bytes());
-    if topic.error_code == UNKNOWN_TOPIC_OR_PARTITION {
+fn topic_metadata(topic: &Fields<'_>) -> Option<TopicMetadata> {
+    let name = Some(topic.topic_name()).filter(|name| !name.is_empty())?;
+    if topic.int(Role::Error) == Some(UNKNOWN_TOPIC_OR_PARTITION) {
         return Some(TopicMetadata { name, id: None, partitions: Vec::new() });
     }
-    // A partition with an error still exists: it lacks a leader or a replica.
-    let partitions = topic.partitions.iter().filter_map(|partition| {
-        Some(PartitionLeader {
-            partition: partition.partition_index.try_into().ok()?,
-            leader: partition.leader_id.0.try_into().ok(),
-            epoch: partition.leader_epoch.try_into().ok(),
-        })
+    let partitions = topic.array(Role::Partitions).iter().filter_map(|entry| {
+        let (leader, epoch) = (entry.int(Role::Leader), entry.int(Role::LeaderEpoch));
+        Some(PartitionLeader { partition: entry.int(Role::Partition)?, leader, epoch })
     });
     let partitions: Vec<_> = partitions.collect();
     // With no partitions, the topic would read as unknown.
-    let listed = topic.error_code == 0 && !partitions.is_empty();
-    listed.then(|| TopicMetadata { name, id: names::topic_id(topic.topic_id.into_bytes()), partitions })
+    (topic.is_ok() && !partitions.is_empty()).then(|| TopicMetadata { name, id: topic.topic_id(), partitions })
 }
 
-pub fn stated_policies(request: &CreateTopicsRequest) -> Summary {
-    if request.validate_only {
-        return Summary::Nothing;
-    }
-    let stated = request.topics.iter().filter_map(|topic| {
-        let compacts = topic.configs.iter().find_map(|config| compacts(&config.name, config.value.as_ref()))?;
-        Some((names::topic(topic.name.as_bytes()), compacts))
-    });
-    Summary::CreateTopics(stated.collect())
-}
+pub const CREATE_TOPICS: Api = Api {
+    key: 19,
+    max: 7,
+    flexible_since: 5,
+    request: &[
+        topics(&[TOPIC, INT32, INT16, array(&[INT32, INT32S]), array(&[CONFIG, VALUE]).is(Role::Configs)]),
+        INT32,
+        INT8.is(Role::ValidateOnly).since(1),
+    ],
+    response: &[
+        INT32.since(2),
+        topics(&[
+            TOPIC,
+            TOPIC_ID.since(7),
+            ERROR,
+            STRING.since(1),
+            INT32.since(5),
+            INT16.since(5),
+            array(&[CONFIG, VALUE, INT8, INT8, INT8]).is(Role::Configs).since(5),
+        ]),
+    ],
+    handling: Handling::Whole(created),
+    ..Api::UNREAD
+};
 
 /// From v5 on the response lists each topic's configs, the broker's defaults included.
-pub fn created(stated: Vec<(Name, bool)>, response: &CreateTopicsResponse) -> Option<Body> {
-    let stated: HashMap<_, _> = stated.into_iter().collect();
-    policies(response.topics.iter().filter(|topic| topic.error_code == 0).filter_map(|topic| {
-        let listed = topic.configs.iter().flatten().find_map(|config| compacts(&config.name, config.value.as_ref()));
-        let compacts = listed.or_else(|| stated.get(topic.name.as_str()).copied())?;
-        let id = names::topic_id(topic.topic_id.into_bytes());
-        Some(CleanupPolicy { topic: names::topic(topic.name.as_bytes()), id, compacts })
-    }))
+fn created(Call { request, response, .. }: &Call<'_>) -> Vec<Body> {
+    if request.flag(Role::ValidateOnly) {
+        return Vec::new();
+    }
+    let stated = request.array(Role::Topics).iter();
+    let stated: HashMap<_, _> = stated.filter_map(|topic| Some((topic.bytes(Role::Topic), compacts(topic)?))).collect();
+    let policies = response.accepted(Role::Topics).filter_map(|topic| {
+        let compacts = compacts(topic).or_else(|| stated.get(topic.bytes(Role::Topic)).copied())?;
+        Some(CleanupPolicy { topic: topic.topic_name(), id: topic.topic_id(), compacts, is_created: true })
+    });
+    unless_empty(policies, Body::CleanupPolicies)
 }
 
-pub fn described(response: &DescribeConfigsResponse) -> Option<Body> {
-    let topics = response.results.iter().filter(|found| found.error_code == 0 && found.resource_type == TOPIC_RESOURCE);
-    policies(topics.filter_map(|topic| {
-        let compacts = topic.configs.iter().find_map(|config| compacts(&config.name, config.value.as_ref()))?;
-        Some(CleanupPolicy { topic: names::topic(topic.resource_name.as_bytes()), id: None, compacts })
-    }))
+const DESCRIBED_CONFIG: Layout =
+    &[CONFIG, VALUE, INT8, INT8, INT8, array(&[STRING, STRING, INT8]).since(1), INT8.since(3), STRING.since(3)];
+
+pub const DESCRIBE_CONFIGS: Api = Api {
+    key: 32,
+    max: 4,
+    flexible_since: 4,
+    response: &[
+        INT32,
+        topics(&[ERROR, STRING, INT8.is(Role::ResourceType), TOPIC, array(DESCRIBED_CONFIG).is(Role::Configs)]),
+    ],
+    handling: Handling::Whole(described),
+    ..Api::UNREAD
+};
+
+fn described(call: &Call<'_>) -> Vec<Body> {
+    let found = call.response.accepted(Role::Topics);
+    let policies = found.filter(|found| found.int(Role::ResourceType) == Some(TOPIC_RESOURCE)).filter_map(|topic| {
+        Some(CleanupPolicy { topic: topic.topic_name(), id: None, compacts: compacts(topic)?, is_created: false })
+    });
+    unless_empty(policies, Body::CleanupPolicies)
 }
 
-fn policies(policies: impl Iterator<Item = CleanupPolicy>) -> Option<Body> {
-    Some(policies.collect::<Vec<_>>()).filter(|policies| !policies.is_empty()).map(Body::CleanupPolicies)
-}
-
-/// `None` for any config but the cleanup policy.
-fn compacts(config: &str, value: Option<&StrBytes>) -> Option<bool> {
-    let policies = value.filter(|_| config == "cleanup.policy")?;
-    Some(policies.split(',').any(|policy| policy.trim() == "compact"))
+/// `None` if its configs state no cleanup policy.
+fn compacts(topic: &Fields<'_>) -> Option<bool> {
+    let config = topic.array(Role::Configs).iter().find(|config| config.bytes(Role::Config) == b"cleanup.policy")?;
+    let policies = Some(config.bytes(Role::Value)).filter(|value| !value.is_empty())?;
+    Some(policies.split(|&byte| byte == b',').any(|policy| policy.trim_ascii() == b"compact"))
 }

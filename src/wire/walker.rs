@@ -2,8 +2,8 @@
 
 use super::layout::{Field, Kind, Layout, Role, Version};
 
-/// The deepest layout is a message with three nested arrays.
-const DEPTH: usize = 4;
+/// The deepest layout is that of a Streams topology.
+const DEPTH: usize = 5;
 /// Kafka's own bound on a string.
 const TEXT_BYTES: usize = i16::MAX as usize;
 
@@ -24,10 +24,10 @@ pub enum Token {
         length: usize,
         left: usize,
     },
-    /// An array begins.
+    /// An array begins. A null one has no count.
     Array {
         role: Role,
-        null: bool,
+        count: Option<u32>,
     },
     /// An element of this array has ended, or the header has.
     End(Role),
@@ -55,7 +55,6 @@ pub struct Walker {
     have: usize,
     split_text: Vec<u8>,
     text_length: usize,
-    entries: usize,
 }
 
 /// A structure being walked.
@@ -81,6 +80,8 @@ enum Tags {
 #[derive(Clone, Copy)]
 struct Payload {
     role: Role,
+    /// It is told whole, and not in pieces.
+    is_text: bool,
     left: usize,
 }
 
@@ -112,7 +113,6 @@ impl Walker {
             have: 0,
             split_text: Vec::new(),
             text_length: 0,
-            entries: 0,
         }
     }
 
@@ -153,11 +153,6 @@ impl Walker {
         if self.split_text.is_empty() { &consumed[consumed.len() - self.text_length..] } else { &self.split_text }
     }
 
-    /// The array elements and tagged fields so far: what a decoder would allocate for.
-    pub fn entries(&self) -> usize {
-        self.entries
-    }
-
     /// The role of the payload that the walk stands in, and how much of it is to come.
     pub fn payload(&self) -> Option<(Role, usize)> {
         self.payload.map(|payload| (payload.role, payload.left))
@@ -181,11 +176,11 @@ impl Walker {
                 let compact = self.version.flexible && !matches!(field.kind, Kind::ClassicString);
                 let width = if matches!(field.kind, Kind::Bytes) { 4 } else { 2 };
                 let length = fed!(self.length(compact, width, input, at));
-                self.begin_payload(role, length.unwrap_or(0) as usize)?
+                self.begin_payload(role, !matches!(field.kind, Kind::Bytes), length.unwrap_or(0) as usize)?
             }
             Kind::Int32s => {
                 let count = fed!(self.length(self.version.flexible, 4, input, at));
-                self.begin_payload(role, (count.unwrap_or(0) as usize).saturating_mul(4))?
+                self.begin_payload(role, false, (count.unwrap_or(0) as usize).saturating_mul(4))?
             }
             Kind::Array(element) | Kind::List(element) => {
                 let count = fed!(self.length(self.version.flexible, 4, input, at));
@@ -193,17 +188,23 @@ impl Walker {
                     if count as usize > self.left {
                         return Err(Malformed);
                     }
-                    self.entries = self.entries.saturating_add(count as usize);
                     let tagged = self.version.flexible && matches!(field.kind, Kind::Array(_));
                     self.enter(element, count - 1, role, tagged);
                 }
-                Some(Token::Array { role, null: count.is_none() })
+                Some(Token::Array { role, count })
+            }
+            Kind::Optional(fields) => {
+                let is_present = fed!(self.int(1, input, at)) >= 0;
+                if is_present {
+                    self.enter(fields, 0, role, self.version.flexible);
+                }
+                Some(Token::Array { role, count: is_present.then_some(1) })
             }
             Kind::Struct(fields) => {
                 self.enter(fields, 0, role, self.version.flexible);
                 None
             }
-            Kind::Rest => self.begin_payload(role, self.left)?,
+            Kind::Rest => self.begin_payload(role, false, self.left)?,
             Kind::Tag(_) => None,
             Kind::Stop => {
                 self.depth = 0;
@@ -238,14 +239,12 @@ impl Walker {
                 let role =
                     field.filter(|field| field.is_in(self.version.number)).map_or(Role::None, |field| field.role);
                 self.tags = Tags::Size { left: left - 1, role };
-                // A decoder keeps unknown tags in a map, whose nodes are as large as two array elements.
-                self.entries = self.entries.saturating_add(2);
                 Ok((role == Role::Endpoints).then_some(Token::EndpointsTag { padded: had + *at - began > 1 }))
             }
             Tags::Size { left, role } => {
                 let size = fed!(self.varint(input, at));
                 self.tags = Tags::Number { left };
-                self.begin_payload(role, size as usize)
+                self.begin_payload(role, role != Role::Endpoints, size as usize)
             }
         }
     }
@@ -261,29 +260,35 @@ impl Walker {
         (level.role != Role::None).then_some(Token::End(level.role))
     }
 
-    fn begin_payload(&mut self, role: Role, length: usize) -> Step {
-        if length > self.left || (is_text(role) && length > TEXT_BYTES) {
+    fn begin_payload(&mut self, role: Role, is_text: bool, length: usize) -> Step {
+        let is_text = is_text && role != Role::None;
+        if length > self.left || (is_text && length > TEXT_BYTES) {
             return Err(Malformed);
         }
         self.split_text.clear();
         self.text_length = length;
-        self.payload = Some(Payload { role, left: length });
+        self.payload = Some(Payload { role, is_text, left: length });
         Ok(None)
     }
 
     #[inline]
-    fn read_payload(&mut self, Payload { role, left }: Payload, input: &[u8], at: &mut usize) -> Option<Token> {
+    fn read_payload(
+        &mut self,
+        Payload { role, is_text, left }: Payload,
+        input: &[u8],
+        at: &mut usize,
+    ) -> Option<Token> {
         let length = left.min(input.len() - *at);
         let left = left - length;
-        if is_text(role) && length < self.text_length {
+        if is_text && length < self.text_length {
             self.split_text.extend_from_slice(&input[*at..*at + length]);
         }
         *at += length;
         self.left -= length;
-        self.payload = (left > 0).then_some(Payload { role, left });
-        if is_text(role) && left == 0 {
+        self.payload = (left > 0).then_some(Payload { role, is_text, left });
+        if is_text && left == 0 {
             Some(Token::Text(role))
-        } else if !is_text(role) && role != Role::None && length > 0 {
+        } else if !is_text && role != Role::None && length > 0 {
             Some(Token::Piece { role, length, left })
         } else {
             (left > 0).then_some(Token::Starved)
@@ -356,8 +361,4 @@ impl Walker {
             self.have += 1;
         }
     }
-}
-
-fn is_text(role: Role) -> bool {
-    !matches!(role, Role::None | Role::Records | Role::Endpoints | Role::Trailer)
 }

@@ -1,6 +1,7 @@
 //! Each limit refuses quickly, is counted, and lets go again.
 
 use std::io::Write;
+use std::net::TcpStream;
 use std::sync::atomic::Ordering::SeqCst;
 
 use crate::broker::{Broker, ECHO, METADATA, PARK};
@@ -32,8 +33,7 @@ fn running_out_of_descriptors_refuses_clients_and_recovers() {
     let limit =
         |files| prlimit(Some(gapwatch.pid()), Resource::Nofile, Rlimit { current: Some(files), maximum: Some(128) });
     limit(128).unwrap();
-    let mut served: Vec<Client> = (0..80).map(|_| gapwatch.client()).collect();
-    served.retain_mut(Client::is_served);
+    let mut served: Vec<Client> = (0..80).filter_map(|_| Some(gapwatch.client()).take_if(Client::is_served)).collect();
     gapwatch.await_metric("gapwatch_connections_limit", served.len() as f64);
     gapwatch.await_limit("file_descriptors");
 
@@ -46,6 +46,23 @@ fn running_out_of_descriptors_refuses_clients_and_recovers() {
     limit(128).unwrap();
     drop(served);
     until(|| gapwatch.client().is_served());
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn probes_are_answered_when_idle_admin_sockets_have_taken_the_last_descriptors() {
+    use rustix::process::{Resource, Rlimit, prlimit};
+
+    let gapwatch = Gapwatch::start(&Broker::start().address(), "");
+    assert!(gapwatch.http("GET /healthz", "").contains(" 200 "));
+    let in_use = std::fs::read_dir(format!("/proc/{}/fd", gapwatch.pid().as_raw_nonzero())).unwrap().count() as u64;
+    prlimit(Some(gapwatch.pid()), Resource::Nofile, Rlimit { current: Some(in_use), maximum: Some(in_use) }).unwrap();
+    // Left to time out, a few at a time, these would outlast the test's patience.
+    let mut idle = Vec::new();
+    for _ in 0..3 {
+        idle.extend((0..100).map(|_| Client::connect(gapwatch.port - 1)));
+        assert!(gapwatch.http("GET /healthz", "").contains(" 200 "));
+    }
 }
 
 #[test]
@@ -148,4 +165,32 @@ fn past_the_limit_on_routes_no_real_address_gets_out() {
     client.await_close();
     gapwatch.await_limit("routes");
     gapwatch.await_log("raise --max-routes");
+}
+
+#[test]
+fn at_the_limit_on_routes_one_that_is_neither_named_nor_used_gives_way_for_good() {
+    let broker = Broker::start();
+    broker.name_brokers(&[(1, &broker), (2, &broker), (3, &broker)]);
+    let mut gapwatch = Gapwatch::start(&broker.address(), "max-routes = 3");
+    let first = gapwatch.port + 1;
+    let served = || (1..=4).filter(|node| TcpStream::connect(("127.0.0.1", first + node)).is_ok()).collect::<Vec<_>>();
+    let mut user = Client::connect(gapwatch.client().broker_ports()[0]);
+    assert!(user.is_served());
+    let mut name = |node, gapwatch: &Gapwatch| {
+        broker.name_brokers(&[(3, &broker), (node, &broker)]);
+        until(|| {
+            let mut client = gapwatch.client();
+            client.send(METADATA, &[0; 4]);
+            read_frame(&mut client.0).is_ok()
+        });
+        assert!(user.is_served());
+    };
+    name(4, &gapwatch);
+    assert_eq!(served(), [1, 3, 4]);
+    name(2, &gapwatch);
+    assert_eq!(served(), [1, 2, 3]);
+
+    gapwatch.stop();
+    gapwatch.run_with(&["--max-routes=10"]);
+    assert_eq!(served(), [1, 2, 3]);
 }

@@ -1,12 +1,15 @@
 //! Bytes pass whole and in order, whatever the two ends do.
 
-use std::io::{Read, Write};
-use std::net::Shutdown;
+use std::io::{ErrorKind, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
+use std::time::Duration;
+
+use socket2::SockRef;
 
 use crate::broker::{Broker, ECHO, FLOOD, LAST, PARK};
-use crate::client::{Client, request};
+use crate::client::{Client, framed, read_frame, request};
 use crate::process::Gapwatch;
 use crate::until;
 
@@ -94,6 +97,76 @@ fn a_brokers_last_words_reach_the_client() {
     assert_eq!(client.call(LAST, b"authentication failed"), b"authentication failed");
     client.await_close();
     gapwatch.await_metric("gapwatch_connections_closed_total{reason=\"broker_closed\"}", 1.0);
+}
+
+/// Both ends of a connection through gapwatch, on which a request awaits its answer.
+fn two_ends(gapwatch: &Gapwatch, broker: &TcpListener) -> [TcpStream; 2] {
+    let mut client = gapwatch.client();
+    client.send(ECHO, b"");
+    let (mut served, _) = broker.accept().unwrap();
+    read_frame(&mut served).unwrap();
+    [client.0, served]
+}
+
+#[test]
+fn a_small_response_that_comes_in_pieces_leaves_in_one() {
+    let broker = TcpListener::bind("127.0.0.1:0").unwrap();
+    let gapwatch = Gapwatch::start(&broker.local_addr().unwrap().to_string(), "");
+    let [mut client, mut served] = two_ends(&gapwatch, &broker);
+    let response = framed(&[&[0, 0, 0, 1], &random_bodies(3).concat()[..9000]]);
+    client.set_nonblocking(true).unwrap();
+    for (index, piece) in response.chunks(4000).enumerate() {
+        gapwatch.await_metric("gapwatch_bytes_total{from=\"broker\"}", 4000.0 * index as f64);
+        assert_eq!(client.peek(&mut [0]).unwrap_err().kind(), ErrorKind::WouldBlock);
+        served.write_all(piece).unwrap();
+    }
+    client.set_nonblocking(false).unwrap();
+    assert_eq!(read_frame(&mut client).unwrap(), response[4..]);
+}
+
+#[test]
+fn a_reset_stays_a_reset_and_a_close_a_close_behind_all_that_was_sent() {
+    let broker = TcpListener::bind("127.0.0.1:0").unwrap();
+    let gapwatch = Gapwatch::start(&broker.local_addr().unwrap().to_string(), "");
+    // Whole frames, and one that is cut off in a run which is spliced.
+    let (request, response) = (request(ECHO, &[7; 400_000]), framed(&[&[0, 0, 0, 1], &[7; 400_000]]));
+    let mut read = 0;
+    for (from_client, frame) in [(true, &request), (false, &response)] {
+        for (resets, length) in
+            [true, false].into_iter().flat_map(|resets| [0, 60_000, frame.len()].map(|length| (resets, length)))
+        {
+            let [client, served] = two_ends(&gapwatch, &broker);
+            let (mut sender, mut receiver) = if from_client { (client, served) } else { (served, client) };
+            let reader = thread::spawn(move || {
+                let mut received = Vec::new();
+                (receiver.read_to_end(&mut received).err().map(|error| error.kind()), received)
+            });
+            sender.write_all(&frame[..length]).unwrap();
+            read += length + crate::client::request(ECHO, b"").len();
+            let bytes = |from| gapwatch.metric(&format!("gapwatch_bytes_total{{from=\"{from}\"}}")).unwrap();
+            until(|| bytes("client") + bytes("broker") == read as f64);
+            SockRef::from(&sender).set_linger(resets.then_some(Duration::ZERO)).unwrap();
+            drop(sender);
+            let (end, received) = reader.join().unwrap();
+            assert_eq!(end, resets.then_some(ErrorKind::ConnectionReset), "{from_client} {length}");
+            assert!(received == frame[..length], "{from_client} {resets}: {} of {length}", received.len());
+        }
+    }
+}
+
+#[test]
+fn a_clients_reset_destroys_nothing_that_its_broker_has_yet_to_read() {
+    let broker = TcpListener::bind("127.0.0.1:0").unwrap();
+    SockRef::from(&broker).set_recv_buffer_size(4096).unwrap();
+    let gapwatch = Gapwatch::start(&broker.local_addr().unwrap().to_string(), "");
+    let [mut client, mut served] = two_ends(&gapwatch, &broker);
+    let last = request(ECHO, &[7; 30_000]);
+    client.write_all(&last).unwrap();
+    gapwatch.await_metric("gapwatch_bytes_total{from=\"client\"}", (request(ECHO, b"").len() + last.len()) as f64);
+    SockRef::from(&client).set_linger(Some(Duration::ZERO)).unwrap();
+    drop(client);
+    gapwatch.await_metric("gapwatch_connections", 0.0);
+    assert_eq!(read_frame(&mut served).unwrap(), last[4..]);
 }
 
 #[test]

@@ -2,16 +2,17 @@
 
 use std::fs;
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::net::TcpListener;
+use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Arc;
 
-use gapwatch::tls::{self, Identity, Source};
-use rustls::ClientConfig;
+use gapwatch::tls::{self, Check, Identity, Source};
+use rustls::{ClientConfig, ServerConfig, ServerConnection, StreamOwned};
 use tempfile::TempDir;
 
 use crate::broker::{Broker, ECHO, FLOOD};
-use crate::client::{Client, request};
+use crate::client::{Client, read_frame, request};
 use crate::process::{Gapwatch, exchange_http};
 use crate::relay::random_bodies;
 use crate::{free_ports, until};
@@ -48,22 +49,26 @@ impl Certificates {
     }
 
     fn client(&self, identified: bool) -> Arc<ClientConfig> {
-        let own = (self.path("client.crt"), self.path("client.key"));
-        let own: Option<(&Path, &Path)> = identified.then_some((&own.0, &own.1));
-        tls::client_config(Some(&self.path("ca.crt")), own).unwrap()
+        let own = identified.then(|| Identity { certificate: self.path("client.crt"), key: self.path("client.key") });
+        tls::Client::new(Check::ChainAndName, Some(self.path("ca.crt")), own).load().unwrap().0.into()
     }
 
     fn broker(&self, demands_certificate: bool) -> Arc<Broker> {
+        Broker::start_on(free_ports(), Some(self.server(demands_certificate)))
+    }
+
+    fn server(&self, demands_certificate: bool) -> Arc<ServerConfig> {
         let identity = Identity { certificate: self.path("broker.crt"), key: self.path("broker.key") };
-        let server = tls::Server { identity, client_ca: demands_certificate.then(|| self.path("ca.crt")) };
-        Broker::start_on(free_ports(), Some(Arc::new(server.build(None).unwrap())))
+        let server =
+            tls::Server { client_ca: demands_certificate.then(|| self.path("ca.crt")), ..tls::Server::new(identity) };
+        Arc::new(server.load().unwrap().0)
     }
 }
 
 #[test]
 fn mutual_tls_on_both_sides_carries_any_size_and_keeps_strangers_out() {
     let certificates = Certificates::new();
-    let mutual = [("tls-client-ca", "ca.crt"), ("upstream-cert", "gapwatch.crt"), ("upstream-key", "gapwatch.key")];
+    let mutual = [("tls-client-ca", "ca.crt"), ("upstream-signer-cert", "ca.crt"), ("upstream-signer-key", "ca.key")];
     let config = certificates.towards_clients() + &certificates.towards_brokers() + &certificates.keys(&mutual);
     let gapwatch = Gapwatch::start(&certificates.broker(true).address(), &config);
     let mut client = gapwatch.client().secure(&certificates.client(true), "localhost");
@@ -124,6 +129,43 @@ fn a_stalled_handshake_is_cut_off() {
     client.0.write_all(b"\x16\x03\x01").unwrap();
     client.await_close();
     gapwatch.await_limit("handshake_time");
+}
+
+#[test]
+fn at_the_limit_a_stalled_handshake_gives_way_and_an_established_connection_never() {
+    let certificates = Certificates::new();
+    let gapwatch =
+        Gapwatch::start(&Broker::start().address(), &(certificates.towards_clients() + "max-connections = 3"));
+    let connect = || gapwatch.client().secure(&certificates.client(false), "localhost");
+    let mut established = vec![connect()];
+    assert!(established[0].is_served());
+    // One stalls before TLS, and one in its first request.
+    let (mut silent, mut hesitant) = (gapwatch.client(), connect());
+    hesitant.0.write_all(&request(ECHO, b"ping")[..6]).unwrap();
+    for _ in 0..2 {
+        established.push(connect());
+        assert!(established.iter_mut().all(Client::is_served));
+    }
+    silent.await_close();
+    hesitant.await_close();
+    gapwatch.await_metric("gapwatch_connections_closed_total{reason=\"shed\"}", 2.0);
+    gapwatch.await_metric("gapwatch_limit_reached_total{limit=\"connections\"}", 2.0);
+    assert!(!connect().is_served());
+}
+
+#[test]
+fn a_brokers_handshake_may_outlast_the_connect_timeout_while_the_client_waits() {
+    let (certificates, frozen) = (Certificates::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let config = certificates.towards_brokers() + "connect-timeout = '1s'";
+    let gapwatch = Gapwatch::start(&frozen.local_addr().unwrap().to_string(), &config);
+    let mut patient = gapwatch.client();
+    patient.send(ECHO, b"ping");
+    let (socket, _) = frozen.accept().unwrap();
+    // Its leaving is noticed only once that timeout has passed, and so it has for the first.
+    drop(gapwatch.client());
+    gapwatch.await_metric("gapwatch_connections_closed_total{reason=\"client_closed\"}", 1.0);
+    let mut thawed = StreamOwned::new(ServerConnection::new(certificates.server(false)).unwrap(), socket);
+    assert!(read_frame(&mut thawed).unwrap().ends_with(b"ping"));
 }
 
 #[test]

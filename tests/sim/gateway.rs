@@ -5,24 +5,34 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use fastrand::Rng;
-use gapwatch::event::{Answer, Blindness, ConnectionId, Event, NodeId, Question, Subject, Time, TopicRef, Unobserved};
-use gapwatch::ledger::{Cursor, Finding, GuardSettings, Ledger, Limits, Settings, Survey, Update};
+use gapwatch::event::{
+    Answer, Blindness, ConnectionId, Event, Missed, NodeId, Question, Subject, Time, TopicRef, Unobserved,
+};
+use gapwatch::ledger::{ConsumerRule, Finding, GuardSettings, Settings};
+use gapwatch::tracker::Engine;
 use gapwatch::wire::{self, Address, Connection, Origin, Side};
 use globset::{Glob, GlobSet};
 
-use crate::plan::Guarding;
+use crate::cluster::Declared;
+use crate::plan::{Extra, Guarding, NAMES, OWNER, Plan, Trouble};
 
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(5);
-
-static DECLARED: LazyLock<[GlobSet; 2]> = LazyLock::new(|| {
-    [["kept-orders", "kept-refunds"], ["state-orders", "state-refunds"]]
-        .map(|names| GlobSet::new(names.map(|name| Glob::new(name).unwrap())).unwrap())
-});
-
 /// The names that the first topic can have.
 const GUARDED_NAMES: [&str; 3] = ["orders", "kept-orders", "state-orders"];
-static GUARDED: LazyLock<GlobSet> =
-    LazyLock::new(|| GlobSet::new(GUARDED_NAMES.map(|name| Glob::new(name).unwrap())).unwrap());
+
+/// Compiling a glob takes longer than a run.
+static GLOBS: LazyLock<[GlobSet; 3]> = LazyLock::new(|| {
+    [Declared::DeleteOnly.names(), Declared::Compacted.names(), GUARDED_NAMES]
+        .map(|names| GlobSet::new(names.map(|name| Glob::new(name).unwrap())).unwrap())
+});
+static RULES: LazyLock<[ConsumerRule; 4]> = LazyLock::new(|| {
+    std::array::from_fn(|app| ConsumerRule {
+        client_id: Some(Glob::new(&format!("job-{app}-*")).unwrap().compile_matcher()),
+        name: Some(NAMES[app].into()),
+        owner: Some(OWNER.into()),
+        ..ConsumerRule::default()
+    })
+});
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Edit {
@@ -36,28 +46,22 @@ pub enum Edit {
     Held,
 }
 
-/// What the ledger has said since it was last asked.
-#[derive(Default)]
-pub struct Report {
-    pub updates: Vec<Update>,
-    /// Its own account of what it could not follow.
-    pub unobserved: Vec<Unobserved>,
-}
-
 pub struct Gateway {
     /// While the queue is full, events are dropped.
     pub queue_full: bool,
-    pub checkpointed: Time,
     /// What the guard did to the last frame.
     pub edits: Vec<(TopicRef, u32, Edit)>,
+    checkpointed: Time,
+    /// Apart from the world's, which is then the same whatever gapwatch is shown.
+    rng: Rng,
+    guarded: &'static str,
     settings: Settings,
-    ledger: Ledger,
-    connections: BTreeMap<ConnectionId, Connection>,
+    ledger: Engine,
+    connections: BTreeMap<ConnectionId, Box<Connection>>,
     opened: u64,
     queue: Queue,
     dropped: bool,
     killed: bool,
-    evicted: u64,
     /// Worlds in which gapwatch never stops save the work of checkpoints.
     durable: bool,
     rows: BTreeMap<String, Vec<u8>>,
@@ -91,29 +95,39 @@ impl wire::Host for Queue {
 }
 
 impl Gateway {
-    pub fn new(limits: Limits, guarding: Guarding, durable: bool, now: Time) -> Self {
-        let [delete_only, compacted] = DECLARED.clone();
-        let on = |is_on: bool| if is_on { GUARDED.clone() } else { GlobSet::empty() };
+    pub fn new(plan: &Plan, now: Time) -> Self {
+        let guarding = if plan.hides(Extra::DryRun) { Guarding::default() } else { plan.guarding };
+        let [delete_only, compacted, guarded] = &*GLOBS;
+        let on = |is_on: bool| if is_on { guarded.clone() } else { GlobSet::empty() };
         let guard = GuardSettings {
             hold: on(guarding.hold),
             rescue: on(guarding.rescue),
             fatal: GlobSet::empty(),
             dry_run: guarding.dry_run,
         };
-        let settings = Settings { delete_only, compacted, limits, guard };
+        let rules = plan.apps.iter().zip(&*RULES).filter(|(app, _)| app.has_rule());
+        let settings = Settings {
+            delete_only: delete_only.clone(),
+            compacted: compacted.clone(),
+            limits: plan.limits,
+            consumers: rules.map(|(_, rule)| rule.clone()).collect(),
+            guard,
+            ..Settings::default()
+        };
         Self {
             queue_full: false,
             checkpointed: now,
             edits: Vec::new(),
-            ledger: Ledger::new(settings.clone()),
+            rng: Rng::with_seed(plan.seed),
+            ledger: Engine::new(settings.clone()),
+            guarded: plan.topics[0].name,
             settings,
             connections: BTreeMap::new(),
             opened: 0,
             queue: Queue { events: Vec::new(), guarding: guarding.hold || guarding.rescue },
             dropped: false,
             killed: false,
-            evicted: 0,
-            durable,
+            durable: plan.has(Trouble::Restart) || plan.has(Trouble::Kill),
             rows: BTreeMap::new(),
             findings: Vec::new(),
         }
@@ -123,7 +137,7 @@ impl Gateway {
         self.opened += 1;
         let connection = ConnectionId(self.opened);
         let origin = Origin { connection, broker, client_host: host.into(), principal: None };
-        self.connections.insert(connection, Connection::new(origin, wire::Limits::default()));
+        self.connections.insert(connection, Box::new(Connection::new(origin, wire::Limits::default())));
         connection
     }
 
@@ -135,22 +149,15 @@ impl Gateway {
     }
 
     /// Passes a frame, cut anywhere, and gives what the other side receives.
-    pub fn pass(
-        &mut self,
-        connection: ConnectionId,
-        from: Side,
-        mut frame: Vec<u8>,
-        now: Time,
-        rng: &mut Rng,
-    ) -> Vec<u8> {
+    pub fn pass(&mut self, connection: ConnectionId, from: Side, mut frame: Vec<u8>, now: Time) -> Vec<u8> {
         let mut walker = self.connections.remove(&connection).unwrap();
         self.edits.clear();
         let mut received = Vec::with_capacity(frame.len());
-        let longest = if rng.u8(..24) == 0 { 8 } else { 3 * frame.len() };
+        let longest = if self.rng.u8(..48) == 0 { 8 } else { 3 * frame.len() };
         let mut rest = &mut frame[..];
         while !rest.is_empty() {
             let chunk;
-            (chunk, rest) = rest.split_at_mut(rng.usize(1..=longest).min(rest.len()));
+            (chunk, rest) = rest.split_at_mut(self.rng.usize(1..=longest).min(rest.len()));
             let mut forward = walker.feed(from, chunk, now, &mut self.queue).unwrap_or_else(|fault| panic!("{fault}"));
             received.extend_from_slice(&forward.bytes);
             while let Some(question) = forward.pending {
@@ -164,10 +171,10 @@ impl Gateway {
         received
     }
 
-    /// A question waits behind the events before it, and gets no answer from a full queue.
+    /// A question waits behind the events before it, and the guard answers by itself where the queue is full.
     fn decide(&mut self, question: &Question, now: Time) -> Answer {
         self.drain(now);
-        let answer = if self.queue_full { Answer::Pass } else { self.ledger.decide(question, now) };
+        let answer = if self.queue_full { self.answer_alone(question, now) } else { self.ledger.decide(question, now) };
         match (&answer, &question.about) {
             (Answer::BeyondEnd(moved), _) => {
                 self.edits.extend(moved.iter().map(|(topic, number)| (topic.clone(), *number, Edit::BeyondEnd)))
@@ -186,9 +193,18 @@ impl Gateway {
         answer
     }
 
-    /// Tells whether there was a hold to release.
-    pub fn release_a_hold(&mut self, now: Time) -> bool {
-        self.ledger.holds().first().is_some_and(|hold| self.ledger.release(&hold.id, now).is_some())
+    fn answer_alone(&self, question: &Question, now: Time) -> Answer {
+        let name_of = |topic: &TopicRef| match topic {
+            TopicRef::Name(name) => Some(name.clone()),
+            TopicRef::Id(id) => (id.0[0] == 0).then(|| self.guarded.into()),
+        };
+        self.ledger.table().lock().answer_alone(question, name_of, now)
+    }
+
+    /// Tells whether there were any. A dry run has nothing to release.
+    pub fn release_holds(&mut self, now: Time) -> bool {
+        let holds = if self.queue.guarding && !self.settings.guard.dry_run { self.ledger.holds() } else { Vec::new() };
+        holds.iter().filter_map(|hold| self.ledger.release(&hold.id, now)).count() > 0
     }
 
     pub fn tick(&mut self, now: Time) {
@@ -199,28 +215,19 @@ impl Gateway {
         }
     }
 
-    pub fn report(&mut self) -> Report {
-        let updates: Vec<_> = std::iter::from_fn(|| self.ledger.poll_update()).collect();
-        for update in updates.iter().filter(|_| self.durable) {
-            self.findings.retain(|stored| stored.id != update.finding.id);
-            self.findings.push(update.finding.clone());
+    /// What the ledger has said since it was last asked.
+    pub fn revisions(&mut self) -> Vec<Finding> {
+        let revisions: Vec<_> = std::iter::from_fn(|| self.ledger.poll_update()).map(|update| update.finding).collect();
+        for finding in revisions.iter().filter(|_| self.durable) {
+            self.findings.retain(|stored| stored.id != finding.id);
+            self.findings.push(finding.clone());
         }
-        let mut unobserved: Vec<_> =
-            self.ledger.take_tally().unobserved.into_iter().map(|(reason, _)| reason).collect();
-        if self.settings.limits.consumers_per_partition < Limits::default().consumers_per_partition {
-            let evicted = self.ledger.usage().consumers_evicted;
-            unobserved
-                .extend((std::mem::replace(&mut self.evicted, evicted) != evicted).then_some(Unobserved::LedgerFull));
-        }
-        Report { updates, unobserved }
+        revisions
     }
 
-    pub fn survey(&self, now: Time) -> Survey {
-        let (mut survey, mut cursor) = (Survey::default(), Some(Cursor::default()));
-        while let Some(from) = cursor {
-            cursor = self.ledger.survey(from, 2, now, &mut survey);
-        }
-        survey
+    /// Its own account of what it could not follow.
+    pub fn unobserved(&mut self) -> Vec<Unobserved> {
+        self.ledger.take_tally().unobserved.into_iter().map(|(reason, _)| reason).collect()
     }
 
     pub fn checkpoint(&mut self, now: Time) {
@@ -240,19 +247,19 @@ impl Gateway {
     }
 
     /// A new process, which knows what the store holds.
-    pub fn start_again(&mut self, reason: Unobserved, now: Time, rng: &mut Rng) {
-        self.ledger = Ledger::new(self.settings.clone());
+    pub fn start_again(&mut self, reason: Unobserved, now: Time) {
+        self.ledger = Engine::new(self.settings.clone());
         self.connections.clear();
-        (self.opened, self.evicted, self.checkpointed) = (0, 0, now);
+        (self.opened, self.checkpointed) = (0, now);
         (self.queue_full, self.dropped, self.killed) = (false, false, false);
         let mut rows: Vec<_> = self.rows.iter().collect();
-        rng.shuffle(&mut rows);
+        self.rng.shuffle(&mut rows);
         for (key, value) in rows {
             self.ledger.restore(key, value, now).unwrap();
         }
         let older = self.findings.len().saturating_sub(self.settings.limits.findings);
         self.findings[older..].iter().for_each(|finding| self.ledger.remember(finding.clone()));
-        self.ledger.handle(&Event::Blind(Blindness { reason, client: None }), now);
+        self.ledger.handle(&Event::Blind(Blindness { reason, client: None, missed: Missed::Anything }), now);
     }
 
     fn drain(&mut self, now: Time) {
@@ -273,7 +280,10 @@ impl Gateway {
 
     fn confess(&mut self, now: Time) {
         if std::mem::take(&mut self.dropped) {
-            self.ledger.handle(&Event::Blind(Blindness { reason: Unobserved::QueueFull, client: None }), now);
+            self.ledger.handle(
+                &Event::Blind(Blindness { reason: Unobserved::QueueFull, client: None, missed: Missed::Anything }),
+                now,
+            );
         }
     }
 }

@@ -4,32 +4,37 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use fastrand::Rng;
-use gapwatch::event::{ConnectionId, Time, TopicRef};
-use gapwatch::ledger::Update;
-use gapwatch::wire::Side;
+use gapwatch::event::{Time, Unobserved};
+use gapwatch::ledger::Finding;
 
+use crate::client::tasks::Job;
+use crate::cluster::log::Log;
 use crate::cluster::{Cluster, Place};
 use crate::gateway::Gateway;
-use crate::oracle::Oracle;
+use crate::oracle::truth::Account;
+use crate::oracle::{Oracle, Property, describe};
+use crate::plan::{Plan, Trouble};
 
 pub const BEGINNING: Time = Time(1_800_000_000_000_000);
 
 /// Changes or hides what the ledger says, to show that the oracle notices.
-pub type Sabotage = fn(Update) -> Option<Update>;
+pub type Sabotage = fn(Finding) -> Option<Finding>;
 
 pub struct Stage<'a> {
+    pub plan: &'a Plan,
     pub rng: Rng,
     pub now: Time,
     pub cluster: Cluster,
     pub gateway: Gateway,
-    pub oracle: Oracle,
+    pub oracle: Oracle<'a>,
     /// The offsets of applications that keep their own.
     pub stored: BTreeMap<(usize, Place), u64>,
+    pub jobs: BTreeMap<(usize, Place), Job>,
+    /// Topics that were cut or replaced, each with the first version of Metadata that would show it.
+    pub unsighted: BTreeMap<usize, i16>,
     pub races: bool,
     pub throttles: bool,
-    pub sabotage: Sabotage,
-    /// While it is set, what the ledger says waits here for the oracle.
-    pub deferred: Option<Vec<Update>>,
+    sabotage: Sabotage,
     /// Kept only on a replay. It outlives a panic.
     pub trace: Option<&'a mut Vec<String>>,
 }
@@ -45,60 +50,64 @@ macro_rules! note {
 }
 pub(crate) use note;
 
-impl Stage<'_> {
-    /// Tells whether the ledger took the frame in.
-    pub fn pass(&mut self, connection: ConnectionId, from: Side, frame: Vec<u8>, verbatim: bool) -> bool {
-        self.now = self.now + Duration::from_micros(200);
-        let received = self.gateway.pass(connection, from, frame.clone(), self.now, &mut self.rng);
-        assert!(
-            !verbatim || (received == frame) == self.gateway.edits.is_empty(),
-            "only the guard may alter this frame"
-        );
-        self.listen()
+impl<'a> Stage<'a> {
+    pub fn new(plan: &'a Plan, sabotage: Sabotage, trace: Option<&'a mut Vec<String>>) -> Self {
+        Self {
+            plan,
+            rng: Rng::with_seed(plan.seed),
+            now: BEGINNING,
+            cluster: Cluster::new(plan.brokers, plan.topics.clone()),
+            gateway: Gateway::new(plan, BEGINNING),
+            oracle: Oracle::new(plan),
+            stored: BTreeMap::new(),
+            jobs: BTreeMap::new(),
+            unsighted: BTreeMap::new(),
+            races: plan.races,
+            throttles: plan.has(Trouble::Throttling),
+            sabotage,
+            trace,
+        }
     }
 
-    /// What the guard did to the last frame, which `app` sent or receives.
-    pub fn take_edits(&mut self, app: Option<usize>) -> Vec<Place> {
-        let edits = std::mem::take(&mut self.gateway.edits);
-        edits
-            .into_iter()
-            .map(|(topic, partition, edit)| {
-                let place = match topic {
-                    TopicRef::Name(name) => self.cluster.place_named(&name, partition).unwrap(),
-                    TopicRef::Id(id) => Place { topic: id.0[0].into(), partition: partition as usize },
-                };
-                note!(self, "    ! guard: {edit:?} on {place:?}");
-                self.oracle.edited(&self.cluster[place], app, place, edit);
-                place
-            })
-            .collect()
-    }
-
-    pub fn close(&mut self, connection: ConnectionId) {
-        self.gateway.close(connection, self.now);
-        self.listen();
+    pub fn truth(&mut self, app: usize, place: Place) -> (&mut Account, &Log) {
+        (self.oracle.account(app, place), &self.cluster[place])
     }
 
     pub fn wait(&mut self, duration: Duration) {
+        self.listen();
         self.now = self.now + duration;
         self.gateway.tick(self.now);
         self.listen();
     }
 
-    /// Hands the oracle what the ledger has said. Tells whether the ledger could follow.
-    pub fn listen(&mut self) -> bool {
-        let report = self.gateway.report();
-        for reason in &report.unobserved {
-            note!(self, "    ! unobserved: {}", reason.label());
+    /// Hands the oracle what the ledger has said. An exchange is judged in the light of all that it brought about.
+    pub fn listen(&mut self) {
+        for finding in self.gateway.revisions().into_iter().filter_map(self.sabotage) {
+            note!(self, "    ! {}{}", if finding.withdrawn { "withdrawn: " } else { "" }, describe(&finding));
+            self.oracle.hear(&self.cluster, finding, self.now);
         }
-        let observed = self.oracle.admits(&report.unobserved, self.gateway.queue_full, self.now);
-        for update in report.updates.into_iter().filter_map(self.sabotage) {
-            note!(self, "    ! {:?} {}", update.change, crate::oracle::describe(&update.finding));
-            match &mut self.deferred {
-                Some(deferred) => deferred.push(update),
-                None => self.oracle.judge(&self.cluster, update),
-            }
+    }
+
+    /// Tells whether there were any.
+    pub fn release_holds(&mut self) -> bool {
+        let has_released = self.gateway.release_holds(self.now);
+        if has_released {
+            note!(self, "* the holds are released");
+            self.oracle.has_released = true;
         }
-        observed
+        has_released
+    }
+
+    pub fn hear_what_was_unobserved(&mut self) {
+        // The commit of a seek's target, before any Fetch there, looks like that of a consumer round the proxy.
+        let is_idle = |reason: &Unobserved| *reason != Unobserved::Bypass || !self.plan.has(Trouble::Seek);
+        for reason in self.gateway.unobserved().into_iter().filter(is_idle).filter(|_| self.plan.is_decidable) {
+            self.oracle.fail(
+                Property::NothingUnobserved,
+                None,
+                reason.label().to_owned(),
+                "nothing was hidden".to_owned(),
+            );
+        }
     }
 }

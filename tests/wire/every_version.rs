@@ -3,10 +3,11 @@
 use std::borrow::Cow;
 
 use fastrand::Rng;
-use gapwatch::event::{Body, Unobserved};
+use gapwatch::event::{Event, Missed, Unobserved};
 use gapwatch::wire::{Cause, Side};
 
 use crate::hostile;
+use crate::rig::Rig;
 use crate::samples::frames::frame;
 use crate::samples::{self, Sample};
 use crate::support::rig;
@@ -20,7 +21,7 @@ fn each_exchange_is_forwarded_and_told_however_it_is_cut() {
             assert_eq!(rig.send(Side::Client, &sample.request).as_ref(), Ok(&sample.request), "{label}");
             assert!(rig.wire.in_flight() && rig.host.events.is_empty(), "{label}");
             assert_eq!(rig.send(Side::Broker, &sample.response), Ok(sample.forwarded), "{label}");
-            assert_eq!(rig.told(), Vec::from_iter(sample.body.map(Ok)), "{label}");
+            assert_eq!(rig.told(), Vec::from_iter(sample.bodies.into_iter().map(Ok)), "{label}");
             assert!(!rig.wire.in_flight(), "{label}");
         }
     }
@@ -37,7 +38,7 @@ fn pipelined_exchanges_keep_their_order() {
         rig.pass(Side::Client, &joined(|sample| &sample.request));
         assert!(rig.send(Side::Broker, &joined(|s| &s.response)) == Ok(joined(|s| &s.forwarded)), "seed {seed}");
         assert_eq!(rig.host.counted.len(), all.len());
-        assert_eq!(rig.told(), all.into_iter().filter_map(|(_, s)| s.body).map(Ok).collect::<Vec<_>>(), "seed {seed}");
+        assert_eq!(rig.told(), all.into_iter().flat_map(|(_, s)| s.bodies).map(Ok).collect::<Vec<_>>(), "seed {seed}");
     }
 }
 
@@ -63,7 +64,7 @@ fn in_hand_back_mode_addresses_stay_and_everything_is_told() {
             rig.pass(Side::Client, &sample.request);
             let expected = if label.starts_with("ApiVersions") { &sample.forwarded } else { &sample.response };
             assert_eq!(rig.send(Side::Broker, &sample.response).as_ref(), Ok(expected), "{label}");
-            assert_eq!(rig.told(), Vec::from_iter(sample.body.map(Ok)), "{label}");
+            assert_eq!(rig.told(), Vec::from_iter(sample.bodies.into_iter().map(Ok)), "{label}");
         }
         assert!(rig.host.routed.is_empty());
     }
@@ -85,29 +86,39 @@ fn only_responses_that_list_addresses_or_versions_are_copied() {
     }
 }
 
-/// This also shows that no layout stops short of its message's end.
+/// This also shows that no layout stops short of its message's end, but for those listed.
 #[test]
-fn a_body_that_is_cut_short_is_never_believed() {
-    let cut_short = |whole: &[u8], by| frame(&whole[4..whole.len() - by]);
-    for (label, sample) in (0..4).flat_map(samples::all) {
-        let Some(body) = &sample.body else { continue };
-        if !matches!(body, Body::Metadata(_)) && !label.starts_with("DescribeConfigs") {
-            let mut rig = rig();
-            rig.pass(Side::Client, &cut_short(&sample.request, 1));
-            assert_eq!(rig.send(Side::Broker, &sample.response).as_ref(), Ok(&sample.forwarded), "{label}");
+fn a_body_that_is_cut_short_is_never_believed_and_blinds_only_its_own_kind() {
+    let cut_short = |whole: &[u8]| frame(&whole[4..whole.len() - 1]);
+    for (label, sample) in (0..4).flat_map(samples::all).filter(|(_, sample)| !sample.bodies.is_empty()) {
+        let is_any = |apis: &[&str]| apis.iter().any(|api| label.starts_with(api));
+        let missed = match () {
+            () if is_any(&["Produce"]) => Missed::Writes,
+            () if is_any(&["Fetch", "ListOffsets", "OffsetForLeaderEpoch"]) => Missed::Fetches,
+            () if is_any(&["Metadata", "Create", "Describe", "Delete", "OffsetDelete", "Share"]) => Missed::Topics,
+            () => Missed::Groups,
+        };
+        let expect_blindness = |rig: &mut Rig| {
+            assert!(matches!(&rig.host.events[..], [Event::Blind(blind)] if blind.missed == missed), "{label}");
             assert_eq!(rig.told(), [Err(Unobserved::Unreadable)], "{label}");
+        };
+        if !is_any(&["Metadata", "DescribeConfigs", "Delete", "Streams"]) {
+            let mut rig = rig();
+            rig.pass(Side::Client, &cut_short(&sample.request));
+            assert_eq!(rig.send(Side::Broker, &sample.response).as_ref(), Ok(&sample.forwarded), "{label}");
+            expect_blindness(&mut rig);
         }
-        // Of these, only the error code is read.
-        if !matches!(body, Body::Membership(_) | Body::TransactionEnd(_)) {
-            let (mut rig, response) = (rig(), cut_short(&sample.response, 1));
+        if !is_any(&["Streams", "Share"]) {
+            let (mut rig, response) = (rig(), cut_short(&sample.response));
             rig.pass(Side::Client, &sample.request);
-            let carries_addresses = ["Metadata", "FindCoordinator", "Fetch-v16", "Fetch-v17", "Fetch-v18"];
-            if carries_addresses.iter().any(|api| label.starts_with(api)) {
+            let newest =
+                ["Fetch-v16", "Fetch-v17", "Fetch-v18", "Produce-v10", "Produce-v11", "Produce-v12", "Produce-v13"];
+            if is_any(&["Metadata", "FindCoordinator"]) || is_any(&newest) {
                 assert!(matches!(rig.refuse(Side::Broker, &response), Cause::UnreadableAddresses { .. }), "{label}");
                 assert!(rig.told().is_empty() && rig.host.routed.is_empty(), "{label}");
             } else {
                 rig.pass(Side::Broker, &response);
-                assert_eq!(rig.told(), [Err(Unobserved::Unreadable)], "{label}");
+                expect_blindness(&mut rig);
             }
         }
     }

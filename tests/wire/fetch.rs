@@ -2,10 +2,7 @@
 
 use gapwatch::event::{Event, Time, Unobserved};
 use gapwatch::wire::Side;
-use kafka_protocol::messages::ProduceRequest;
-use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 
-use crate::rig::Rig;
 use crate::samples::frames::Batch;
 use crate::support::*;
 
@@ -46,30 +43,13 @@ fn a_response_streams_through_once_its_correlation_id_is_known() {
     assert_eq!(first_served(&rig.fetched()).spans.len(), 1);
 }
 
-/// Feeds one byte at a time where it must, and returns how many that took.
-fn splice(rig: &mut Rig, from: Side, bytes: &[u8]) -> usize {
-    let (mut at, mut fed) = (0, 0);
-    while at < bytes.len() {
-        let unread = rig.wire.unread(from);
-        rig.wire.passed_unread(from, unread);
-        rig.send(from, &bytes[at + unread..][..1]).unwrap();
-        (at, fed) = (at + unread + 1, fed + 1);
-    }
-    fed
-}
-
 #[test]
 fn record_bodies_may_pass_unread() {
     let large = |base| Batch { filler: 100_000, ..Batch::new(base, 5) };
     let ((asked, answer), mut rig) = (one_partition(&[large(0), large(5)]), rig());
     rig.pass(Side::Client, &asked);
-    assert!(splice(&mut rig, Side::Broker, &answer) <= answer.len() - 200_000);
+    assert!(rig.splice(Side::Broker, &answer) <= answer.len() - 200_000);
     assert_eq!(first_served(&rig.fetched()).spans[0].to, 10);
-
-    let partition = PartitionProduceData::default().with_records(Some(large(0).bytes().into()));
-    let topic = TopicProduceData::default().with_partition_data(vec![partition]);
-    assert!(splice(&mut rig, Side::Client, &request(9, &ProduceRequest::default().with_topic_data(vec![topic]))) < 30);
-    assert!(!rig.wire.in_flight());
 }
 
 #[test]

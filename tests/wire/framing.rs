@@ -1,6 +1,6 @@
 //! Frames, headers, ordering and versions.
 
-use gapwatch::event::Unobserved;
+use gapwatch::event::{Body, Unobserved};
 use gapwatch::wire::{API_KEYS, Cause, Side, api_name};
 use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::*;
@@ -43,7 +43,7 @@ fn broken_framing_is_a_fault() {
     let answers = [(&[0, 0, 0, 2][..], Cause::Correlation { expected: 1, found: 2 }), (&[0, 0], Cause::ShortHeader)];
     for (answer, cause) in answers {
         let mut rig = rig();
-        rig.pass(Side::Client, &raw_request(20, 0, b""));
+        rig.pass(Side::Client, &raw_request(16, 0, b""));
         assert_eq!(rig.refuse(Side::Broker, &frame(answer)), cause);
     }
 }
@@ -62,7 +62,7 @@ fn a_produce_with_no_acks_awaits_no_response() {
         assert!(!rig.wire.in_flight());
         rig.exchange(&raw_request(0, 2, &[0, 1, 0, 0, 0, 9, 0, 0, 0, 0]), &raw_response(&[0; 8]));
         rig.heartbeat();
-        assert!(matches!(rig.told()[..], [Ok(_)]));
+        assert!(matches!(rig.told()[..], [Ok(Body::Produce(_)), Ok(Body::Membership(_))]));
     }
 }
 
@@ -72,10 +72,10 @@ fn unknown_apis_pass_and_are_counted() {
         rig.exchange(&raw_request(30_000, 7, b"anything"), &raw_response(b"broker.internal"));
         // ControlledShutdown v0 has no client id.
         rig.exchange(&frame(&[0, 7, 0, 0, 0, 0, 0, 1]), &raw_response(b""));
-        rig.exchange(&raw_request(88, 0, b"\0streams"), &raw_response(b"\0"));
+        rig.exchange(&raw_request(89, 0, b"\0streams"), &raw_response(b"\0"));
         assert_eq!(rig.told(), []);
         let names: Vec<_> = rig.host.counted.iter().map(|&key| api_name(key)).collect();
-        assert_eq!(names, ["Unknown", "ControlledShutdown", "StreamsGroupHeartbeat"]);
+        assert_eq!(names, ["Unknown", "ControlledShutdown", "StreamsGroupDescribe"]);
     }
 }
 
@@ -91,7 +91,7 @@ fn api_names_are_kafkas() {
 
 #[test]
 fn a_tracked_api_outside_the_table_passes_unobserved() {
-    for (key, version) in [(1, 3), (2, 0), (8, 1), (8, 10), (9, 0), (9, 10), (23, 1), (28, 6)] {
+    for (key, version) in [(2, 12), (8, 11), (8, -1), (9, 11), (20, 7), (23, 5), (28, 7), (88, 2)] {
         let mut rig = rig();
         rig.pass(Side::Client, &raw_request(key, version, b"body"));
         assert_eq!(rig.told(), [], "a client that the broker has not answered leaves no trace");
@@ -102,7 +102,7 @@ fn a_tracked_api_outside_the_table_passes_unobserved() {
 
 #[test]
 fn an_api_with_addresses_outside_the_table_is_refused() {
-    for (api_key, version) in [(0, 14), (1, 19), (3, 14), (3, -1), (10, 7), (60, 3), (78, 0), (78, 3), (79, 3)] {
+    for (api_key, version) in [(0, 14), (1, 19), (3, 14), (3, -1), (10, 7), (60, 3), (78, 3), (79, 3)] {
         let cause = rig().refuse(Side::Client, &raw_request(api_key, version, b""));
         assert_eq!(cause, Cause::UnsupportedVersion { api_key, version });
     }
@@ -115,13 +115,14 @@ fn offering(ranges: &[(i16, i16, i16)]) -> ApiVersionsResponse {
 
 #[test]
 fn ceilings_leave_minima_other_apis_and_disjoint_ranges_alone() {
-    let offered = offering(&[(0, 0, 15), (8, 2, 10), (9, 10, 11), (20, 0, 99), (1, 0, 12)]);
-    let capped = offering(&[(0, 0, 13), (8, 2, 9), (9, 10, 11), (20, 0, 99), (1, 0, 12)]);
+    let offered = offering(&[(0, 0, 15), (8, 2, 11), (9, 11, 12), (16, 0, 99), (1, 0, 18)]);
+    let capped = offering(&[(0, 0, 13), (8, 2, 10), (9, 11, 12), (16, 0, 99), (1, 0, 18)]);
     // v5 adds a cluster id and a node id to the request. A client may open with a version that is newer still.
     for version in [5, 6] {
         let mut rig = rig();
         rig.pass(Side::Client, &raw_request(18, version, b"\0\x05java\x044.4\x03id\0\0\0\x01\0"));
         assert_eq!(rig.send(Side::Broker, &response(4, &offered)), Ok(response(4, &capped)));
+        assert_eq!(rig.host.lowered, [(0, 15, 13), (8, 11, 10)]);
     }
 }
 
@@ -140,7 +141,7 @@ fn a_refused_api_versions_is_read_as_v0() {
 
 #[test]
 fn an_unreadable_api_versions_response_passes_as_it_is() {
-    let whole = response(3, &offering(&[(8, 2, 10)]));
+    let whole = response(3, &offering(&[(8, 2, 11)]));
     let mut rig = rig();
     rig.exchange(&request(3, &ApiVersionsRequest::default()), &frame(&whole[4..whole.len() - 1]));
     assert_eq!(rig.told(), [Err(Unobserved::Unreadable)]);
@@ -158,7 +159,7 @@ fn correlation_ids_need_not_rise() {
 
 #[test]
 fn a_request_is_in_flight_from_its_first_byte_to_the_last_of_its_response() {
-    let (asked, answer) = (raw_request(20, 0, b"body"), raw_response(b"body"));
+    let (asked, answer) = (raw_request(16, 0, b"body"), raw_response(b"body"));
     let mut rig = rig();
     assert!(!rig.wire.in_flight() && rig.wire.client_id().is_none());
     for (side, bytes) in [(Side::Client, &asked), (Side::Broker, &answer)] {

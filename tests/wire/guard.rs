@@ -1,6 +1,6 @@
 //! The guard's seam: what is withheld, what is asked, and what an answer may change.
 
-use gapwatch::event::{Body, FetchAnswer, FetchOutcome, Isolation, OffsetQuery, Time, TopicId, TopicRef};
+use gapwatch::event::{AskedOffset, Body, FetchAnswer, FetchOutcome, Isolation, OffsetQuery, Time, TopicId, TopicRef};
 use gapwatch::wire::{Answer, Question, Side, Subject};
 use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
@@ -42,7 +42,7 @@ fn a_fetch_offset_moves_beyond_the_end_and_the_event_keeps_the_clients() {
             assert_eq!(sent, fetch_at(version, 1 << 62).repeat(2));
             rig.pass(Side::Broker, &response(version, &FetchResponse::default()));
             let asked = rig.fetched().asked;
-            assert_eq!(asked[1].partitions, [(0, 10), (1, 20)]);
+            assert_eq!(asked[1].partitions, [AskedOffset::new(0, 10), AskedOffset::new(1, 20)]);
             assert!(matches!(&rig.questions[0].about, Subject::Fetch(request) if request.asked == asked));
         }
     }
@@ -51,8 +51,8 @@ fn a_fetch_offset_moves_beyond_the_end_and_the_event_keeps_the_clients() {
 #[test]
 fn nothing_of_a_request_goes_out_before_the_answer_and_the_other_side_flows() {
     let mut rig = guarding(|_| Answer::Pass).next().unwrap();
-    let (before, fetch) = (raw_request(20, 0, b"before"), fetch_at(12, 20));
-    let after = raw_request(20, 0, b"after");
+    let (before, fetch) = (raw_request(16, 0, b"before"), fetch_at(12, 20));
+    let after = raw_request(16, 0, b"after");
     let mut chunk = [&before[..], &fetch, &after].concat();
     let forward = rig.wire.feed(Side::Client, &mut chunk, Time(5), &mut rig.host).unwrap();
     assert_eq!(*forward.bytes, before);
@@ -120,6 +120,26 @@ fn refusal(version: i16, code: i16) -> Vec<u8> {
         topic.topic_id = digit.repeat(32).parse().unwrap();
     }
     response(version, &answer)
+}
+
+#[test]
+fn a_fetch_by_id_that_reads_on_asks_nothing() {
+    let fetch = |version, offset| {
+        let mut fetch = fetch_of(&[("guarded", &[(1, offset)])]);
+        fetch.topics[0].topic_id = if version >= 13 { "1".repeat(32).parse().unwrap() } else { Default::default() };
+        request(version, &fetch)
+    };
+    for (version, wanted) in [(16, [1, 1, 1, 2, 3]), (12, [1, 2, 3, 4, 5])] {
+        let mut rig = guarding(|_| Answer::Pass).next().unwrap();
+        // Each is served [20, 25).
+        let questions = [20, 25, 22, 26, 19].map(|offset| {
+            rig.pass(Side::Client, &fetch(version, offset));
+            let questions = rig.questions.len();
+            rig.pass(Side::Broker, &refusal(version, 0));
+            questions
+        });
+        assert_eq!(questions, wanted);
+    }
 }
 
 #[test]

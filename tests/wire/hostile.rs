@@ -1,6 +1,6 @@
 //! What must hold for any bytes at all. The fuzz targets run this too.
 
-use gapwatch::event::{Body, Event, FetchAnswer, FetchOutcome, Span, TopicRef};
+use gapwatch::event::{Body, Event, Fetch, FetchAnswer, FetchOutcome, Produce, Span, TopicRef};
 use gapwatch::wire::{Answer, Fault, Limits, Question, Side, Subject};
 
 use crate::rig::Rig;
@@ -37,9 +37,9 @@ fn rig(mode: u8) -> Rig {
 fn edit_everything(question: &Question) -> Answer {
     match &question.about {
         Subject::Fetch(request) if request.asked.is_empty() => Answer::Restate(Vec::new()),
-        Subject::Fetch(request) => {
-            Answer::BeyondEnd(request.asked.iter().map(|asked| (asked.topic.clone(), asked.partitions[0].0)).collect())
-        }
+        Subject::Fetch(request) => Answer::BeyondEnd(
+            request.asked.iter().map(|asked| (asked.topic.clone(), asked.partitions[0].partition)).collect(),
+        ),
         Subject::ListOffsets(queries) => {
             Answer::Earliest(queries.iter().map(|(topic, partition, _)| (topic.clone(), *partition)).collect())
         }
@@ -53,14 +53,34 @@ fn play(rig: &mut Rig, requests: &[u8], responses: &[u8]) -> Result<[Vec<u8>; 2]
 
 fn check_event(event: &Event) {
     let Event::Exchange(exchange) = event else { return };
-    let Body::Fetch(fetch) = &exchange.body else { return };
-    let FetchAnswer::Answered { topics, .. } = &fetch.answer else { return };
-    for partition in topics.iter().flat_map(|topic| &topic.partitions) {
-        if let FetchOutcome::Served(served) = &partition.outcome {
-            assert!(served.spans.is_sorted_by(|earlier, later| earlier.to <= later.from));
-            served.spans.iter().for_each(check_span);
+    match &exchange.body {
+        Body::Fetch(Fetch { answer: FetchAnswer::Answered { topics, .. }, .. }) => {
+            for partition in topics.iter().flat_map(|topic| &topic.partitions) {
+                if let FetchOutcome::Served(served) = &partition.outcome {
+                    check_spans(&served.spans);
+                }
+            }
         }
+        Body::Produce(Produce { topics, .. }) => {
+            assert!(topics.is_sorted_by(|one, next| one.topic < next.topic));
+            assert!(
+                topics.iter().all(|topic| topic.partitions.is_sorted_by(|one, next| one.partition < next.partition))
+            );
+        }
+        Body::Share(share) => {
+            for shared in share.topics.iter().flat_map(|topic| &topic.partitions) {
+                check_spans(&shared.spans);
+                assert!(shared.acquired.iter().all(|acquired| acquired.from < acquired.to));
+                assert!(shared.acknowledged.iter().all(|acknowledged| acknowledged.from < acknowledged.to));
+            }
+        }
+        _ => {}
     }
+}
+
+fn check_spans(spans: &[Span]) {
+    assert!(spans.is_sorted_by(|earlier, later| earlier.to <= later.from));
+    spans.iter().for_each(check_span);
 }
 
 fn check_span(&Span { from, to, content, .. }: &Span) {

@@ -8,6 +8,7 @@ mod fetch;
 mod framing;
 mod guard;
 mod hostile;
+mod produce;
 mod rig;
 mod samples;
 mod sasl;

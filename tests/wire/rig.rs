@@ -9,6 +9,7 @@ pub struct Recorder {
     pub routed: Vec<NodeId>,
     pub counted: Vec<i16>,
     pub limits: Vec<SoftLimit>,
+    pub lowered: Vec<(i16, i16, i16)>,
     pub tracking: bool,
     pub hands_back: bool,
     pub guards: Option<fn(&TopicRef) -> bool>,
@@ -34,6 +35,10 @@ impl Host for Recorder {
 
     fn count_request(&mut self, api_key: i16) {
         self.counted.push(api_key);
+    }
+
+    fn note_lowered(&mut self, api_key: i16, offered: i16, ceiling: i16) {
+        self.lowered.push((api_key, offered, ceiling));
     }
 
     fn count_limit(&mut self, limit: SoftLimit) {
@@ -72,10 +77,19 @@ impl Rig {
         let origin =
             Origin { connection: ConnectionId(7), broker: Some(1), client_host: "10.0.0.9".into(), principal: None };
         let wire = Connection::new(origin, limits);
-        let (events, routed, counted, limits) = Default::default();
+        let (events, routed, counted, limits, lowered) = Default::default();
         Self {
             wire,
-            host: Recorder { events, routed, counted, limits, tracking: true, hands_back: false, guards: None },
+            host: Recorder {
+                events,
+                routed,
+                counted,
+                limits,
+                lowered,
+                tracking: true,
+                hands_back: false,
+                guards: None,
+            },
             now: Time(1),
             answer: |_| Answer::Pass,
             questions: Vec::new(),

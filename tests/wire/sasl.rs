@@ -3,7 +3,7 @@
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use gapwatch::event::Event;
-use gapwatch::wire::Side;
+use gapwatch::wire::{Setback, Side};
 use kafka_protocol::messages::*;
 
 use crate::rig::Rig;
@@ -132,4 +132,37 @@ fn debug_output_shows_no_bytes() {
     let forward = rig.wire.feed(Side::Client, &mut asked[..most], rig.now, &mut rig.host).unwrap();
     assert_eq!(format!("{forward:?}"), format!("Forward {{ bytes: {most}, pending: None }}"));
     assert_eq!(format!("{:?}", rig.wire), r#"Connection { client_id: Some("billing-1"), in_flight: true, .. }"#);
+}
+
+#[test]
+fn a_login_counts_as_failed_until_a_token_is_answered_and_once_one_is_refused() {
+    let setback = |rig: &Rig| rig.wire.failed_login().map(|failed| (failed.mechanism.to_string(), failed.setback));
+    for version in [0, 1] {
+        let mut rig = rig();
+        assert_eq!(setback(&rig), None);
+        log_in(&mut rig, version, "GSSAPI", &[]);
+        assert_eq!(setback(&rig), Some(("GSSAPI".into(), Setback::Unanswered)));
+        rig = crate::support::rig();
+        log_in(&mut rig, version, "GSSAPI", &[("ticket", "")]);
+        assert_eq!(setback(&rig), None);
+    }
+    let mut rig = rig();
+    let unsupported = SaslHandshakeResponse::default().with_error_code(33);
+    rig.exchange(&handshake(1, "PLAIN").0, &response(1, &unsupported));
+    assert_eq!(setback(&rig), Some(("PLAIN".into(), Setback::NotOffered)));
+    log_in(&mut rig, 1, "SCRAM-SHA-256", &[("n,,n=a,r=nonce", "r=nonce2")]);
+    let (asked, answer) = authenticate("c=biws,r=nonce2,p=hunter2", "", 58);
+    rig.exchange(&asked, &answer);
+    assert_eq!(setback(&rig), Some(("SCRAM-SHA-256".into(), Setback::Refused)));
+}
+
+#[test]
+fn what_follows_a_refused_handshake_names_no_principal() {
+    let mut rig = rig();
+    let refusal = response(0, &SaslHandshakeResponse::default().with_error_code(34));
+    rig.exchange(
+        &[handshake(0, "SCRAM-SHA-256").0, frame(b"n,,n=admin,r=nonce")].concat(),
+        &[refusal, frame(b"v=00")].concat(),
+    );
+    assert_eq!(principal(&mut rig), None);
 }

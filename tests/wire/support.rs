@@ -83,6 +83,18 @@ impl Rig {
         self.pass(Side::Broker, response);
     }
 
+    /// Feeds one byte at a time where it must, and returns how many that took.
+    pub fn splice(&mut self, from: Side, bytes: &[u8]) -> usize {
+        let (mut at, mut fed) = (0, 0);
+        while at < bytes.len() {
+            let unread = self.wire.unread(from);
+            self.wire.passed_unread(from, unread);
+            self.send(from, &bytes[at + unread..][..1]).unwrap();
+            (at, fed) = (at + unread + 1, fed + 1);
+        }
+        fed
+    }
+
     pub fn refuse(&mut self, from: Side, bytes: &[u8]) -> Cause {
         let fault = self.send(from, bytes).unwrap_err();
         assert_eq!(fault.side, from);

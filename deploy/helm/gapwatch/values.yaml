@@ -14,8 +14,8 @@ clusterDomain: cluster.local
 
 # More than one needs `postgres`, and puts the `balancer` in front of them.
 replicas: 1
-# The default is Parallel, or what the release's StatefulSet already has. Name that where Helm cannot look it up.
-podManagementPolicy: ""
+# So that a pod that cannot start keeps no other from starting. Kubernetes refuses to change it later.
+podManagementPolicy: Parallel
 
 image:
   repository: gapwatch
@@ -26,6 +26,7 @@ imagePullSecrets: []
 
 # Any other key of gapwatch's config file. Secrets do not belong here: this becomes a ConfigMap.
 #   delete-only: [orders, "payments-*"]
+#   consumer: [{client-id: "task-*", name: ingest, owner: search-team}]
 #   ignore: [{group: "dashboard-*"}]
 config:
   log-format: json
@@ -36,6 +37,8 @@ tls:
   secretName: ""
   # With ca.crt. Clients must then show a certificate.
   clientCaSecretName: ""
+  # With ca.crl, the list of revoked client certificates.
+  clientCrlSecretName: ""
   # Serves every broker on `port`, under a name such as b{id}.kafka.example.com.
   sniHost: ""
 
@@ -44,7 +47,12 @@ upstreamTls:
   enabled: false
   # With ca.crt. The default is the system's authorities.
   caSecretName: ""
-  # With tls.crt and tls.key, for brokers that demand a certificate.
+  # For brokers that demand a certificate, one of these three: see docs/security.md.
+  # With tls.crt and tls.key of a CA that certifies each client's own identity.
+  signerSecretName: ""
+  # With a certificate and a key for each client's subject, under any names.
+  identitiesSecretName: ""
+  # With tls.crt and tls.key, shown for all clients. It needs config.lend-upstream-identity.
   secretName: ""
 
 admin:
@@ -59,6 +67,26 @@ admin:
 postgres:
   secretName: ""
   secretKey: postgres-url
+  # With ca.crt, the authority of the database's certificate. It takes the place of sslrootcert in the URL.
+  caSecretName: ""
+
+# Webhooks, one a line, as --webhook takes them. Set config.page-url for their links.
+webhook:
+  secretName: ""
+  secretKey: webhook
+
+# A read-only Kafka client that finds what no traffic shows. It needs admin.secretName to report.
+witness:
+  enabled: false
+  # Runs it in the proxy's place, on the same volume: no client changes. Turn this off later to add the proxy.
+  alone: false
+  interval: 15s
+  # The default is `bootstrap`.
+  bootstrap: []
+  # With client.properties, the files that it names, and krb5.conf for Kerberos. It is mounted at /run/gapwatch/witness.
+  secretName: ""
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
 
 drain:
   # How long a stopping pod keeps accepting, so that the Service and the balancer notice first.
@@ -74,6 +102,9 @@ service:
 # A Service's own affinity holds for one port only, and a client uses one port for each broker. So HAProxy hashes the
 # client's address over the replicas, on all ports alike.
 balancer:
+  # Keeps it in front of a single replica too. Putting it in or taking it out cuts clients off until pod 0 has restarted,
+  # so set this from the start if `replicas` may ever change between 1 and more.
+  always: false
   replicas: 2
   image: haproxy:3.2-alpine
   maxConnections: 20000

@@ -4,20 +4,32 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-use super::input::Id;
+use super::input::{Id, Parameters};
+use super::scope::Scope;
 use crate::admin::Context;
 use crate::admin::refusal::Refusal;
-use crate::ledger::Hold;
+use crate::decide::Hold;
 
-#[derive(Serialize)]
-pub(super) struct Holds {
-    holds: Vec<Hold>,
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Holds {
+    pub holds: Vec<Hold>,
+    /// Those whose consumers have not come back.
+    pub released: Vec<Hold>,
 }
 
-pub(super) async fn list(State(context): State<Arc<Context>>) -> Result<Json<Holds>, Refusal> {
-    Ok(Json(Holds { holds: context.admin.guard.holds().await.map_err(Refusal::unavailable)? }))
+pub(super) async fn list(
+    State(context): State<Arc<Context>>,
+    mut parameters: Parameters,
+) -> Result<Json<Holds>, Refusal> {
+    let scope = Scope::take(&mut parameters, context.admin.tracker.store());
+    parameters.finish()?;
+    let guard = &context.admin.guard;
+    let both = tokio::try_join!(guard.holds(), guard.released()).map_err(Refusal::unavailable)?;
+    let [holds, released] = [both.0, both.1].map(|all| all.into_iter().filter(|hold| scope.allows(hold)).collect());
+    Ok(Json(Holds { holds, released }))
 }
 
 pub(super) async fn release(State(context): State<Arc<Context>>, Id(id): Id) -> Result<Json<Hold>, Refusal> {

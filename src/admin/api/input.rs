@@ -6,12 +6,10 @@ use std::str::FromStr;
 use axum::body::Bytes;
 use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request};
 use axum::http::request::Parts;
-use jiff::{Span, SpanRelativeTo, Timestamp};
+use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 
 use crate::admin::refusal::Refusal;
-use crate::ledger::{Kind, Verdict};
-use crate::store::Filter;
 
 /// The query string. A handler takes what it knows, and `finish` refuses the rest.
 pub(super) struct Parameters {
@@ -22,7 +20,7 @@ pub(super) struct Parameters {
 /// The `{id}` of a path.
 pub(super) struct Id(pub String);
 
-/// A JSON body. An empty one reads as `{}`.
+/// A JSON object. An empty one reads as `{}`.
 pub(super) struct Body<T>(pub T);
 
 impl Parameters {
@@ -47,21 +45,6 @@ impl Parameters {
         self.read(name, expected, |value| parse_time(value, Timestamp::now()))
     }
 
-    /// The filters that findings and incidents share.
-    pub fn filter(&mut self) -> Result<Filter, Refusal> {
-        Ok(Filter {
-            topic: self.text("topic"),
-            client_id: self.text("client_id"),
-            group: self.text("group"),
-            verdict: self.choice("verdict", &Verdict::ALL, Verdict::label)?,
-            kind: self.choice("kind", &Kind::ALL, Kind::label)?,
-            since: self.time("since")?,
-            active_since: self.time("active_since")?,
-            until: self.time("until")?,
-            ..Filter::default()
-        })
-    }
-
     pub fn finish(self) -> Result<(), Refusal> {
         let Some((name, _)) = self.given.first() else { return Ok(()) };
         Err(Refusal::bad_request(match self.known.contains(&name.as_str()) {
@@ -70,7 +53,7 @@ impl Parameters {
         }))
     }
 
-    fn choice<T: Copy>(
+    pub fn choice<T: Copy>(
         &mut self,
         name: &'static str,
         all: &[T],
@@ -97,8 +80,7 @@ fn parse_time(text: &str, now: Timestamp) -> Option<Timestamp> {
     if let Ok(time) = text.parse().or_else(|_| text.replace(' ', "+").parse()) {
         return Some(time);
     }
-    let age = text.parse::<Span>().ok()?.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?;
-    now.checked_sub(age.abs()).ok()
+    now.checked_sub(crate::duration::parse_age(text)?).ok()
 }
 
 impl<S: Sync> FromRequestParts<S> for Parameters {
@@ -125,6 +107,10 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
     async fn from_request(request: Request, state: &S) -> Result<Self, Refusal> {
         let bytes = Bytes::from_request(request, state).await;
         let bytes = bytes.map_err(|error| Refusal::new(error.status(), error.body_text()))?;
+        // Serde would fill a struct from an array too.
+        if bytes.trim_ascii_start().first().is_some_and(|first| *first != b'{') {
+            return Err(Refusal::bad_request("the body must be a JSON object"));
+        }
         serde_json::from_slice(if bytes.is_empty() { b"{}" } else { &bytes })
             .map(Self)
             .map_err(|error| Refusal::bad_request(format!("the body is not what this path takes: {error}")))

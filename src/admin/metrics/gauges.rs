@@ -1,6 +1,6 @@
 //! Lag and headroom per consumer and per group, in the Prometheus text format.
 //!
-//! The `prometheus` crate would allocate each label of each series and then the whole text. Here a series costs 40
+//! The `prometheus` crate would allocate each label of each series and then the whole text. Here a series costs 48
 //! bytes, and its text is made as it is sent.
 
 use std::fmt::Write;
@@ -8,8 +8,9 @@ use std::fmt::Write;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
-use crate::event::Name;
-use crate::ledger::{Standing, Survey};
+use crate::admin::freshness::Freshness;
+use crate::event::{Name, Time};
+use crate::ledger::{Standing, Survey, series_client_id};
 use crate::metrics::OTHER;
 
 const CHUNK_BYTES: usize = 64 * 1024;
@@ -37,7 +38,7 @@ const CONSUMER_FAMILIES: [Family; 4] = [
     },
 ];
 
-const GROUP_FAMILIES: [Family; 4] = [
+const GROUP_FAMILIES: [Family; 5] = [
     Family {
         name: "gapwatch_group_lag_records",
         help: "Records between the last commit and the end, deleted ones too. Known markers do not count.",
@@ -58,12 +59,18 @@ const GROUP_FAMILIES: [Family; 4] = [
         help: "1 while the group's commits advance with no Fetch seen.",
         value: |figures| if figures.flag { 1.0 } else { f64::NAN },
     },
+    Family {
+        name: "gapwatch_group_unseen_seconds",
+        help: "The age of the group's figures, once they are stale and have no series.",
+        value: |figures| figures.stale_for,
+    },
 ];
 
 /// One scrape's gauges. Views with equal labels are merged, and the worst of each figure stands.
 pub(super) struct Gauges {
-    consumers: Table<3>,
-    groups: Table<2>,
+    consumers: Table<5>,
+    groups: Table<4>,
+    freshness: Freshness,
 }
 
 struct Family {
@@ -94,6 +101,7 @@ struct Figures {
     lag: f64,
     headroom: f64,
     seconds_left: f64,
+    stale_for: f64,
     /// Stranded for a consumer, bypassing for a group.
     flag: bool,
 }
@@ -101,21 +109,23 @@ struct Figures {
 impl Gauges {
     /// Past `series_max` label sets, partitions are merged per topic. Past as many topics of consumers, the rest share
     /// one series.
-    pub fn new(series_max: usize) -> Self {
+    pub fn new(series_max: usize, freshness: Freshness) -> Self {
         Self {
-            consumers: Table::new(["client_id", "group", "topic"], series_max),
-            groups: Table::new(["group", "topic"], series_max),
+            consumers: Table::new(["client_id", "group", "topic", "consumer", "owner"], series_max),
+            groups: Table::new(["group", "topic", "consumer", "owner"], series_max),
+            freshness,
         }
     }
 
     pub fn add(&mut self, survey: &Survey) {
         for view in &survey.consumers {
-            let labels = [view.client_id.clone(), view.group.clone(), view.topic.clone()];
-            self.consumers.add(labels, view.partition, Figures::new(&view.standing, view.stranded));
+            let client_id = series_client_id(&view.consumer, &view.group, &view.client_id, &view.client_host);
+            let labels = [client_id, &view.group, &view.topic, &view.consumer, &view.owner].map(Name::clone);
+            self.consumers.add(labels, view.partition, self.figures(&view.standing, view.seen_at, view.stranded));
         }
         for view in &survey.groups {
-            let labels = [view.group.clone(), view.topic.clone()];
-            self.groups.add(labels, view.partition, Figures::new(&view.standing, view.bypassing));
+            let labels = [&view.group, &view.topic, &view.consumer, &view.owner].map(Name::clone);
+            self.groups.add(labels, view.partition, self.figures(&view.standing, view.seen_at, view.bypassing));
         }
     }
 
@@ -125,6 +135,13 @@ impl Gauges {
 
     pub fn into_chunks(self) -> impl Iterator<Item = String> + Send + 'static {
         self.consumers.into_chunks(&CONSUMER_FAMILIES).chain(self.groups.into_chunks(&GROUP_FAMILIES))
+    }
+
+    fn figures(&self, standing: &Standing, seen_at: Time, flag: bool) -> Figures {
+        match self.freshness.stale_for(standing, seen_at) {
+            Some(age) => Figures { stale_for: age.as_secs_f64(), flag, ..Figures::default() },
+            None => Figures::new(standing, flag),
+        }
     }
 }
 
@@ -214,6 +231,7 @@ impl Figures {
             lag: standing.lag_records.map_or(f64::NAN, |lag| lag as f64),
             headroom: standing.headroom_offsets.map_or(f64::NAN, |headroom| headroom as f64),
             seconds_left: standing.seconds_left.map_or(f64::NAN, |seconds| seconds as f64),
+            stale_for: f64::NAN,
             flag,
         }
     }
@@ -223,6 +241,7 @@ impl Figures {
         self.lag = self.lag.max(other.lag);
         self.headroom = self.headroom.min(other.headroom);
         self.seconds_left = self.seconds_left.min(other.seconds_left);
+        self.stale_for = self.stale_for.max(other.stale_for);
         self.flag |= other.flag;
     }
 
@@ -240,12 +259,18 @@ impl Default for Figures {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
-    use crate::event::Time;
-    use crate::ledger::ConsumerView;
+    use crate::ledger::{ConsumerView, GroupView};
+
+    const FRESHNESS: Freshness = Freshness { now: Time(0), stale_after: Duration::from_secs(60) };
 
     fn view(client_id: &str, partition: u32, lag: Option<u64>, headroom: Option<i64>) -> ConsumerView {
         ConsumerView {
+            consumer: Default::default(),
+            owner: Default::default(),
+            is_connected: true,
             client_id: client_id.into(),
             client_host: "10.0.0.1".into(),
             group: "".into(),
@@ -260,12 +285,12 @@ mod tests {
 
     /// The samples of `gapwatch_consumer_{family}`, without the labels that these tests hold still.
     fn samples(series_max: usize, consumers: Vec<ConsumerView>, family: &str) -> Vec<String> {
-        let mut gauges = Gauges::new(series_max);
-        gauges.add(&Survey { consumers, groups: Vec::new() });
+        let mut gauges = Gauges::new(series_max, FRESHNESS);
+        gauges.add(&Survey { consumers, ..Survey::default() });
         let text: String = gauges.into_chunks().collect();
         let name = format!("gapwatch_consumer_{family}");
         let samples = text.lines().filter_map(|line| line.strip_prefix(&name));
-        samples.map(|sample| sample.replace(r#"group="",topic="orders","#, "")).collect()
+        samples.map(|sample| sample.replace(r#"group="",topic="orders",consumer="",owner="","#, "")).collect()
     }
 
     #[test]
@@ -279,6 +304,36 @@ mod tests {
     #[test]
     fn an_unknown_figure_has_no_series() {
         assert_eq!(samples(10, vec![view("a", 0, None, Some(1))], "lag_records"), [""; 0]);
+    }
+
+    #[test]
+    fn stale_figures_give_way_to_their_age() {
+        let samples_at = |second| {
+            let mut gauges = Gauges::new(10, Freshness { now: Time(0) + Duration::from_secs(second), ..FRESHNESS });
+            let consumer = view("a", 0, Some(0), Some(5));
+            let group = GroupView {
+                consumer: "g".into(),
+                owner: "team".into(),
+                group: "g".into(),
+                topic: "orders".into(),
+                partition: 0,
+                commit: 5,
+                standing: consumer.standing,
+                bypassing: false,
+                is_present: false,
+                is_polled_only: false,
+                seen_at: Time(0),
+            };
+            gauges.add(&Survey { consumers: vec![consumer], groups: vec![group], ..Survey::default() });
+            let text: String = gauges.into_chunks().collect();
+            text.lines().filter(|line| !line.starts_with('#')).map(str::to_owned).collect::<Vec<_>>()
+        };
+        assert_eq!(samples_at(60).len(), 5);
+        let stale = samples_at(61);
+        assert!(stale[0].starts_with("gapwatch_consumer_stranded"));
+        let age =
+            r#"gapwatch_group_unseen_seconds{group="g",topic="orders",consumer="g",owner="team",partition="0"} 61"#;
+        assert_eq!(stale[1..], [age]);
     }
 
     #[test]
@@ -303,14 +358,17 @@ mod tests {
         let views = (0..100).map(|client| view(&client.to_string(), 0, Some(1), None)).collect();
         let samples = samples(3, views, "lag_records");
         assert_eq!(samples.len(), 4);
-        assert_eq!(samples[3], r#"{client_id="(other)",group="(other)",topic="(other)",partition="(other)"} 97"#);
+        assert_eq!(
+            samples[3],
+            r#"{client_id="(other)",group="(other)",topic="(other)",consumer="(other)",owner="(other)",partition="(other)"} 97"#
+        );
     }
 
     #[test]
     fn a_long_text_comes_in_chunks_of_whole_lines_with_one_heading_a_family() {
-        let mut gauges = Gauges::new(50_000);
+        let mut gauges = Gauges::new(50_000, FRESHNESS);
         let consumers = (0..5000).map(|client| view(&client.to_string(), 0, Some(1), Some(1))).collect();
-        gauges.add(&Survey { consumers, groups: Vec::new() });
+        gauges.add(&Survey { consumers, ..Survey::default() });
         let chunks: Vec<String> = gauges.into_chunks().collect();
         assert!(chunks.iter().all(|chunk| chunk.ends_with('\n') && chunk.len() < CHUNK_BYTES + 1024));
         assert_eq!(chunks.concat().lines().count(), 3 * 5000 + 2 * CONSUMER_FAMILIES.len());

@@ -2,7 +2,6 @@
 
 mod gauges;
 
-use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,11 +15,12 @@ use prometheus::proto::MetricFamily;
 use tokio::sync::Semaphore;
 
 use self::gauges::Gauges;
+use super::freshness::Freshness;
 use super::refusal::Refusal;
 use super::{Context, survey};
 use crate::event::Name;
+use crate::ledger::BlockedView;
 use crate::metrics::Family;
-use crate::store::PAGE_MAX;
 
 /// Scrapes whose answers are being made or sent. Each holds its gauges until then; further ones wait.
 const SCRAPES_MAX: usize = 4;
@@ -30,14 +30,14 @@ const READ_TIMEOUT: Duration = Duration::from_secs(5);
 const BUILD: Family = Family::gauge("gapwatch_build_info", "Always 1. The label is gapwatch's version.", &["version"]);
 const CLUSTER: Family =
     Family::gauge("gapwatch_cluster_info", "Always 1. The label is Kafka's cluster id.", &["cluster_id"]);
+const BLOCKED: Family = Family::gauge(
+    "gapwatch_partition_blocked_seconds",
+    "For how long an open transaction has held the last stable offset, with records behind it.",
+    &["topic", "partition"],
+);
 const LEDGER_UP: Family = Family::gauge("gapwatch_ledger_up", "1 if the ledger answered this scrape in time.", &[]);
 const COLLAPSED: Family =
     Family::gauge("gapwatch_gauges_collapsed", "1 while lag and headroom are per topic, past the series cap.", &[]);
-const LAST_SUSPECT: Family = Family::gauge(
-    "gapwatch_last_suspect_timestamp_seconds",
-    "When the newest suspect happened that is not withdrawn, ignored or acknowledged.",
-    &["client_id", "group", "topic", "kind"],
-);
 
 pub(super) struct Scrapes(Arc<Semaphore>);
 
@@ -49,10 +49,15 @@ impl Default for Scrapes {
 
 pub(super) async fn scrape(State(context): State<Arc<Context>>) -> Result<Response, Refusal> {
     let permit = context.scrapes.0.clone().acquire_owned().await.map_err(Refusal::unavailable)?;
-    let (surveyed, suspects) = tokio::join!(promptly(read_ledger(&context)), promptly(read_suspects(&context)));
+    let freshness = Freshness::new(&context);
+    let (surveyed, suspects) =
+        tokio::join!(promptly(read_ledger(&context, freshness)), promptly(read_suspects(&context)));
     let mut families =
         vec![BUILD.series([([env!("CARGO_PKG_VERSION")], 1.0)]), LEDGER_UP.single(surveyed.is_some().into())];
-    let (cluster, gauges) = surveyed.unwrap_or_else(|| (None, Gauges::new(0)));
+    let (cluster, gauges, blocked) = surveyed.unwrap_or_else(|| (None, Gauges::new(0, freshness), Vec::new()));
+    families.push(BLOCKED.series(blocked.into_iter().map(|view| {
+        ([view.topic.to_string(), view.partition.to_string()], freshness.now.since(view.since).as_secs_f64().ceil())
+    })));
     families.extend([CLUSTER.series(cluster.map(|id| ([id], 1.0))), COLLAPSED.single(gauges.is_collapsed().into())]);
     families.extend(suspects);
     // Tens of thousands of series take too long for a thread that also relays.
@@ -78,23 +83,22 @@ async fn promptly<T>(reading: impl Future<Output = Result<T, Refusal>>) -> Optio
     tokio::time::timeout(READ_TIMEOUT, reading).await.ok()?.ok()
 }
 
-async fn read_ledger(context: &Context) -> Result<(Option<Name>, Gauges), Refusal> {
+async fn read_ledger(
+    context: &Context,
+    freshness: Freshness,
+) -> Result<(Option<Name>, Gauges, Vec<BlockedView>), Refusal> {
     let tracker = &context.admin.tracker;
-    let cluster = tracker.ask(|ledger, _| ledger.cluster().cloned()).await.map_err(Refusal::unavailable)?;
-    let mut gauges = Gauges::new(context.admin.settings.load().series_max);
-    survey::walk(tracker, |slice| gauges.add(&slice)).await?;
-    Ok((cluster, gauges))
+    let cluster = tracker.cluster().await.map_err(Refusal::unavailable)?;
+    let series_max = context.admin.settings.load().series_max;
+    let (mut gauges, mut blocked) = (Gauges::new(series_max, freshness), Vec::new());
+    survey::walk(tracker, |slice| {
+        gauges.add(&slice);
+        blocked.extend(slice.blocked.into_iter().take(series_max - blocked.len()));
+    })
+    .await?;
+    Ok((cluster, gauges, blocked))
 }
 
-/// From the suspects that happened last: they fold per kind, client and topic, so a page holds a great many causes.
 async fn read_suspects(context: &Context) -> Result<MetricFamily, Refusal> {
-    let suspects = context.admin.tracker.store().recent_suspects(PAGE_MAX).await.map_err(Refusal::unavailable)?;
-    let mut newest: BTreeMap<[&str; 4], f64> = BTreeMap::new();
-    for stored in suspects.iter().filter(|stored| !stored.ignored && !stored.is_acknowledged()) {
-        let finding = &stored.finding;
-        let time =
-            newest.entry([&finding.client_id, &finding.group, &finding.topic, finding.kind.label()]).or_default();
-        *time = time.max(finding.last_time.as_second() as f64);
-    }
-    Ok(LAST_SUSPECT.series(newest))
+    context.admin.tracker.store().suspect_series().await.map_err(Refusal::unavailable)
 }

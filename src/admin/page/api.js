@@ -1,6 +1,7 @@
 // Calls to the admin API. Paths are relative, so the page also works under a reverse proxy's prefix.
 
 const TIMEOUT_MS = 30_000;
+const TOKEN_KEY = "gapwatch-token";
 
 /** gapwatch answered, and said no. */
 export class Refusal extends Error {
@@ -14,18 +15,22 @@ export class Refusal extends Error {
   }
 }
 
-/** @param {string} token */
+/**
+ * A header holds bytes, and no control character. Whatever was pasted must reach gapwatch, to be called wrong there.
+ * @param {string} token
+ */
 export function keepToken(token) {
-  sessionStorage.setItem("gapwatch-token", token);
+  const bytes = new TextEncoder().encode(token.replace(/\p{Cc}/gu, "\ufffd"));
+  sessionStorage.setItem(TOKEN_KEY, Array.from(bytes, (byte) => String.fromCharCode(byte)).join(""));
 }
 
 /**
  * @param {string} path
  * @param {Record<string, string>} parameters
  */
-export function get(path, parameters = {}) {
+export function get(path, parameters = {}, timeout = TIMEOUT_MS) {
   const query = String(new URLSearchParams(parameters));
-  return call(query ? `${path}?${query}` : path, {});
+  return call(query ? `${path}?${query}` : path, { signal: AbortSignal.timeout(timeout) });
 }
 
 /**
@@ -39,9 +44,9 @@ export function post(path, body = {}) {
 /** @type {(path: string, request: RequestInit) => Promise<any>} */
 async function call(path, request) {
   const headers = new Headers(request.headers);
-  const token = sessionStorage.getItem("gapwatch-token");
+  const token = sessionStorage.getItem(TOKEN_KEY);
   if (token) headers.set("Authorization", `Bearer ${token}`);
-  const response = await fetch(`api/v1/${path}`, { ...request, headers, signal: AbortSignal.timeout(TIMEOUT_MS) });
+  const response = await fetch(`api/v1/${path}`, { signal: AbortSignal.timeout(TIMEOUT_MS), ...request, headers });
   if (response.ok) return response.json();
   const { error } = await response.json().catch(() => ({}));
   throw new Refusal(response.status, error ?? `the answer was HTTP ${response.status}`);

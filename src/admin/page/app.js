@@ -3,31 +3,36 @@
 import { get, keepToken, post, Refusal } from "./api.js";
 import { coverageView } from "./coverage.js";
 import { h, patch } from "./dom.js";
+import { keepDraft } from "./drafts.js";
+import { drawFrame, element } from "./frame.js";
 import { incidentView } from "./incident.js";
 import { incidentsView } from "./incidents.js";
-import { address, age, verdictBox } from "./parts.js";
+import { address, verdictBox } from "./parts.js";
 import { riskView } from "./risk.js";
-import { capital, setClock } from "./words.js";
+import { traceView } from "./trace.js";
+import { capital, setClock, visible } from "./words.js";
 
 const REFRESH_MS = 3000;
 /** A slow answer stretches the pause to this many times its own length, so that open pages cost gapwatch little. */
 const PAUSE_FACTOR = 10;
 const PAUSE_MAX_MS = 30_000;
-const TABS = { "/": "Incidents", "/risk": "At risk", "/coverage": "Coverage" };
+/** With the pause between two pulses, a hung gapwatch is "not live" within 8 s, however slow the view is. */
+const PULSE_TIMEOUT_MS = 5000;
 
-/** @param {string} id */
-const element = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
 const tokenDialog = /** @type {HTMLDialogElement} */ (element("token"));
 
 const state = {
   /** Only the newest refresh may draw. */
   turn: 0,
   timer: 0,
+  pulseTimer: 0,
   /** @type {Status | null} */
   status: null,
-  /** The address whose data is on the screen. */
+  /** The address whose data is on the screen, and since when. */
   drawn: /** @type {string | null} */ (null),
-  /** Why the last refresh failed. */
+  drawnAt: /** @type {string | null} */ (null),
+  /** Why the status, or else the view, could not be had. */
+  silence: "",
   outage: "",
   /** Why the last action failed. */
   complaint: "",
@@ -46,30 +51,53 @@ function currentRoute() {
 /** @type {(route: Route, status: Status) => Promise<View>} */
 function load(route, status) {
   const [, id] = /^\/incidents\/(.+)$/.exec(route.path) ?? [];
-  if (id) return incidentView(id, status);
-  if (route.path === "/risk") return riskView(route);
+  if (id) return incidentView(id, route, status);
+  if (route.path === "/risk") return riskView(route, status);
   if (route.path === "/coverage") return coverageView(route, status);
+  if (route.path === "/trace") return traceView(route);
   if (route.path === "/") return incidentsView(route, status);
   throw new Refusal(404, "this page has no such address");
 }
 
-async function refresh() {
-  clearTimeout(state.timer);
-  const [turn, began, route, hash] = [++state.turn, Date.now(), currentRoute(), location.hash];
+const frame = () => drawFrame(currentRoute(), { ...state, outage: state.silence || state.outage });
+
+/** Asks for the status, and goes on asking while a view takes its time. */
+async function pulse() {
+  clearTimeout(state.pulseTimer);
   try {
     /** @type {Status} */
-    const status = await get("status");
-    const view = await load(route, status);
-    if (turn !== state.turn) return;
+    const status = await get("status", {}, PULSE_TIMEOUT_MS);
     setClock(status.now);
-    Object.assign(state, { status, drawn: hash, outage: "" });
+    Object.assign(state, { status, silence: "" });
+    return status;
+  } catch (error) {
+    state.silence = isRefusal(error) ? "" : explain(error);
+    throw error;
+  } finally {
+    frame();
+    clearTimeout(state.pulseTimer);
+    state.pulseTimer = setTimeout(() => pulse().catch(() => {}), document.hidden ? PAUSE_MAX_MS : REFRESH_MS);
+  }
+}
+
+async function refresh() {
+  clearTimeout(state.timer);
+  const [turn, route, hash] = [++state.turn, currentRoute(), location.hash];
+  let took = 0;
+  try {
+    const status = await pulse();
+    const began = Date.now();
+    const view = await load(route, status);
+    took = Date.now() - began;
+    if (turn !== state.turn) return;
+    Object.assign(state, { drawn: hash, drawnAt: status.now, outage: "" });
     show(route, view);
   } catch (error) {
     if (turn !== state.turn) return;
     fail(route, hash, error);
   }
-  drawFrame(route);
-  const pause = Math.min(PAUSE_MAX_MS, Math.max(REFRESH_MS, PAUSE_FACTOR * (Date.now() - began)));
+  frame();
+  const pause = Math.min(PAUSE_MAX_MS, Math.max(REFRESH_MS, PAUSE_FACTOR * took));
   state.timer = setTimeout(refresh, document.hidden ? PAUSE_MAX_MS : pause);
 }
 
@@ -81,54 +109,24 @@ function show(route, { title, content }) {
 
 /** @type {(route: Route, hash: string, error: unknown) => void} */
 function fail(route, hash, error) {
-  const refused = error instanceof Refusal && error.status < 500;
+  const refused = isRefusal(error);
   if (refused && error.status === 401) askForToken(error, refresh);
   state.outage = refused ? "" : explain(error);
   if (!refused && state.drawn === hash) return;
   const title = refused && error.status === 404 ? "Not found" : "Nothing to show";
-  state.drawn = null;
+  Object.assign(state, { drawn: null, drawnAt: null });
   show(route, {
     title,
     content: verdictBox("notice", title, explain(error), " ", h("a", { href: "#/" }, "All incidents")),
   });
 }
 
+/** @type {(error: unknown) => error is Refusal} */
+const isRefusal = (error) => error instanceof Refusal && error.status < 500;
+
 /** @param {unknown} error */
-const explain = (error) => (error instanceof Refusal ? `${capital(error.message)}.` : "gapwatch does not answer.");
-
-/** @param {Route} route */
-function drawFrame(route) {
-  const { status, outage, complaint, drawn } = state;
-  const current = route.path in TABS ? route.path : "/";
-  const tabs = Object.entries(TABS).map(([path, text]) =>
-    h("a", { href: `#${path}`, "aria-current": path === current && "page" }, text),
-  );
-  patch(element("top"), [
-    h("a.brand", { href: "#/" }, h("img", { src: "page/icon.svg", alt: "" }), "gapwatch"),
-    h("nav", {}, tabs),
-    h(`span.pulse.${outage ? "loss" : "fine"}`, {}, outage ? "not live" : "live"),
-  ]);
-  element("view").classList.toggle("stale", outage !== "");
-  /** @type {(tone: string, text: Child) => Child} */
-  const notice = (tone, text) => text && h(`p.notice-bar.${tone}`, {}, text);
-  patch(element("notices"), [
-    notice("loss", complaint),
-    notice("loss", outage && [outage, status && drawn !== null && [" What follows is from ", age(status.now), "."]]),
-    status && warnings(status).map((text) => notice("suspect", text)),
-  ]);
-}
-
-/** @param {Status} status */
-function warnings(status) {
-  return [
-    !status.switches.tracking && "Tracking is off. Traffic passes, and no loss is found.",
-    status.switches.hand_back && "Hand-back is on. Clients are being sent to the brokers, out of gapwatch's sight.",
-    !status.ledger_up && "The ledger does not answer. Traffic passes, and may not be observed.",
-    !status.store_writable && "The store cannot be written. Check the disk: new findings are only in memory.",
-    status.shared_store_up === false && "PostgreSQL is unreachable. Other replicas' news does not show here.",
-    !status.ready && "gapwatch is starting or draining.",
-  ];
-}
+const explain = (error) =>
+  error instanceof Refusal ? `${capital(visible(error.message))}.` : "gapwatch does not answer.";
 
 /** @type {(refusal: Refusal, retry: () => Promise<void>) => void} */
 function askForToken(refusal, retry) {
@@ -140,13 +138,13 @@ function askForToken(refusal, retry) {
   tokenDialog.showModal();
 }
 
-/** @type {(paths: string[], body?: object) => Promise<void>} */
-async function change(paths, body) {
+/** @type {(work: () => Promise<void>) => Promise<void>} */
+async function change(work) {
   state.complaint = "";
   try {
-    for (const path of paths) await post(path, body);
+    await work();
   } catch (error) {
-    if (error instanceof Refusal && error.status === 401) askForToken(error, () => change(paths, body));
+    if (error instanceof Refusal && error.status === 401) askForToken(error, () => change(work));
     else state.complaint = `That did not work. ${explain(error)}`;
   }
   await refresh();
@@ -164,19 +162,37 @@ async function copy(button) {
   }
 }
 
-/** @type {Record<string, (target: HTMLElement, form: FormData) => void>} */
+/**
+ * Acknowledges, reopens or adds a note: the button that was pressed has the path, and what its sender had seen.
+ * @type {(form: HTMLElement, fields: FormData, button: HTMLElement | null) => void}
+ */
+function annotate(form, fields, button) {
+  const { path = "", body = "{}" } = button?.dataset ?? {};
+  const by = String(fields.get("by")).trim() || undefined;
+  change(async () => {
+    await post(path, { ...JSON.parse(body), note: fields.get("note"), by });
+    const note = /** @type {HTMLTextAreaElement} */ (form.querySelector("textarea"));
+    keepDraft(note.dataset.draft ?? "", (note.value = ""));
+  });
+}
+
+/** @type {Record<string, (target: HTMLElement, fields: FormData, button: HTMLElement | null) => void>} */
 const ACTIONS = {
-  acknowledge: ({ dataset }, form) =>
-    change([`incidents/${dataset.id}/acknowledge`], { note: form.get("note"), seen: dataset.seen }),
-  reopen: ({ dataset }) => change([`incidents/${dataset.id}/reopen`]),
-  release: ({ dataset }) => {
-    const paths = (dataset.ids ?? "").split(" ").map((id) => `holds/${id}/release`);
-    if (confirm("Let this consumer skip what it has missed? A release cannot be taken back.")) change(paths);
+  annotate,
+  release: ({ dataset: { ids = "", question } }) => {
+    if (!confirm(question)) return;
+    change(async () => {
+      for (const id of ids.split(" ")) await post(`holds/${id}/release`);
+    });
+  },
+  trace: (_, fields) => {
+    const asked = Object.fromEntries([...fields].map(([key, value]) => [key, String(value).trim()]));
+    location.hash = address({ path: "/trace", query: new URLSearchParams() }, asked);
   },
   copy,
   stay: () => Object.assign(state, { stay: true }),
-  token: (_, form) => {
-    keepToken(String(form.get("token")).trim());
+  token: (_, fields) => {
+    keepToken(String(fields.get("token")).trim());
     tokenDialog.querySelector("form")?.reset();
     tokenDialog.close();
     state.afterToken();
@@ -186,17 +202,18 @@ const ACTIONS = {
 
 document.addEventListener("click", ({ target }) => {
   const source = target instanceof Element && target.closest(":not(form)[data-action]");
-  if (source instanceof HTMLElement) ACTIONS[source.dataset.action ?? ""]?.(source, new FormData());
+  if (source instanceof HTMLElement) ACTIONS[source.dataset.action ?? ""]?.(source, new FormData(), null);
 });
 
 document.addEventListener("submit", (event) => {
   event.preventDefault();
   const form = /** @type {HTMLFormElement} */ (event.target);
-  ACTIONS[form.dataset.action ?? ""]?.(form, new FormData(form));
+  ACTIONS[form.dataset.action ?? ""]?.(form, new FormData(form), event.submitter);
 });
 
 document.addEventListener("input", (event) => {
   const field = /** @type {HTMLInputElement} */ (event.target);
+  if (field.dataset.draft) keepDraft(field.dataset.draft, field.value);
   if (!field.hasAttribute("data-filter")) return;
   history.replaceState(null, "", address(currentRoute(), { [field.name]: field.value }));
   // Waits for the typing to pause.

@@ -46,7 +46,7 @@ function update(old, next) {
   for (const { name, value } of next.attributes) {
     if (old.getAttribute(name) !== value) set(old, name, value);
   }
-  const follows = old instanceof HTMLInputElement || old instanceof HTMLSelectElement;
+  const follows = (old instanceof HTMLInputElement || old instanceof HTMLSelectElement) && "filter" in old.dataset;
   const value = follows ? /** @type {typeof old} */ (next).value : "";
   patch(old, [...next.childNodes]);
   if (follows && old !== document.activeElement) old.value = value;

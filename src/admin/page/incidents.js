@@ -2,25 +2,27 @@
 
 import { get } from "./api.js";
 import { h } from "./dom.js";
-import { holdsSection, standingHolds } from "./holds.js";
+import { guarded, holdsSections } from "./holds.js";
 import {
   age,
   address,
   badge,
-  exactSearch,
   filters,
-  matches,
+  incidentAddress,
   name,
+  notObserved,
+  owned,
   PERIODS,
   pick,
+  scope,
   select,
-  some,
   verdictBox,
-  who,
 } from "./parts.js";
-import { capital, number, plural, records } from "./words.js";
+import { capital, number, plural, records, secondsSince, visible } from "./words.js";
 
-const ROWS_MAX = 200;
+/** Consumers listed under one incident. */
+const PARTS_MAX = 5;
+const LISTS = { open: "Open", acknowledged: "Acknowledged", ignored: "Ignored by a rule" };
 
 /** @type {[string, string][]} */
 const VERDICTS = [
@@ -32,122 +34,109 @@ const VERDICTS = [
 
 /** @type {(route: Route, status: Status) => Promise<View>} */
 export async function incidentsView(route, status) {
-  const { since, ...others } = pick(route, "topic", "group", "client_id", "verdict", "kind", "since", "until");
+  const { since, ...others } = pick(route, "q", "verdict", "kind", "since", "until", "cursor");
   // An old finding that happens again alerts, so it belongs to the period too.
-  const asked = since ? { ...others, active_since: since } : others;
-  /** @type {[{ incidents: Incident[], truncated: boolean }, Hold[]]} */
-  const [{ incidents, truncated }, holds] = await Promise.all([get("incidents", asked), standingHolds(status)]);
-  const losses = incidents.filter((incident) => incident.verdict === "loss" && incident.state === "open");
-  const shown = incidents.filter((incident) => {
-    const names = incident.consumers.flatMap((consumer) => [consumer.group, consumer.client_id, consumer.client_host]);
-    return matches(route, incident.id, incident.topic, incident.kinds.join(" "), names.join(" "));
-  });
-  const open = shown.filter((incident) => incident.state === "open");
-  const lists = [
-    list(
-      "Open",
-      ["loss", "suspect", "notice"].flatMap((verdict) => open.filter((one) => one.verdict === verdict)),
-    ),
-    list(
-      "Acknowledged",
-      shown.filter((incident) => incident.state === "acknowledged"),
-    ),
-    list(
-      "Ignored by a rule",
-      shown.filter((incident) => incident.state === "ignored"),
-    ),
-  ];
-  const older = h("a", { href: address(route, { until: incidents.at(-1)?.time ?? null }) }, "Show older ones");
+  const asked = { ...scope(route), ...others, ...(since && { active_since: since }) };
+  /** @type {[Incidents, Holds]} */
+  const [listing, holds] = await Promise.all([get("incidents", asked), guarded(status, scope(route))]);
+  const { incidents, next, open_losses: losses } = listing;
+  const isGuarded = holds.holds.length + holds.released.length > 0;
   return {
-    title: losses.length > 0 ? `(${losses.length}) Incidents` : "Incidents",
+    title: losses.incidents > 0 ? `(${losses.incidents}) Incidents` : "Incidents",
     content: [
-      losses.length > 0 ? alarm(losses) : holds.length === 0 && (await calm(route, status, incidents, truncated)),
-      holdsSection(holds),
-      filters(route, select(route, "verdict", "Verdict", VERDICTS), select(route, "since", "Period", PERIODS)),
-      lists,
-      shown.length === 0 && incidents.length > 0 && h("p.quiet", {}, "No incident matches this search."),
-      truncated && h("p.quiet", {}, "These are made of the newest findings only. ", older, ".", exactSearch(route)),
+      losses.incidents > 0
+        ? alarm(listing)
+        : !isGuarded && (notObserved(status) ?? (await calm(route, status, listing))),
+      h("div.stack", {}, holdsSections(holds)),
+      filters(
+        route,
+        "Search topics, consumers and owners",
+        select(route, "verdict", "Verdict", VERDICTS),
+        select(route, "since", "Period", PERIODS),
+      ),
+      Object.entries(LISTS).map(([state, title]) => {
+        const listed = incidents.filter((incident) => incident.state === state);
+        return (
+          listed.length > 0 &&
+          h(
+            "section",
+            {},
+            h("h2", {}, title),
+            h(
+              "div.incidents",
+              {},
+              listed.map((one) => entry(one, status)),
+            ),
+          )
+        );
+      }),
+      !status.has_proxy &&
+        h(
+          "p.quiet",
+          {},
+          "This is all that polls show. ",
+          h("a", { href: "#/coverage" }, "What the proxy would add"),
+          ".",
+        ),
+      next && h("p", {}, h("a", { href: address(route, { cursor: next }) }, "Show the next ones")),
     ],
   };
 }
 
-/** @param {Incident[]} losses */
-function alarm(losses) {
-  /** @param {"records_min" | "records_max" | "records_recoverable"} key */
-  const sum = (key) => losses.reduce((total, incident) => total + incident[key], 0);
-  const lost = records({ records_min: sum("records_min"), records_max: sum("records_max") });
-  const topics = plural(new Set(losses.map((incident) => incident.topic)).size, "topic");
-  const back = sum("records_recoverable");
+/** @param {Incidents} listing */
+function alarm({ open_losses: losses, open_suspects: suspects }) {
+  const back = losses.records_recoverable;
   return verdictBox(
     "loss",
-    losses.length === 1 ? "1 open loss" : `${number(losses.length)} open losses`,
-    `${capital(lost)} did not reach a consumer, on ${topics}. `,
-    back > 0 && `Up to ${number(back)} can be recovered until retention takes them.`,
+    plural(losses.incidents, "open loss", "open losses"),
+    `${capital(records(losses))} lost, on ${plural(losses.topics, "topic")}. `,
+    back > 0 && `Up to ${number(back)} may still be recovered. `,
+    losses.unit === "deliveries" && "A record that two consumers missed is two deliveries. ",
+    suspects > 0 && `Not counted: ${plural(suspects, "suspect")}.`,
   );
 }
 
 /**
  * With no open loss, says whether that means "no loss" or "not observed".
- * @type {(route: Route, status: Status, incidents: Incident[], truncated: boolean) => Promise<HTMLElement>}
+ * @type {(route: Route, status: Status, listing: Incidents) => Promise<HTMLElement>}
  */
-async function calm(route, status, incidents, truncated) {
-  const link = h("a", { href: "#/coverage" }, "See the coverage");
-  if (!status.switches.tracking || !status.ledger_up) {
-    return verdictBox("suspect", "Not observed", "Nothing is being tracked, so a loss now would not show here.");
-  }
-  if (truncated || route.query.get("kind") || !["", "loss"].includes(route.query.get("verdict") ?? "")) {
+async function calm(route, status, { incidents, next, truncated, open_suspects: suspects }) {
+  const link = [h("a", { href: address({ ...route, path: "/coverage" }, {}) }, "See the coverage"), "."];
+  const isPart = route.query.get("kind") || !["", "loss"].includes(route.query.get("verdict") ?? "");
+  if (isPart || (truncated && !next)) {
     const headline = `${plural(incidents.length, "incident")} listed`;
     return verdictBox("notice", headline, "This list is only a part, and says nothing of the losses outside it.");
   }
-  const scope = pick(route, "topic", "group", "client_id");
-  /** @type {[{ total: number }, Coverage]} */
-  const [{ total }, { blind, bypassing }] = await Promise.all([
-    get("consumers", { ...scope, limit: "1" }),
-    get("coverage", { since: "24h", ...pick(route, "since", "until") }),
-  ]);
-  if (total === 0) {
-    const whom = Object.keys(scope).length > 0 ? "No consumer that matches" : "No consumer";
-    const reason = `${whom} is fetching through gapwatch, so it cannot tell whether records are being lost. `;
-    return verdictBox("suspect", "Not observed", reason, link, ".");
-  }
+  if (route.query.get("q")) return verdictBox("notice", "No open loss matches this search", "Is it watched? ", link);
+  /** @type {Coverage} */
+  const coverage = await get("coverage", { ...scope(route), since: "24h", ...pick(route, "since", "until") });
+  const { answer, watched, bypassing, polled, left, blind } = coverage;
+  const sentence = `${visible(answer.text)} `;
+  if (watched.length + polled.length === 0) return verdictBox("suspect", "Not observed", sentence, link);
   const period = route.query.has("since") ? "in this period" : "in the last 24 hours";
-  const gaps = [
-    blind.length > 0 && `Some traffic passed unobserved ${plural(blind.length, "time")} ${period}. `,
-    bypassing.length > 0 && `Going round the proxy: ${plural(bypassing.length, "group")}. `,
-  ].filter(Boolean);
-  const suspects = incidents.filter((incident) => incident.verdict === "suspect" && incident.state === "open").length;
+  const unseen = bypassing.length + left.filter((reader) => reader.group && reader.stale).length;
+  const isWhole = blind.length + unseen + polled.length === 0 && status.has_proxy;
   const headline = incidents.some((incident) => incident.verdict === "loss") ? "No open loss" : "No loss";
   return verdictBox(
-    gaps.length > 0 || suspects > 0 ? "suspect" : "fine",
-    gaps.length > 0 ? `${headline} in what was observed` : suspects > 0 ? `${headline} is proven` : headline,
+    blind.length + unseen + suspects > 0 ? "suspect" : isWhole ? "fine" : "notice",
+    isWhole ? (suspects > 0 ? `${headline} is proven` : headline) : `${headline} in what was observed`,
     suspects > 0 && `${plural(suspects, "suspect")} to look into. `,
-    `Watching ${plural(total, "consumer position")}. `,
-    gaps.length > 0 ? gaps : `No traffic passed unobserved ${period}. `,
+    sentence,
+    blind.length > 0 && `Some traffic passed unobserved ${plural(blind.length, "time")} ${period}. `,
     link,
-    ".",
   );
 }
 
-/** @type {(title: string, incidents: Incident[]) => Child} */
-function list(title, incidents) {
-  if (incidents.length === 0) return null;
-  const more = incidents.length - ROWS_MAX;
-  return h(
-    "section",
-    {},
-    h("h2", {}, `${title} (${number(incidents.length)})`),
-    h("div.incidents", {}, incidents.slice(0, ROWS_MAX).map(row)),
-    more > 0 && h("p.quiet", {}, `And ${number(more)} more: search to find them.`),
-  );
-}
-
-/** @param {Incident} incident */
-function row(incident) {
-  const { verdict, state, partitions, records_recoverable: back, acknowledgement } = incident;
+/** @type {(incident: Incident, status: Status) => HTMLElement} */
+function entry(incident, status) {
+  const isSeen = incident.log_seen_at !== null && secondsSince(incident.log_seen_at) <= status.stale_after_seconds;
+  const { id, verdict, state, partitions, consumers, consumer_count: count, other_consumers: others } = incident;
+  const [only] = count === 1 ? consumers : [];
   const where = partitions.length === 1 ? `partition ${partitions[0]}` : plural(partitions.length, "partition");
-  return h(
+  const note = incident.acknowledgement?.note;
+  const head = h(
     `a.incident.${state === "open" ? verdict : "settled"}`,
-    { href: `#/incidents/${encodeURIComponent(incident.id)}` },
+    { href: incidentAddress(id, others > 0 ? only?.consumer : undefined) },
     badge(verdict, verdict),
     h(
       "div",
@@ -156,23 +145,36 @@ function row(incident) {
       h(
         "div",
         {},
-        some(incident.consumers.map(who), 3),
+        only ? owned(only) : plural(count, "consumer"),
         h("span.quiet", {}, " · topic "),
         name(incident.topic),
-        h("span.quiet", {}, ` · ${where}`),
+        h("span.quiet", {}, ` · ${where}`, others > 0 && ` · it also hit ${plural(others, "other consumer")}`),
       ),
-      state === "acknowledged" && acknowledgement?.note && h("div.quiet.excerpt", {}, `“${acknowledgement.note}”`),
+      state === "acknowledged" && note && h("div.quiet.excerpt", {}, `“${visible(note)}”`),
     ),
     h(
       "div.figures",
       {},
       h("strong", {}, records(incident)),
-      h(
-        "div.quiet",
-        {},
-        back > 0 && [h("span.recoverable", {}, `${number(back)} recoverable`), " · "],
-        age(incident.last_time),
-      ),
+      h("div.quiet", {}, extras(incident, isSeen), age(incident.last_time)),
     ),
   );
+  const parts = consumers
+    .slice(0, PARTS_MAX)
+    .map((part) =>
+      h(
+        "a.part",
+        { href: incidentAddress(id, part.consumer) },
+        h("div", {}, owned(part), part.state !== state && [" ", badge("settled", part.state)]),
+        h("div.figures", {}, h("span.quiet", {}, extras(part, isSeen)), records(part)),
+      ),
+    );
+  const more = count > PARTS_MAX && h("a.part.quiet", { href: incidentAddress(id) }, `and ${count - PARTS_MAX} more`);
+  return h("div.entry", { "data-key": id }, head, !only && [parts, more]);
 }
+
+/** @type {(figures: Incident | Part, isLogSeen: boolean) => Child} */
+const extras = ({ state, records_max: all, records_new: fresh, records_recoverable: back }, isLogSeen) => [
+  state === "open" && fresh > 0 && fresh < all && `${number(fresh)} not acknowledged · `,
+  back > 0 && [h("span.recoverable", {}, `${number(back)} ${isLogSeen ? "" : "perhaps "}recoverable`), " · "],
+];

@@ -3,8 +3,8 @@
 import { h } from "./dom.js";
 import { ago, utc, visible } from "./words.js";
 
-/** The filters that the API applies, by their names in the address. */
-const EXACT = { topic: "topic", group: "group", client_id: "client" };
+/** The filters that every screen takes, by their names in the address and in the API. */
+const SCOPE = { topic: "topic", consumer: "consumer", owner: "owner", group: "group", client_id: "client" };
 
 /** @type {[string, string][]} */
 export const PERIODS = [
@@ -34,14 +34,39 @@ export const section = (title, ...children) => h("section.card", {}, h("h2", {},
 export const verdictBox = (tone, headline, ...children) =>
   h(`section.headline.${tone}`, {}, h("h1", {}, headline), h("p", {}, children));
 
-/** @param {Partial<Who>} consumer */
-export const consumerKey = ({ group, client_id, client_host }) => JSON.stringify(group || [client_id, client_host]);
-
-/** @param {Partial<Who>} consumer */
-export function who({ group, client_id: client, client_host: host }) {
-  if (group) return h("span", {}, h("span.quiet", {}, "group "), name(group));
+/** @param {Partial<Who>} one */
+export function who({ consumer = "", group, client_id: client, client_host: host }) {
+  if (group && consumer === group) return h("span", {}, h("span.quiet", {}, "group "), name(group));
+  if (consumer !== `${client}@${host}`) return h("span", {}, name(consumer));
   const place = host && h("span.quiet", {}, " on ", name(host));
   return h("span", {}, h("span.quiet", {}, "client "), client ? name(client) : "with no id", place);
+}
+
+/** @param {Partial<Who>} one */
+export const owned = (one) => [who(one), one.owner && [" ", h("span.owner", { title: "Its owner" }, name(one.owner))]];
+
+/** @param {string} text */
+export function command(text) {
+  // So that no line breaks at the hyphens of a flag.
+  const words = text.split(/(\s+)/).map((piece) => (piece.trim() ? h("span", {}, piece) : piece));
+  return h("div.command", {}, h("pre", {}, words), copyButton(text, "Copy"));
+}
+
+/** @type {(text: string, label: string) => HTMLElement} */
+export const copyButton = (text, label) =>
+  h("button", { type: "button", "data-action": "copy", "data-text": text }, label);
+
+/** @type {(id: string, consumer?: string) => string} */
+export const incidentAddress = (id, consumer) =>
+  `#/incidents/${encodeURIComponent(id)}${consumer === undefined ? "" : `?${new URLSearchParams({ consumer })}`}`;
+
+/**
+ * In place of a calm headline, while no loss could be found.
+ * @param {Status} status
+ */
+export function notObserved({ warnings }) {
+  if (!warnings.some((warning) => warning.blinds)) return null;
+  return verdictBox("suspect", "Not observed", "A loss now might not show here. The banner says why.");
 }
 
 /** @type {(items: Child[], most: number) => Child} */
@@ -53,6 +78,8 @@ export function some(items, most) {
 /** @type {(route: Route, changes: Record<string, string | null>) => string} */
 export function address(route, changes) {
   const query = new URLSearchParams(route.query);
+  // A cursor belongs to the list that gave it.
+  query.delete("cursor");
   for (const [key, value] of Object.entries(changes)) {
     if (value) query.set(key, value);
     else query.delete(key);
@@ -64,11 +91,12 @@ export function address(route, changes) {
 export const pick = (route, ...keys) =>
   Object.fromEntries([...route.query].filter(([key, value]) => value && keys.includes(key)));
 
-/** @type {(route: Route, ...texts: (string | undefined)[]) => boolean} */
-export function matches(route, ...texts) {
-  const words = (route.query.get("q") ?? "").toLowerCase().split(/\s+/);
-  return words.every((word) => texts.some((text) => text?.toLowerCase().includes(word)));
-}
+/**
+ * An alert on series that were collapsed links to the name "(other)", which stands for any.
+ * @param {Route} route
+ */
+export const scope = (route) =>
+  Object.fromEntries(Object.entries(pick(route, ...Object.keys(SCOPE))).filter(([, value]) => value !== "(other)"));
 
 /** @type {(route: Route, key: string, label: string, options: [string, string][]) => HTMLElement} */
 export function select(route, key, label, options) {
@@ -78,30 +106,16 @@ export function select(route, key, label, options) {
   return h("select", { name: key, "aria-label": label, "data-filter": true }, choices);
 }
 
-/** @type {(route: Route, ...selects: HTMLElement[]) => HTMLElement} */
-export function filters(route, ...selects) {
-  const label = "Search topics, groups and clients";
+/** @type {(route: Route, label: string, ...selects: HTMLElement[]) => HTMLElement} */
+export function filters(route, label, ...selects) {
   const value = route.query.get("q") ?? "";
   const search = { type: "search", name: "q", value, placeholder: label, "aria-label": label, "data-filter": true };
-  const chips = Object.entries({ ...EXACT, until: "before" }).map(([key, word]) => {
+  const chips = Object.entries({ ...SCOPE, until: "before" }).map(([key, word]) => {
     const exact = route.query.get(key);
     const link = { href: address(route, { [key]: null }), title: "Remove this filter" };
     return exact && h("a.chip", link, `${word} `, name(exact), " ×");
   });
   return h("div.filters", { "data-key": "filters" }, h("input", search), selects, chips);
-}
-
-/**
- * A search reads only the rows that came. Where there are more, this offers to ask gapwatch for a whole name.
- * @param {Route} route
- */
-export function exactSearch(route) {
-  const text = route.query.get("q")?.trim();
-  if (!text) return null;
-  const links = Object.entries(EXACT).map(([key, word]) =>
-    h("a", { href: address(route, { q: null, [key]: text }) }, word),
-  );
-  return [" Look through all of them for ", name(text), " as a whole name: ", some(links, links.length), "."];
 }
 
 /**

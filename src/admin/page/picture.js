@@ -1,7 +1,7 @@
 // A partition as one consumer met it. Not to scale: thirty lost offsets must show among a billion.
 
 import { h } from "./dom.js";
-import { plural } from "./words.js";
+import { isOfWriter, plural } from "./words.js";
 
 /** @typedef {{ from: number, to: number, tone: string }} Segment */
 
@@ -14,6 +14,9 @@ const TONES = {
   skipped: "recoverable",
   doubtful: "perhaps lost",
   noted: "moved over",
+  vanished: "vanished",
+  waiting: "waiting",
+  written: "written",
 };
 
 /** @type {(findings: Finding[], picture: Picture) => HTMLElement} */
@@ -28,11 +31,18 @@ export function draw(findings, picture) {
     ["position", position],
     ["log end", end],
   ];
-  const ranges = findings.map((finding) => ({
-    from: finding.from,
-    to: finding.to ?? Math.max(end ?? 0, finding.from + 1),
-    tone: tone(finding),
-  }));
+  const ranges = findings.flatMap((finding) => {
+    const { from, gone_below: gone } = finding;
+    const to = finding.to ?? Math.max(end ?? 0, from + 1);
+    // What has left the log since the finding can no longer be recovered.
+    const cut = finding.recoverable ? Math.min(Math.max(gone ?? from, from), to) : from;
+    const parts = [
+      { from, to: cut, tone: tone({ ...finding, recoverable: false }) },
+      { from: cut, to, tone: tone(finding) },
+    ];
+    return parts.filter((part) => part.from < part.to);
+  });
+  const isAboutWrites = isOfWriter(findings[0]);
   const edges = [stretches[0]?.from, start, position, end, ...ranges.flatMap(({ from, to }) => [from, to])];
   const cuts = [...new Set(edges.filter((edge) => typeof edge === "number"))].sort((a, b) => a - b);
   const columns = cuts.map((from, index) => {
@@ -41,7 +51,12 @@ export function draw(findings, picture) {
     const edge = [h("div.pin", {}, labels.join(", ")), h("div.offset", {}, String(from))];
     if (to === undefined) return h("div.segment.last", {}, edge);
     const range = ranges.find((range) => range.from <= from && to <= range.to);
-    return column({ from, to, tone: range?.tone ?? background(from, to, picture) }, edge, stretches);
+    const seen = background(from, to, picture);
+    return column(
+      { from, to, tone: range?.tone ?? (isAboutWrites && seen === "delivered" ? "written" : seen) },
+      edge,
+      stretches,
+    );
   });
   return h(
     "figure",
@@ -50,7 +65,8 @@ export function draw(findings, picture) {
     h(
       "figcaption.quiet",
       {},
-      "Not to scale. Delivered offsets are those that gapwatch saw served. ",
+      "Not to scale. ",
+      !isAboutWrites && "Delivered means that it has passed them with no finding. ",
       stretches.some(hasMarkers) && [
         h("span.marker.key"),
         " Transaction markers, and aborted or compacted records: no loss.",
@@ -60,9 +76,11 @@ export function draw(findings, picture) {
 }
 
 /** @param {Finding} finding */
-function tone({ verdict, recoverable, withdrawn }) {
+function tone({ kind, verdict, recoverable, withdrawn }) {
+  if (kind === "blocked") return "waiting";
   if (verdict === "notice" || withdrawn) return "noted";
   if (verdict === "suspect") return "doubtful";
+  if (kind === "vanished") return "vanished";
   return recoverable ? "skipped" : "lost";
 }
 

@@ -1,85 +1,33 @@
-// The API's answers, as far as the page reads them. `openapi.json` has them whole.
+// The API's answers, by the names that the page uses. `scripts/lint` makes "gapwatch-api" from the Rust types.
 
-type Verdict = "loss" | "suspect" | "notice";
-type Child = Node | string | null | undefined | false | Child[];
-type Acknowledgement = { time: string; note: string };
-type Who = { group: string; client_id: string; client_host: string };
-type Counts = { records_min: number; records_max: number };
-type Written = { after: string | null; before: string | null };
+type Api = import("gapwatch-api").components["schemas"];
 
-interface Finding extends Who, Counts, Written {
-  id: string;
-  aliases: string[];
-  time: string;
-  kind: string;
-  verdict: Verdict;
-  recoverable: boolean;
-  withdrawn: boolean;
-  principal: string | null;
-  isolation: string;
-  topic: string;
-  partition: number;
-  from: number;
-  to: number | null;
-  log_start: number | null;
-  log_end: number | null;
-  records_saved: number;
-  occurrences: number;
-  summary: string;
-  evidence: string[];
-}
+type BlindPeriod = Api["BlindPeriod"];
+type ChangingIds = Api["ChangingIds"];
+type Coverage = Api["Coverage"];
+type Detail = Api["IncidentDetail"];
+type Finding = Api["Finding"];
+type Hold = Api["Hold"];
+type Holds = Api["Holds"];
+type Incident = Api["Incident"];
+type Incidents = Api["Incidents"];
+type Note = Api["Note"];
+type Part = Api["Part"];
+type Picture = Api["Picture"];
+type Reader = Api["Reader"];
+type Risk = Api["Risk"];
+type Status = Api["Status"];
+type Stretch = Api["Stretch"];
+type Trace = Api["Traced"];
+type Unit = Api["Unit"];
 
-interface Incident extends Counts, Written {
-  id: string;
-  title: string;
-  verdict: Verdict;
-  kinds: string[];
-  topic: string;
-  time: string;
-  last_time: string;
-  findings: number;
-  partitions: number[];
-  consumers: (Who & Counts)[];
-  records_recoverable: number;
-  state: "open" | "acknowledged" | "ignored";
-  acknowledgement: Acknowledgement | null;
-}
-
-type Stretch = { from: number; to: number; records: number; aborted: number };
-type Picture = { stretches: Stretch[]; log_start: number | null; log_end: number | null; position: number | null };
-
+type Who = Pick<Part, "consumer" | "owner" | "group" | "client_id" | "client_host">;
+type Counts = Pick<Part, "records_min" | "records_max">;
+type Ranking = Omit<Api["Groups"], "groups">;
 /** A consumer's position, or a group's commit. */
-interface Standing extends Partial<Who> {
-  group: string;
-  topic: string;
-  partition: number;
-  lag_records: number | null;
-  headroom_offsets: number | null;
-  seconds_left: number | null;
-  seen: string;
-  risk: "stranded" | "overrun" | "close" | "behind" | "unknown" | "caught_up";
-}
+type Standing = (Api["Consumer"] | Api["Group"]) & Partial<Who>;
 
-type Hold = Who & { id: string; time: string; topic: string; partition: number; offset: number; error_code: number };
-type Reader = Who & { topics: string[]; partitions: number; seen: string };
-type BlindPeriod = { reason: string; from: string; to: string; count: number };
-type Coverage = { watched: Reader[]; bypassing: Reader[]; blind: BlindPeriod[]; truncated: boolean };
-
-interface Status {
-  version: string;
-  cluster: string | null;
-  started: string;
-  now: string;
-  ready: boolean;
-  switches: { tracking: boolean; hand_back: boolean };
-  ledger_up: boolean;
-  store_writable: boolean;
-  shared_store_up: boolean | null;
-  bootstrap: string;
-  upstream_tls: boolean;
-  reads_need_token: boolean;
-}
-
+type Child = Node | string | null | undefined | false | Child[];
 /** What follows the `#` of the address. */
 type Route = { path: string; query: URLSearchParams };
 type View = { title: string; content: Child };

@@ -11,17 +11,28 @@ export function setClock(now) {
 /** @param {number} value */
 export const number = (value) => value.toLocaleString("en-US");
 
-/** @type {(count: number, noun: string) => string} */
-export const plural = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+/** @type {(count: number, one: string, many?: string) => string} */
+export const plural = (count, one, many = `${one}s`) => `${number(count)} ${count === 1 ? one : many}`;
 
 /** @param {string} text */
 export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
-/** @param {Counts} counts */
-export function records({ records_min: min, records_max: max }) {
-  if (min === max) return plural(max, "record");
-  return `${min === 0 ? "up" : number(min)} to ${plural(max, "record")}`;
+/** @type {(counts: Counts & { unit?: Unit }) => string} */
+export function records({ records_min: min, records_max: max, unit }) {
+  if (max === 0) return "no count";
+  const most = unit === "deliveries" ? plural(max, "delivery", "deliveries") : plural(max, "record");
+  return min === max ? most : `${min === 0 ? "up" : number(min)} to ${most}`;
 }
+
+/** @type {(range: { from: number, to: number | null }) => string} */
+export const offsets = ({ from, to }) =>
+  to === null ? `${from} onwards` : to === from ? "none" : to === from + 1 ? `${from}` : `${from} to ${to - 1}`;
+
+/**
+ * Its `consumer` is a producer.
+ * @param {{ kind: Api["Kind"] }} finding
+ */
+export const isOfWriter = ({ kind }) => ["vanished", "rejected", "blocked"].includes(kind);
 
 /** @param {number} seconds */
 export function duration(seconds) {
@@ -32,8 +43,11 @@ export function duration(seconds) {
 }
 
 /** @param {string} time */
+export const secondsSince = (time) => (Date.now() + skew - Date.parse(time)) / 1000;
+
+/** @param {string} time */
 export function ago(time) {
-  const seconds = (Date.now() + skew - Date.parse(time)) / 1000;
+  const seconds = secondsSince(time);
   return seconds < 5 ? "just now" : `${duration(seconds)} ago`;
 }
 
@@ -47,12 +61,9 @@ export const utc = (time) => time.replace("T", " ").replace(/(\.\d+)?Z$/, " UTC"
 export const visible = (text) =>
   text.replace(/[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu, (found) => `\\u{${found.codePointAt(0)?.toString(16)}}`);
 
-/** @param {string} word */
-export const shell = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'\\''`)}'`);
-
 /**
  * What to do about each kind of finding, beside recovering what can be.
- * @type {Record<string, string>}
+ * @type {Record<Api["Kind"], string>}
  */
 export const ADVICE = {
   expired:
@@ -79,11 +90,20 @@ export const ADVICE = {
   rewind:
     "A client outside the group moved its commit back, so the group reads these records again. The evidence names " +
     "that client. A mirror's offset sync is a usual cause.",
+  vanished:
+    "The broker acknowledged these records, and they left the log before every replica had them. The producer must " +
+    "write them again from its source. Prevent it with acks=all, min.insync.replicas=2 and no unclean elections.",
+  rejected:
+    "The broker refused these records for good, so they are in no log. Check that the producer's application saw " +
+    "the error and kept them. The evidence names the error.",
+  blocked:
+    "An open transaction keeps read_committed consumers from everything after its first offset. If its producer " +
+    "still runs, stop or restart it: the transaction is then aborted.",
 };
 
 /**
  * Why traffic passed unobserved.
- * @type {Record<string, string>}
+ * @type {Record<Api["Unobserved"], string>}
  */
 export const BLINDNESS = {
   queue_full: "Tracking fell behind the traffic",

@@ -12,8 +12,9 @@ use serde::de::DeserializeOwned;
 use ureq::http::{HeaderValue, Response, StatusCode, Uri};
 use ureq::{Agent, Body, RequestBuilder};
 
-use super::text::shell_word;
+use super::text;
 use super::{Exit, Failure};
+use crate::incident::Incidents;
 use crate::store::{PAGE_MAX, StoredFinding};
 
 const DEFAULT_ADDRESS: &str = "127.0.0.1:9469";
@@ -21,8 +22,10 @@ const DEFAULT_PORT: u16 = 9469;
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// A full page of findings, each with all its evidence, is a few megabytes.
 const BODY_BYTES_MAX: u64 = 256 << 20;
+/// Escaped, they are up to three times as long, and a URL holds 64 KiB.
+const QUERY_BYTES_MAX: usize = 20_000;
 
-#[derive(Debug, Args)]
+#[derive(Clone, Debug, Args)]
 #[command(next_help_heading = "The running gapwatch")]
 pub struct Address {
     /// Its admin port, as HOST:PORT or as a URL
@@ -57,6 +60,16 @@ struct Page {
 }
 
 impl Address {
+    #[cfg(feature = "client")]
+    pub(super) fn of(admin: &str, admin_ca: Option<PathBuf>) -> Self {
+        Self { admin: admin.to_owned(), admin_ca, admin_token: None, admin_token_file: None }
+    }
+
+    #[cfg(feature = "client")]
+    pub(super) fn with_token(self, token: Option<String>) -> Self {
+        Self { admin_token: token.map(Token), ..self }
+    }
+
     pub(super) fn open(&self) -> Result<Api, Failure> {
         let usage = |message: String| Failure::new(Exit::Usage, message);
         let base = base_url(&self.admin, self.admin_ca.is_some());
@@ -69,15 +82,16 @@ impl Address {
         let token = match (&self.admin_token, &self.admin_token_file) {
             (Some(Token(token)), _) if !token.is_empty() => Some(token.clone()),
             (_, Some(path)) => Some(
-                std::fs::read_to_string(path)
+                std::fs::read(path)
+                    .map(|bytes| crate::text::decode(&bytes).into_owned())
                     .map_err(|error| usage(format!("--admin-token-file: cannot read {}: {error}", path.display())))?,
             ),
             _ => None,
         };
-        let header =
-            |token: String| HeaderValue::try_from(format!("Bearer {}", token.trim_start_matches('\u{feff}').trim()));
-        let authorization =
-            token.map(header).transpose().map_err(|_| usage("the admin token must be one line of text".into()))?;
+        let header = |token: String| HeaderValue::try_from(format!("Bearer {}", token.trim()));
+        let odd =
+            "the admin token is wrong: it has a line break, a curly quote or another character beyond plain ASCII";
+        let authorization = token.map(header).transpose().map_err(|_| usage(odd.into()))?;
         Ok(Api { agent, base, authorization })
     }
 
@@ -87,21 +101,24 @@ impl Address {
         let path = |path: &Option<PathBuf>| path.as_ref().map(|path| path.display().to_string());
         [("admin", admin), ("admin-ca", path(&self.admin_ca)), ("admin-token-file", path(&self.admin_token_file))]
             .into_iter()
-            .filter_map(|(flag, value)| Some(format!(" --{flag} {}", shell_word(&value?))))
+            .filter_map(|(flag, value)| Some(text::flag(flag, &value?)))
             .collect()
     }
 }
 
 impl Api {
     pub fn get<T: DeserializeOwned>(&self, path: &str, query: &Query) -> Result<T, Failure> {
+        if query.iter().map(|(_, value)| value.len()).sum::<usize>() > QUERY_BYTES_MAX {
+            let message = format!("the filters are too long: together they may have {QUERY_BYTES_MAX} bytes");
+            return Err(Failure::new(Exit::Usage, message));
+        }
         let request = self.agent.get(format!("{}/api/v1/{path}", self.base)).query_pairs(query.iter().cloned());
         self.read(self.authorized(request).call())
     }
 
-    /// A change that needs no body.
-    pub fn post<T: DeserializeOwned>(&self, path: &str) -> Result<T, Failure> {
+    pub fn post<T: DeserializeOwned>(&self, path: &str, body: &serde_json::Value) -> Result<T, Failure> {
         let request = self.agent.post(format!("{}/api/v1/{path}", self.base)).content_type("application/json");
-        self.read(self.authorized(request).send("{}"))
+        self.read(self.authorized(request).send(body.to_string()))
     }
 
     pub fn finding(&self, id: &str) -> Result<StoredFinding, Failure> {
@@ -124,6 +141,23 @@ impl Api {
             }
             cursor = page.next;
         }
+    }
+
+    /// The first `limit` that match, with the totals of all.
+    pub fn incidents(&self, filter: &Query, limit: usize) -> Result<Incidents, Failure> {
+        let page = |wanted: usize, cursor: Option<String>| {
+            let mut query = filter.clone();
+            query.push(("limit", wanted.min(PAGE_MAX).to_string()));
+            query.extend(cursor.map(|cursor| ("cursor", cursor)));
+            self.get::<Incidents>("incidents", &query)
+        };
+        let mut all = page(limit, None)?;
+        while all.next.is_some() && all.incidents.len() < limit {
+            let more = page(limit - all.incidents.len(), all.next.take())?;
+            all.incidents.extend(more.incidents);
+            (all.next, all.truncated) = (more.next, more.truncated);
+        }
+        Ok(all)
     }
 
     pub fn permalink(&self, id: &str) -> String {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use jiff::tz::Offset;
-use jiff::{Span, SpanRelativeTo, Timestamp, civil};
+use jiff::{Timestamp, civil};
 
 use super::api::Query;
 use crate::ledger::{Kind, Verdict};
@@ -13,15 +13,24 @@ use crate::ledger::{Kind, Verdict};
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Filters")]
 pub struct Filter {
-    /// Only this topic
-    #[arg(long, value_name = "NAME")]
+    /// Only this topic. Every name may be a glob, such as 'orders-*'
+    #[arg(long, value_name = "GLOB")]
     topic: Option<String>,
+    /// Only this consumer
+    #[arg(long, value_name = "GLOB")]
+    consumer: Option<String>,
+    /// Only this owner's consumers
+    #[arg(long, value_name = "GLOB")]
+    owner: Option<String>,
     /// Only this consumer group
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "GLOB")]
     group: Option<String>,
     /// Only this client id
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "GLOB")]
     client_id: Option<String>,
+    /// Only this login
+    #[arg(long, value_name = "GLOB")]
+    principal: Option<String>,
     /// Only this verdict
     #[arg(long, value_parser = verdict())]
     verdict: Option<Verdict>,
@@ -36,14 +45,24 @@ pub struct Filter {
     pub until: Option<Timestamp>,
 }
 
+/// An incident or a finding, and the consumer if it came as a link to that one's part.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Link {
+    pub id: String,
+    pub consumer: Option<String>,
+}
+
 impl Filter {
     /// All but the period.
     pub(super) fn subjects(&self) -> Query {
         let verdict = self.verdict.map(|verdict| verdict.label().to_owned());
         [
             ("topic", &self.topic),
+            ("consumer", &self.consumer),
+            ("owner", &self.owner),
             ("group", &self.group),
             ("client_id", &self.client_id),
+            ("principal", &self.principal),
             ("verdict", &verdict),
             ("kind", &self.kind),
         ]
@@ -71,17 +90,21 @@ pub(super) fn verdict() -> impl TypedValueParser<Value = Verdict> {
 
 /// An id, or the permalink that ends in one. Nothing that it gives needs escaping in a URL.
 pub(super) fn id(text: &str) -> Result<String, &'static str> {
-    let id = text.trim().trim_end_matches('/').rsplit('/').next().unwrap_or_default();
+    link(text).map(|link| link.id)
+}
+
+pub(super) fn link(text: &str) -> Result<Link, &'static str> {
+    let (path, query) = text.trim().rsplit_once('?').filter(|(path, _)| path.contains('/')).unwrap_or((text, ""));
+    let id = path.trim().trim_end_matches('/').rsplit('/').next().unwrap_or_default();
     if id.is_empty() || !id.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-' || byte == b'_') {
         return Err("an id looks like 3f9c2a7d41b0");
     }
-    Ok(id.to_ascii_lowercase())
+    let consumer = form_urlencoded::parse(query.as_bytes()).find(|(name, _)| name == "consumer");
+    Ok(Link { id: id.to_ascii_lowercase(), consumer: consumer.map(|(_, value)| value.into_owned()) })
 }
 
 pub(super) fn duration(text: &str) -> Result<Duration, &'static str> {
-    let span = if text == "0" { Some(Span::new()) } else { text.parse().ok() };
-    let signed = span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()).ok());
-    signed.map(|signed| signed.unsigned_abs()).ok_or("write a length of time such as 30s, 2h or 7d")
+    crate::duration::parse_age(text).ok_or("write a length of time such as 30s, 2h or 7d")
 }
 
 fn moment(text: &str) -> Result<Timestamp, &'static str> {
@@ -115,6 +138,8 @@ mod tests {
     #[test]
     fn an_id_may_be_pasted_as_a_permalink() {
         assert_eq!(id("http://host:9469/#/incidents/3F9C2A7D41B0"), Ok("3f9c2a7d41b0".into()));
+        let part = Link { id: "inc-3f9c".into(), consumer: Some("a b/é?".into()) };
+        assert_eq!(link("http://host/#/incidents/inc-3f9c?consumer=a+b%2F%C3%A9%3F"), Ok(part));
         assert!(id("a?b").is_err() && id("..").is_err() && id("").is_err());
     }
 }

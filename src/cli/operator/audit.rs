@@ -9,7 +9,7 @@ use crate::client::Settings;
 use crate::client::audit::{self, Audit, Severity};
 
 pub(super) fn run(arguments: &AuditArguments, out: &mut dyn Write) -> Result<Exit, Failure> {
-    let settings = arguments.brokers.settings(arguments.json)?;
+    let settings = arguments.brokers.settings("gapwatch-audit", arguments.json)?;
     if arguments.lists {
         return write_lists(out, &settings, arguments.json);
     }
@@ -44,15 +44,18 @@ fn write_text(out: &mut dyn Write, audit: &Audit) -> io::Result<()> {
 }
 
 fn write_lists(out: &mut dyn Write, settings: &Settings, json: bool) -> Result<Exit, Failure> {
-    let (lists, unchecked) = audit::lists(settings)?;
+    let lists = audit::lists(settings)?;
     if json {
         write_json(out, &lists)?;
     } else {
         // A topic's name has none of a glob's special characters.
         write!(out, "{}", toml::to_string_pretty(&lists).map_err(io::Error::other)?)?;
     }
-    for reason in &unchecked {
+    for topic in &lists.with_holes {
+        tell(format_args!("In neither list: {topic}, whose log has holes, as if it had once been compacted"));
+    }
+    for reason in &lists.unchecked {
         tell(format_args!("In neither list: {}", printable(reason)));
     }
-    Ok(if unchecked.is_empty() { Exit::Success } else { Exit::Failed })
+    Ok(if lists.unchecked.is_empty() { Exit::Success } else { Exit::Failed })
 }

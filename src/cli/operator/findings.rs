@@ -20,6 +20,9 @@ pub struct Arguments {
     /// Exit with 1 if any match, listed or not, has this verdict or a graver one and is neither acknowledged nor ignored
     #[arg(long, value_name = "VERDICT", value_parser = arguments::verdict())]
     fail_on: Option<Verdict>,
+    /// Only those of this incident
+    #[arg(long, value_name = "ID", value_parser = arguments::id)]
+    incident: Option<String>,
     /// Print JSON
     #[arg(long)]
     pub json: bool,
@@ -30,8 +33,9 @@ pub struct Arguments {
 }
 
 pub(super) fn run(arguments: &Arguments, out: &mut dyn Write) -> Result<Exit, Failure> {
-    let Arguments { limit, fail_on, json, filter, address } = arguments;
-    let query = [filter.subjects(), arguments::period(filter.since, filter.until)?].concat();
+    let Arguments { limit, fail_on, incident, json, filter, address } = arguments;
+    let mut query = [filter.subjects(), arguments::period(filter.since, filter.until)?].concat();
+    query.extend(incident.clone().map(|id| ("incident", id)));
     let wanted = if fail_on.is_some() { usize::MAX } else { limit.get() };
     let api = address.open()?;
     let (mut findings, more) = api.findings(&query, wanted)?;
@@ -45,7 +49,7 @@ pub(super) fn run(arguments: &Arguments, out: &mut dyn Write) -> Result<Exit, Fa
     if *json {
         write_json(out, &serde_json::json!({"findings": findings, "truncated": truncated}))?;
     } else if findings.is_empty() {
-        tell("No findings. `gapwatch report` tells whether any traffic went unobserved.");
+        tell("No findings. `gapwatch coverage` tells who is watched.");
         // A consumer that was stopped at its first error has no finding until traffic shows where the log starts.
         if !holds::standing(&api).is_empty() {
             tell("But the guard has stopped a consumer that was about to skip records: see `gapwatch holds`.");

@@ -3,12 +3,13 @@
 use std::io::Write;
 
 use clap::Args;
-use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use super::api::{Address, Api, Query};
 use super::text::{self, printable};
 use super::{Exit, Failure, arguments, tell, write_json};
-use crate::ledger::Hold;
+use crate::admin::Holds;
+use crate::decide::Hold;
 
 #[derive(Debug, Args)]
 #[command(after_help = "Exit codes: 0 listed, 1 --check found a hold, 2 wrong usage, 3 gapwatch did not answer")]
@@ -36,22 +37,20 @@ pub struct ReleaseArguments {
     address: Address,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Listing {
-    holds: Vec<Hold>,
-}
-
 pub(super) fn list(arguments: &ListArguments, out: &mut dyn Write) -> Result<Exit, Failure> {
-    let listing: Listing = arguments.address.open()?.get("holds", &Query::new())?;
+    let listing: Holds = arguments.address.open()?.get("holds", &Query::new())?;
     if arguments.json {
         write_json(out, &listing)?;
-    } else if listing.holds.is_empty() {
+    } else if listing.holds.is_empty() && listing.released.is_empty() {
         tell("No consumer is held.");
     } else {
-        let heading = ["ID", "SINCE", "CONSUMER", "PARTITION", "OFFSET", "ERROR CODE"].map(String::from);
-        let rows = listing.holds.iter().map(|hold| {
+        let heading =
+            ["ID", "SINCE", "CONSUMER", "PARTITION", "OFFSET", "ERROR CODE", "GAP", "STATE"].map(String::from);
+        let rows = listing.holds.iter().chain(&listing.released).map(|hold| {
             let (since, offset, code) = (text::time(hold.time), hold.offset.to_string(), hold.error_code.to_string());
-            [hold.id.clone(), since, consumer(hold), format!("{}-{}", hold.topic, hold.partition), offset, code]
+            let state = if hold.released.is_some() { "released, not back yet" } else { "held" }.into();
+            let partition = format!("{}-{}", hold.topic, hold.partition);
+            [hold.id.clone(), since, consumer(hold), partition, offset, code, gap(hold), state]
         });
         text::write_table(out, [heading].into_iter().chain(rows))?;
     }
@@ -59,12 +58,13 @@ pub(super) fn list(arguments: &ListArguments, out: &mut dyn Write) -> Result<Exi
 }
 
 pub(super) fn release(arguments: &ReleaseArguments, out: &mut dyn Write) -> Result<Exit, Failure> {
-    let hold: Hold = arguments.address.open()?.post(&format!("holds/{}/release", arguments.id))?;
+    let hold: Hold = arguments.address.open()?.post(&format!("holds/{}/release", arguments.id), &json!({}))?;
     if arguments.json {
         write_json(out, &hold)?;
     } else {
         let Hold { offset, topic, partition, .. } = &hold;
-        let released = format!("Released {} at offset {offset} of {topic}-{partition}", consumer(&hold));
+        let released =
+            format!("Released {} at offset {offset} of {topic}-{partition}, to skip {}", consumer(&hold), gap(&hold));
         writeln!(out, "{}. If the error has ended its application, start that again.", printable(&released))?;
     }
     Ok(Exit::Success)
@@ -72,7 +72,7 @@ pub(super) fn release(arguments: &ReleaseArguments, out: &mut dyn Write) -> Resu
 
 /// For other commands' hints, so a failure counts as no hold.
 pub(super) fn standing(api: &Api) -> Vec<Hold> {
-    api.get("holds", &Query::new()).map(|listing: Listing| listing.holds).unwrap_or_default()
+    api.get("holds", &Query::new()).map(|listing: Holds| listing.holds).unwrap_or_default()
 }
 
 /// For whoever took its id for a finding's, as the two look alike.
@@ -86,5 +86,9 @@ pub(super) fn describe(hold: &Hold) -> String {
 }
 
 fn consumer(hold: &Hold) -> String {
-    text::consumer(&hold.group, &hold.client_id, &hold.client_host)
+    text::consumer(&hold.consumer, &hold.group)
+}
+
+fn gap(hold: &Hold) -> String {
+    text::range(hold.offset, hold.log_start.filter(|start| *start > hold.offset))
 }

@@ -7,12 +7,17 @@ mod audit;
 mod explain;
 mod findings;
 mod holds;
+mod incidents;
 mod kafka;
 mod manual;
 #[cfg(feature = "client")]
 mod recover;
 mod report;
+mod status;
 mod text;
+mod trace;
+#[cfg(feature = "client")]
+mod witness;
 
 use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
@@ -23,18 +28,30 @@ use serde::Serialize;
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
+    /// List incidents with each consumer's part, open losses first
+    Incidents(incidents::ListArguments),
+    /// Acknowledge a consumer's part of an incident, so that it stops paging
+    Ack(incidents::AckArguments),
+    /// Take an acknowledgement back
+    Reopen(incidents::NoteArguments),
     /// List findings, newest first
     Findings(findings::Arguments),
-    /// Tell who lost what in one finding, why, and what to do next
+    /// Tell who lost what in one incident or finding, why, and what to do next
     Explain(explain::Arguments),
+    /// Tell what one offset held, who wrote it, and which consumers got it
+    Trace(trace::Arguments),
+    /// Tell whether a group, client id, host or topic is watched
+    Coverage(status::CoverageArguments),
+    /// Tell whether a running gapwatch is well
+    Status(status::StatusArguments),
     /// Write an account of a period for a post-mortem, as Markdown or CSV
     Report(report::Arguments),
-    /// Read a finding's records back from the log, to JSON lines or to a topic
+    /// Read the records of an incident or a finding back from the log, to JSON lines or to a topic
     ///
-    /// It reads exactly the finding's range, under the consumer's isolation level, and moves no group's offsets.
+    /// It reads exactly the ranges that were missed, each record once, under the consumer's isolation level, and moves no group's offsets.
     #[command(after_help = "Exit codes: 0 all recovered, 1 a part is missing, 2 wrong usage, 3 failed, \
-                            4 no such finding, 5 the log cannot have these records, 141 the output was closed")]
-    Recover(kafka::RecoverArguments),
+                            4 no such id, 5 the log cannot have these records, 141 the output was closed")]
+    Recover(Box<kafka::RecoverArguments>),
     /// Look at a cluster for what no traffic shows
     ///
     /// It finds stopped groups that retention has passed or soon will, tiered-storage metadata that one failure can
@@ -42,6 +59,11 @@ pub enum Command {
     #[command(after_help = "Exit codes: 0 nothing found, 1 a loss or a risk, 2 wrong usage, \
                             3 failed, or nothing found but a part could not be checked")]
     Audit(kafka::AuditArguments),
+    /// Keep asking a cluster for what no traffic shows, beside a proxy or with none
+    ///
+    /// It is a read-only Kafka client. With --report-to, its answers go to a running gapwatch. Alone, it has its own
+    /// findings, page, metrics and webhooks, for every group of the cluster.
+    Witness(Box<kafka::WitnessArguments>),
     /// List the consumers that the guard has stopped
     Holds(holds::ListArguments),
     /// Let a held consumer go on, and so skip the lost records
@@ -75,6 +97,12 @@ struct Failure {
 pub fn run(command: Command, cli: clap::Command) -> ExitCode {
     let out = &mut BufWriter::new(io::stdout().lock());
     let (result, json) = match &command {
+        Command::Incidents(arguments) => (incidents::list(arguments, out), arguments.json),
+        Command::Ack(arguments) => (incidents::acknowledge(arguments, out), arguments.note.json),
+        Command::Reopen(arguments) => (incidents::reopen(arguments, out), arguments.json),
+        Command::Trace(arguments) => (trace::run(arguments, out), arguments.json),
+        Command::Coverage(arguments) => (status::coverage(arguments, out), arguments.json),
+        Command::Status(arguments) => (status::status(arguments, out), arguments.json),
         Command::Findings(arguments) => (findings::run(arguments, out), arguments.json),
         Command::Explain(arguments) => (explain::run(arguments, out), arguments.json),
         Command::Report(arguments) => (report::run(arguments, out), arguments.json),
@@ -82,10 +110,14 @@ pub fn run(command: Command, cli: clap::Command) -> ExitCode {
         Command::Recover(arguments) => (recover::run(arguments, out), arguments.json),
         #[cfg(feature = "client")]
         Command::Audit(arguments) => (audit::run(arguments, out), arguments.json),
+        #[cfg(feature = "client")]
+        Command::Witness(arguments) => (witness::run(arguments), false),
         #[cfg(not(feature = "client"))]
-        Command::Recover(kafka::RecoverArguments { json, .. }) | Command::Audit(kafka::AuditArguments { json, .. }) => {
-            (Err(Failure::new(Exit::Usage, kafka::NOT_BUILT)), *json)
-        }
+        Command::Witness(_) => (Err(Failure::new(Exit::Usage, kafka::NOT_BUILT)), false),
+        #[cfg(not(feature = "client"))]
+        Command::Recover(arguments) => (Err(Failure::new(Exit::Usage, kafka::NOT_BUILT)), arguments.json),
+        #[cfg(not(feature = "client"))]
+        Command::Audit(arguments) => (Err(Failure::new(Exit::Usage, kafka::NOT_BUILT)), arguments.json),
         Command::Holds(arguments) => (holds::list(arguments, out), arguments.json),
         Command::Release(arguments) => (holds::release(arguments, out), arguments.json),
         Command::Completions(arguments) => (manual::completions(arguments, cli, out), false),

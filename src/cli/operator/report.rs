@@ -5,20 +5,21 @@ use std::io::{self, Write};
 
 use clap::{Args, ValueEnum};
 use jiff::{SignedDuration, Timestamp};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::Value;
 
 use super::api::Address;
 use super::arguments::{self, Filter};
-use super::{Exit, Failure, text, write_json};
-use crate::incident::{self, Incident};
+use super::{Exit, Failure, incidents, status, text, write_json};
+use crate::admin::Coverage;
+use crate::incident::Incident;
 use crate::ledger::Verdict;
 use crate::store::StoredFinding;
 
 const DEFAULT_PERIOD: SignedDuration = SignedDuration::from_hours(24);
 
-/// The API's names, and two of the report's own at the end.
-const CSV_COLUMNS: [&str; 24] = [
+/// The API's names, and `state` and `note` of the report's own.
+const CSV_COLUMNS: [&str; 26] = [
     "id",
     "time",
     "last_time",
@@ -43,6 +44,8 @@ const CSV_COLUMNS: [&str; 24] = [
     "summary",
     "state",
     "note",
+    "consumer",
+    "owner",
 ];
 
 #[derive(Debug, Args)]
@@ -79,22 +82,6 @@ struct Report {
     coverage: Coverage,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Coverage {
-    blind: Vec<Blind>,
-    watched: Vec<Value>,
-    bypassing: Vec<Value>,
-    truncated: bool,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Blind {
-    reason: String,
-    from: Timestamp,
-    to: Timestamp,
-    count: u64,
-}
-
 pub(super) fn run(arguments: &Arguments, out: &mut dyn Write) -> Result<Exit, Failure> {
     let Arguments { format, json, filter, address } = arguments;
     let until = filter.until.unwrap_or_else(Timestamp::now);
@@ -111,9 +98,11 @@ pub(super) fn run(arguments: &Arguments, out: &mut dyn Write) -> Result<Exit, Fa
         write_csv(out, &findings)?;
         return Ok(Exit::Success);
     }
-    let mut coverage: Coverage = api.get("coverage", &period)?;
+    let mut subjects = filter.subjects();
+    subjects.retain(|(name, _)| !matches!(*name, "verdict" | "kind" | "principal"));
+    let mut coverage: Coverage = api.get("coverage", &[subjects, period].concat())?;
     coverage.blind.sort_by_key(|period| period.from);
-    let mut incidents = incident::group(&findings);
+    let mut incidents = api.incidents(&query, usize::MAX)?.incidents;
     incidents.sort_by_key(|incident| incident.time);
     let report = Report { since, until, incidents, findings, coverage };
     if *json { write_json(out, &report) } else { write_markdown(out, &report, filter) }?;
@@ -125,12 +114,15 @@ fn write_markdown(out: &mut dyn Write, report: &Report, filter: &Filter) -> io::
     for (name, value) in filter.subjects() {
         writeln!(out, "Only where {} is {}.\n", markdown(name), markdown(&value))?;
     }
+    let watching_since = report.coverage.watching_since;
+    let later = if watching_since > report.since { ", so it knows nothing of this period before that" } else { "" };
+    writeln!(out, "gapwatch has been watching since {}{later}.\n", text::time(watching_since))?;
     if report.findings.is_empty() {
         writeln!(out, "There was no finding in the traffic that gapwatch observed.")?;
     } else {
         let totals = Verdict::ALL.into_iter().rev().map(|verdict| totals(&report.findings, verdict));
-        write_table(out, ["Verdict", "Findings", "Records", "Recoverable when found"], totals)?;
-        writeln!(out, "\nA record that two consumers missed counts twice. Ignored findings are not counted.")?;
+        write_table(out, ["Verdict", "Findings", "Deliveries", "Recoverable when found"], totals)?;
+        writeln!(out, "\nA record that two consumers missed is two deliveries. Ignored findings are not counted.")?;
         if report.findings.iter().any(|stored| stored.finding.time < report.since) {
             writeln!(out, "Findings from before this period that have happened again since are counted whole.")?;
         }
@@ -159,39 +151,44 @@ fn totals(findings: &[StoredFinding], verdict: Verdict) -> [String; 4] {
 
 fn write_incident(out: &mut dyn Write, incident: &Incident) -> io::Result<()> {
     writeln!(out, "\n## {}: {}\n", markdown(&incident.topic), incident.title)?;
-    let state = format!("{:?}", incident.state).to_lowercase();
+    let state = text::label(&incident.state);
     writeln!(out, "- Incident {}: {}, {state}", markdown(&incident.id), incident.verdict.label())?;
     writeln!(out, "- First found at {}, last at {}", text::time(incident.time), text::time(incident.last_time))?;
     writeln!(out, "- Partitions: {}", incident.partitions.iter().map(u32::to_string).collect::<Vec<_>>().join(", "))?;
-    writeln!(out, "- The records were written {}", text::window(incident.after, incident.before))?;
-    if let Some(given) = &incident.acknowledgement {
-        writeln!(out, "- Acknowledged at {}: {}", text::time(given.time), markdown(&given.note))?;
-    }
+    writeln!(out, "- The records were written {}", text::replay_window(incident))?;
+    incidents::notes(incident).try_for_each(|note| writeln!(out, "- {}", markdown(&note)))?;
     writeln!(out)?;
-    let rows = incident.consumers.values().map(|consumer| {
+    let rows = incident.consumers.iter().map(|part| {
         [
-            text::consumer(&consumer.group, &consumer.client_id, &consumer.client_host),
-            text::records(consumer.records.records_min, consumer.records.records_max),
-            text::records(0, consumer.records.records_recoverable),
+            text::consumer(&part.consumer, &part.group),
+            part.owner.as_deref().unwrap_or_default().to_owned(),
+            text::label(&part.state),
+            text::records(part.records.records_min, part.records.records_max),
+            text::records(0, part.records.records_recoverable_when_found),
+            incidents::recoverable(incident, part),
         ]
     });
-    write_table(out, ["Consumer", "Records", "Recoverable when found"], rows)
+    write_table(out, ["Consumer", "Owner", "State", "Records", "Recoverable when found", "Recoverable now"], rows)?;
+    match (incident.consumer_count as usize).saturating_sub(incident.consumers.len()) {
+        0 => Ok(()),
+        more => writeln!(out, "\nAnd {more} more, whose findings are listed below."),
+    }
 }
 
 fn write_coverage(out: &mut dyn Write, coverage: &Coverage) -> io::Result<()> {
-    writeln!(out, "\n## Coverage\n")?;
-    writeln!(out, "gapwatch now watches {}.\n", text::count(coverage.watched.len() as u64, "consumer"))?;
-    for group in coverage.bypassing.iter().filter_map(|reader| reader["group"].as_str()) {
-        writeln!(out, "Group {} fetches round the proxy, so its losses are not seen.\n", markdown(group))?;
+    writeln!(out, "\n## Coverage\n\nAs of now: {}\n", markdown(&coverage.answer.text))?;
+    let readers = status::reader_rows(coverage);
+    if !readers.is_empty() {
+        write_table(out, status::READER_COLUMNS, readers.into_iter())?;
+        writeln!(out)?;
     }
     if coverage.blind.is_empty() {
-        writeln!(out, "Since its first start, it recorded no time in this period at which traffic passed unobserved.")?;
+        writeln!(out, "It recorded no time in this period at which traffic passed unobserved.")?;
     } else {
         writeln!(out, "A loss at these times may have gone unseen:\n")?;
-        let rows = coverage
-            .blind
-            .iter()
-            .map(|blind| [text::time(blind.from), text::time(blind.to), blind.reason.clone(), blind.count.to_string()]);
+        let rows = coverage.blind.iter().map(|blind| {
+            [text::time(blind.from), text::time(blind.to), text::label(&blind.reason), blind.count.to_string()]
+        });
         write_table(out, ["From", "To", "Reason", "Count"], rows)?;
     }
     if coverage.truncated {

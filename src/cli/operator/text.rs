@@ -3,8 +3,10 @@
 use std::io::{self, Write};
 
 use jiff::Timestamp;
+use serde::Serialize;
 
 use crate::event::Offset;
+use crate::incident::Incident;
 use crate::ledger::Finding;
 use crate::store::StoredFinding;
 
@@ -26,10 +28,23 @@ pub(super) fn printable_lines(text: &str) -> String {
 }
 
 pub(super) fn shell_word(word: &str) -> String {
-    if !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.,:/".contains(c)) {
+    if !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.,:/@".contains(c)) {
         return word.to_owned();
     }
-    format!("'{}'", word.replace('\'', r"'\''"))
+    if printable(word) == word {
+        return format!("'{}'", word.replace('\'', r"'\''"));
+    }
+    format!("$'{}'", word.as_bytes().escape_ascii())
+}
+
+/// After a space. A value that begins with a dash would pass for the next flag.
+pub(super) fn flag(name: &str, value: &str) -> String {
+    format!(" --{name}{}{}", if value.starts_with('-') { '=' } else { ' ' }, shell_word(value))
+}
+
+/// An enum's name in the API.
+pub(super) fn label(value: &impl Serialize) -> String {
+    serde_json::json!(value).as_str().unwrap_or_default().to_owned()
 }
 
 /// Columns padded to their widest cell.
@@ -68,18 +83,24 @@ pub(super) fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-pub(super) fn consumer(group: &str, client_id: &str, client_host: &str) -> String {
-    if group.is_empty() { format!("{client_id} on {client_host}") } else { format!("group {group}") }
+pub(super) fn consumer(consumer: &str, group: &str) -> String {
+    if consumer == group { format!("group {group}") } else { consumer.to_owned() }
 }
 
-/// When the missed records were written, as far as the batches on either side tell.
+/// When the missed records were written, in whole seconds that are rounded outwards so that a replay has them all.
 pub(super) fn window(after: Option<Timestamp>, before: Option<Timestamp>) -> String {
-    match (after.map(time), before.map(time)) {
+    let next_second = |time: Timestamp| Timestamp::from_second(time.as_second() + 1).unwrap_or(time);
+    match (after.map(time), before.map(next_second).map(time)) {
         (Some(after), Some(before)) => format!("between {after} and {before}"),
         (Some(after), None) => format!("after {after}"),
         (None, Some(before)) => format!("before {before}"),
         (None, None) => "at an unknown time".into(),
     }
+}
+
+pub(super) fn replay_window(incident: &Incident) -> String {
+    let from = incident.replay_from.map_or("the beginning".into(), time);
+    format!("from {from} until {}", time(incident.replay_until))
 }
 
 pub(super) fn state(stored: &StoredFinding) -> &'static str {
@@ -95,17 +116,20 @@ pub(super) const FINDING_COLUMNS: [&str; 10] =
     ["Id", "Time", "Verdict", "Kind", "Consumer", "Partition", "Offsets", "Records", "Recoverable", "State"];
 
 pub(super) fn finding_row(stored: &StoredFinding) -> [String; 10] {
-    let finding @ Finding { group, client_id, client_host, topic, partition, .. } = &stored.finding;
+    let finding @ Finding { topic, partition, .. } = &stored.finding;
     [
         finding.id.clone(),
         time(finding.time),
         finding.verdict.label().into(),
         finding.kind.label().into(),
-        consumer(group, client_id, client_host),
+        consumer(&finding.consumer, &finding.group),
         format!("{topic}-{partition}"),
         range(finding.from, finding.to),
-        records(finding.records_min, finding.records_max),
-        if finding.recoverable { "yes" } else { "no" }.into(),
+        match finding {
+            Finding { to: None, records_max: 0, .. } => "?".into(),
+            _ => records(finding.records_min, finding.records_max),
+        },
+        if stored.records_recoverable() > 0 { "yes" } else { "no" }.into(),
         state(stored).into(),
     ]
 }
@@ -125,5 +149,14 @@ mod tests {
     fn a_pasted_command_keeps_each_value_as_one_word() {
         assert_eq!(shell_word("a:1,b:2"), "a:1,b:2");
         assert_eq!(shell_word("it's $HOME"), r"'it'\''s $HOME'");
+        assert_eq!(shell_word("a'\x1b\n"), r"$'a\'\x1b\n'");
+        assert_eq!([flag("topic", "-x"), flag("topic", "x")], [" --topic=-x", " --topic x"]);
+    }
+
+    #[test]
+    fn a_window_ends_after_its_last_record() {
+        let at = |text: &str| text.parse().ok();
+        let shown = window(at("2026-12-25T09:30:00.9Z"), at("2026-12-25T09:30:01.2Z"));
+        assert_eq!(shown, "between 2026-12-25T09:30:00Z and 2026-12-25T09:30:02Z");
     }
 }

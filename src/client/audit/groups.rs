@@ -5,12 +5,9 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::topics::Topic;
-use super::{Audit, Concern, Severity, Subject, summarize};
-use crate::client::Error;
-use crate::client::cluster::{Cluster, Partition};
-use crate::client::native::Group;
-use crate::event::Offset;
+use super::{Audit, Concern, Severity, Subject};
+use crate::client::cluster::{Cluster, Config, Group, Partition, Query, Topics};
+use crate::event::{Name, Offset};
 
 /// Under `retention.bytes` no time can be given. A commit in the oldest tenth of a log that is being cut is near.
 const SIZE_MARGIN: u64 = 10;
@@ -24,92 +21,63 @@ struct Standing<'a> {
     end: Offset,
     /// The records below this offset may be deleted within this time.
     expiring: Option<(Offset, Duration)>,
-    topic: &'a Topic,
+    topic: &'a Config,
 }
 
 pub(super) fn check(
-    cluster: &Cluster,
-    topics: &BTreeMap<String, Topic>,
+    cluster: &mut Cluster,
+    topics: &Topics,
+    configs: &BTreeMap<Name, Config>,
     within: Duration,
     audit: &mut Audit,
-) -> Result<(), Error> {
-    let groups = cluster.admin()?.groups().unwrap_or_else(|reason| (Vec::new(), vec![reason]));
-    audit.unchecked.extend(groups.1.iter().map(|reason| format!("the list of groups: {reason}")));
-    let mut stopped: Vec<_> = groups.0.into_iter().filter(|group| !group.has_members).collect();
-    stopped.sort_by(|a, b| a.name.cmp(&b.name));
+) {
+    // Starts before the commits and ends after them, so that a group that runs meanwhile lies between the two.
+    let bounds = cluster.bounds(topics, topics.partitions());
+    let mut stopped = cluster.groups(BTreeSet::new(), topics, &bounds).found;
+    stopped.retain(|_, group| !group.has_members);
     audit.stopped_groups = stopped.len();
+    let ends = cluster.offsets(topics, committed(stopped.values()).map(|partition| (partition, Query::End)));
 
-    let commits = read_commits(cluster, &stopped, topics, &mut audit.unchecked)?;
+    let now = Timestamp::now().as_millisecond();
+    let unknown = Config::default();
     for is_simple in [false, true] {
-        let commits: Vec<_> = commits.iter().filter(|(group, ..)| group.is_simple == is_simple).collect();
+        let groups = stopped.iter().filter(|(_, group)| group.is_simple == is_simple);
         // A group that nobody joins may be running all the same. On a topic with a short retention its ordinary lag
         // would always count, so its oldest unread record must also be half way to deletion.
         let horizon = |retention: Duration| if is_simple { within.min(retention / 2) } else { within };
-        match judge_all(cluster, &commits, topics, horizon) {
-            Ok(concerns) => audit.findings.extend(concerns),
-            Err(error) => audit.unchecked.push(format!("{} commits of stopped groups: {error}", commits.len())),
+        let retention =
+            |(topic, _): &Partition| configs.get(topic)?.retention("retention.ms").map(Duration::from_millis);
+        let queries = committed(groups.clone().map(|(_, group)| group)).filter_map(|partition| {
+            let [kept, horizon] = retention(&partition).map(|kept| [kept, horizon(kept)].map(milliseconds))?;
+            Some((partition, Query::Since(now.saturating_add(horizon).saturating_sub(kept))))
+        });
+        let lasting = cluster.offsets(topics, queries);
+        for (group, (partition, commit)) in
+            groups.flat_map(|(name, group)| group.commits.iter().map(move |at| (name, at)))
+        {
+            let (Some(start), Some(&end)) = (bounds.get(partition).map(|log| log.start), ends.get(partition)) else {
+                continue;
+            };
+            let expiring =
+                retention(partition).zip(lasting.get(partition)).map(|(kept, &first)| (first.min(end), horizon(kept)));
+            let topic = configs.get(&partition.0).unwrap_or(&unknown);
+            audit.findings.extend(judge(&Standing { group, partition, commit: *commit, start, end, expiring, topic }));
         }
     }
-    Ok(())
 }
 
-fn read_commits<'a>(
-    cluster: &Cluster,
-    groups: &'a [Group],
-    topics: &BTreeMap<String, Topic>,
-    unchecked: &mut Vec<String>,
-) -> Result<Vec<(&'a Group, Partition, Offset)>, Error> {
-    let mut commits = Vec::new();
-    let mut failed: BTreeMap<String, Vec<String>> = BTreeMap::new();
-    for group in groups {
-        let mut fail = |reason: String| failed.entry(reason).or_default().push(group.name.clone());
-        let listed = cluster.admin()?.commits(&group.name).map_err(&mut fail).unwrap_or_default();
-        for (name, partition, commit) in listed {
-            // A commit can outlive its topic.
-            match topics.get(&name).filter(|topic| (partition as usize) < topic.partitions) {
-                Some(topic) if topic.leaderless.contains(&partition) => {
-                    fail(format!("{name}-{partition} has no leader"))
-                }
-                Some(_) => commits.push((group, (name, partition), commit)),
-                None => {}
-            }
-        }
-    }
-    unchecked.extend(summarize("the commits of", failed));
-    Ok(commits)
+fn committed<'a>(groups: impl Iterator<Item = &'a Group>) -> impl Iterator<Item = Partition> {
+    let partitions = groups.flat_map(|group| &group.commits).map(|(partition, _)| partition.clone());
+    partitions.collect::<BTreeSet<_>>().into_iter()
 }
 
-fn judge_all(
-    cluster: &Cluster,
-    commits: &[&(&Group, Partition, Offset)],
-    topics: &BTreeMap<String, Topic>,
-    horizon: impl Fn(Duration) -> Duration,
-) -> Result<Vec<Concern>, Error> {
-    let partitions: BTreeSet<&Partition> = commits.iter().map(|(_, partition, _)| partition).collect();
-    let starts = cluster.offsets(partitions.iter().map(|partition| (*partition, rdkafka::Offset::Beginning)))?;
-    let ends = cluster.offsets(partitions.iter().map(|partition| (*partition, rdkafka::Offset::End)))?;
-    let retention = |partition: &Partition| {
-        let topic = topics.get(&partition.0).filter(|topic| topic.has_policy("delete"))?;
-        topic.limit("retention.ms").map(Duration::from_millis)
-    };
-    let now = Duration::try_from(Timestamp::now().as_duration()).unwrap_or_default();
-    let lasting = cluster.offsets(partitions.iter().filter_map(|partition| {
-        let retention = retention(partition)?;
-        let written_after = now.saturating_add(horizon(retention)).saturating_sub(retention).as_millis();
-        Some((*partition, rdkafka::Offset::Offset(i64::try_from(written_after).unwrap_or(i64::MAX))))
-    }))?;
-    let concerns = commits.iter().filter_map(|(group, partition, commit)| {
-        let (start, end) = (*starts.get(partition)?, *ends.get(partition)?);
-        let expiring = retention(partition).map(|kept| (*lasting.get(partition).unwrap_or(&end), horizon(kept)));
-        let topic = topics.get(&partition.0)?;
-        judge(&Standing { group: &group.name, partition, commit: *commit, start, end, expiring, topic })
-    });
-    Ok(concerns.collect())
+fn milliseconds(time: Duration) -> i64 {
+    time.as_millis().try_into().unwrap_or(i64::MAX)
 }
 
 fn judge(standing: &Standing<'_>) -> Option<Concern> {
     let &Standing { group, partition: (name, partition), commit, start, end, expiring, topic } = standing;
-    let is_cut_by_size = start > 0 && topic.has_policy("delete") && topic.limit("retention.bytes").is_some();
+    let is_cut_by_size = start > 0 && topic.retention("retention.bytes").is_some();
     let keep = "Start it, or raise the topic's retention. If it is retired, delete the group.";
     // A consumer of transactions commits just before the last marker, so one offset is often no record at all.
     let (check, severity, what, advice) = if commit + 1 == start {
@@ -141,7 +109,7 @@ fn judge(standing: &Standing<'_>) -> Option<Concern> {
     Some(Concern {
         check,
         severity,
-        topic: name.clone(),
+        topic: name.to_string(),
         summary: format!("group {group} has no members and stands at offset {commit} of {name}-{partition}; {what}"),
         advice: advice.into(),
         subject: Subject::Commit { group: group.into(), partition: *partition, commit, log_start: start, log_end: end },
@@ -154,8 +122,7 @@ mod tests {
 
     /// On a log of [100, 200).
     fn verdict(commit: Offset, expiring: Option<Offset>, bytes: &str) -> Option<(&'static str, Severity)> {
-        let config = [("cleanup.policy".into(), "delete".into()), ("retention.bytes".into(), bytes.into())].into();
-        let topic = &Topic { config, ..Topic::default() };
+        let topic = &Config([("cleanup.policy", "delete".into()), ("retention.bytes", bytes.into())].into());
         let expiring = expiring.map(|below| (below, Duration::from_secs(60)));
         let standing =
             Standing { group: "g", partition: &("t".into(), 0), commit, start: 100, end: 200, expiring, topic };

@@ -2,81 +2,31 @@
 
 use std::collections::BTreeMap;
 
-use super::{Audit, Concern, Severity, Subject, summarize};
-use crate::client::Error;
-use crate::client::cluster::Cluster;
-use crate::client::native::TopicConfig;
+use super::{Audit, Concern, Severity, Subject};
+use crate::client::cluster::{Config, Topics};
+use crate::event::Name;
 
 /// Where the default metadata manager of tiered storage records which remote segments exist.
 const TIERED_METADATA: &str = "__remote_log_metadata";
-/// Each topic's answer is about 2 KiB.
-const TOPICS_PER_REQUEST: usize = 500;
 
-#[derive(Default)]
-pub(super) struct Topic {
-    /// Empty if it could not be read.
-    pub config: TopicConfig,
-    /// The fewest that any partition has.
-    pub replicas: usize,
-    pub leaderless: Vec<i32>,
-    pub partitions: usize,
-}
-
-impl Topic {
-    /// `None` also for Kafka's -1, "no limit".
-    pub fn limit(&self, key: &str) -> Option<u64> {
-        self.config.get(key)?.parse().ok()
-    }
-
-    pub fn has_policy(&self, policy: &str) -> bool {
-        self.config.get("cleanup.policy").is_some_and(|policies| policies.contains(policy))
-    }
-
-    fn is_on(&self, key: &str) -> bool {
-        self.config.get(key).is_some_and(|value| value.eq_ignore_ascii_case("true"))
-    }
-}
-
-pub(super) fn read(cluster: &Cluster, unchecked: &mut Vec<String>) -> Result<BTreeMap<String, Topic>, Error> {
-    let metadata = cluster.metadata(None)?;
-    let mut topics = BTreeMap::new();
-    let mut denied: BTreeMap<String, Vec<String>> = BTreeMap::new();
-    for listed in metadata.topics().chunks(TOPICS_PER_REQUEST) {
-        let names: Vec<_> = listed.iter().map(|topic| topic.name()).collect();
-        let mut configs = cluster.admin()?.configs(&names);
-        for topic in listed {
-            let config = match &mut configs {
-                Ok(configs) => configs.remove(topic.name()).unwrap_or(Err("no answer".into())),
-                Err(reason) => Err(reason.clone()),
-            };
-            let config = config.unwrap_or_else(|reason| {
-                denied.entry(reason).or_default().push(topic.name().to_owned());
-                TopicConfig::new()
-            });
-            let partitions = topic.partitions();
-            let replicas = partitions.iter().map(|partition| partition.replicas().len()).min().unwrap_or(0);
-            let leaderless = partitions.iter().filter(|one| one.leader() < 0).map(|one| one.id()).collect();
-            topics
-                .insert(topic.name().to_owned(), Topic { config, replicas, leaderless, partitions: partitions.len() });
+pub(super) fn check(topics: &Topics, configs: &BTreeMap<Name, Config>, audit: &mut Audit) {
+    match topics.found.get(TIERED_METADATA) {
+        Some(metadata) => {
+            let replicas = metadata.partitions.values().map(|partition| partition.replicas).min().unwrap_or(0);
+            audit
+                .findings
+                .extend(tiered_metadata(replicas, configs.get(TIERED_METADATA).unwrap_or(&Config::default())));
         }
-    }
-    unchecked.extend(summarize("the settings of", denied));
-    Ok(topics)
-}
-
-pub(super) fn check(topics: &BTreeMap<String, Topic>, audit: &mut Audit) {
-    match topics.get(TIERED_METADATA) {
-        Some(metadata) => audit.findings.extend(tiered_metadata(metadata)),
-        None if topics.values().any(|topic| topic.is_on("remote.storage.enable")) => audit.unchecked.push(format!(
+        None if configs.values().any(|topic| topic.is_on("remote.storage.enable")) => audit.unchecked.push(format!(
             "tiered storage is in use, but {TIERED_METADATA} is hidden from this login or another manager is in use"
         )),
         None => {}
     }
     let setting = "unclean.leader.election.enable";
-    audit.findings.extend(topics.iter().filter(|(_, topic)| topic.is_on(setting)).map(|(name, _)| Concern {
+    audit.findings.extend(configs.iter().filter(|(_, topic)| topic.is_on(setting)).map(|(name, _)| Concern {
         check: "unclean_election",
         severity: Severity::Risk,
-        topic: name.clone(),
+        topic: name.to_string(),
         summary: format!(
             "{name} has {setting}=true: a replica that is behind can take over and drop acknowledged records"
         ),
@@ -85,17 +35,16 @@ pub(super) fn check(topics: &BTreeMap<String, Topic>, audit: &mut Audit) {
     }));
 }
 
-fn tiered_metadata(topic: &Topic) -> Vec<Concern> {
+fn tiered_metadata(replicas: usize, topic: &Config) -> Vec<Concern> {
     let one_failure = "one broker's failure can lose segment metadata";
     let deletion = "the metadata of segments that still exist gets deleted";
-    let replicas = Some(topic.replicas as u64).filter(|replicas| (1..3).contains(replicas));
+    let replicas = Some(replicas as u64).filter(|replicas| (1..3).contains(replicas));
     let in_sync = topic.limit("min.insync.replicas").filter(|in_sync| *in_sync < 2);
-    let retention = |key| topic.limit(key).filter(|_| topic.has_policy("delete"));
     [
         ("min.insync.replicas", in_sync, one_failure, "Set min.insync.replicas=2 on it, with 3 replicas."),
         ("replication.factor", replicas, one_failure, "Reassign its partitions to 3 replicas."),
-        ("retention.ms", retention("retention.ms"), deletion, "Set retention.ms=-1 on it."),
-        ("retention.bytes", retention("retention.bytes"), deletion, "Set retention.bytes=-1 on it."),
+        ("retention.ms", topic.retention("retention.ms"), deletion, "Set retention.ms=-1 on it."),
+        ("retention.bytes", topic.retention("retention.bytes"), deletion, "Set retention.bytes=-1 on it."),
     ]
     .into_iter()
     .filter_map(|(setting, value, danger, advice)| {
@@ -118,11 +67,13 @@ fn tiered_metadata(topic: &Topic) -> Vec<Concern> {
 mod tests {
     use super::*;
 
-    fn audit_of(name: &str, replicas: usize, config: &str) -> (Vec<&'static str>, usize) {
+    fn audit_of(name: &str, replicas: usize, config: &'static str) -> (Vec<&'static str>, usize) {
         let pairs = config.split(' ').filter_map(|pair| pair.split_once('='));
-        let config = pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
+        let config = Config(pairs.map(|(key, value)| (key, value.to_owned())).collect());
+        let mut topics = Topics::default();
+        topics.found.entry(name.into()).or_default().partitions.entry(0).or_default().replicas = replicas;
         let mut audit = Audit::default();
-        check(&[(name.to_owned(), Topic { config, replicas, ..Topic::default() })].into(), &mut audit);
+        check(&topics, &[(name.into(), config)].into(), &mut audit);
         let settings = audit.findings.iter().map(|concern| match concern.subject {
             Subject::Setting { setting, .. } => setting,
             Subject::Commit { .. } => "",

@@ -1,52 +1,63 @@
-//! Reads a finding's range back from the log.
+//! Reads the ranges of a finding or of an incident back from the log.
 
+mod client;
+mod copies;
+mod native;
+mod plan;
 mod record;
 mod source;
 mod target;
 mod walk;
+mod written;
 
 use std::io::Write;
-use std::ops::Range;
+use std::path::Path;
 use std::time::Duration;
 
 use serde::Serialize;
 
-use self::source::Source;
+use self::copies::Copies;
+pub use self::plan::Plan;
+use self::plan::Range;
+use self::source::{Source, Sources};
 use self::target::Target;
 use self::walk::Log;
 pub use self::walk::{Missing, Reason};
-use super::cluster::Cluster;
+use self::written::{Origin, Written};
 use super::{Error, Settings};
 use crate::event::Offset;
-use crate::ledger::{Finding, Kind, Verdict};
 
-const CLIENT_ID: &str = "gapwatch-recover";
-
-pub struct Request<'a> {
-    pub finding: &'a Finding,
-    /// Leaves out the offsets below it, which an earlier run has brought back.
-    pub start_at: Option<Offset>,
-    /// How long to wait for a transaction that is open inside the range.
-    pub wait: Duration,
-}
+pub const CLIENT_ID: &str = "gapwatch-recover";
 
 pub enum Destination<'a> {
-    JsonLines(&'a mut dyn Write),
-    Topic(&'a str),
+    Stream(&'a mut dyn Write),
+    File(&'a Path),
+    /// With `again`, also the records that it already has.
+    Topic {
+        name: &'a str,
+        again: bool,
+    },
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct Progress {
+    /// Records of the destination that have been looked at, before the read.
+    pub checked: u64,
     pub records: u64,
     pub offsets_done: u64,
     pub offsets: u64,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 pub struct Outcome {
+    /// The lowest and the highest offset, over all ranges.
     pub from: Offset,
     pub to: Offset,
+    pub ranges: usize,
+    /// Written by this run.
     pub records: u64,
+    /// Read, and not written, since the destination has them.
+    pub already_written: u64,
     /// Nothing is known to be missing.
     pub complete: bool,
     pub missing: Vec<Missing>,
@@ -56,90 +67,161 @@ pub struct Outcome {
     pub notes: Vec<String>,
 }
 
-/// Why no read can bring this finding's records back, if none can.
-pub fn refusal(finding: &Finding) -> Option<&'static str> {
-    match finding.kind {
-        Kind::Expired => Some(
-            "its records were deleted before the consumer came to them. Only the producer's source, a mirror or a \
-             backup still has them; `gapwatch explain` gives their time window",
-        ),
-        Kind::Truncated => Some(
-            "its offsets were cut from the log and reused, so reading them would give other records. The old leader's \
-             disk may still have the first ones, until that broker rejoins",
-        ),
-        Kind::Recreated if !finding.recoverable => Some("the records of the old topic were deleted with it"),
-        Kind::PastEnd => Some("its offsets lay beyond the end of the log, so no record was at them"),
-        Kind::Rewind => Some("the group was moved back, so it reads those records again and has missed none"),
-        Kind::Hole if finding.occurrences > 1 => {
-            Some("it stands for several holes, and its range includes the delivered records between them")
-        }
-        // A restored segment, or restored tiered metadata, makes a hole or an unreachable range readable again.
-        Kind::ResetSkip | Kind::Jump | Kind::Recreated | Kind::Unreachable | Kind::Hole => None,
-    }
+struct Run<'a, 'b> {
+    plan: &'a Plan,
+    wait: Duration,
+    target: Target<'b>,
+    /// By earlier runs.
+    before: Written,
+    /// By this one. Consumers with different isolation levels can have missed the same record.
+    seen: Written,
+    done: Progress,
+    progress: &'a mut dyn FnMut(Progress),
+    outcome: Outcome,
+    /// Some offsets gave no record.
+    has_gaps: bool,
 }
 
+/// `wait` is for a transaction that is open inside a range.
 pub fn recover(
     settings: &Settings,
-    request: &Request<'_>,
+    plan: &Plan,
+    wait: Duration,
     destination: Destination<'_>,
     progress: &mut dyn FnMut(Progress),
 ) -> Result<Outcome, Error> {
-    let finding = request.finding;
-    let cluster = Cluster::connect(settings, CLIENT_ID)?;
-    let mut source = Source::open(settings, &cluster, finding)?;
-    let to = match finding.to.or(finding.log_end) {
-        Some(to) => to,
-        None => source.bounds()?.end,
-    };
-    let range = request.start_at.unwrap_or(finding.from)..to.max(finding.from);
-    if range.start < finding.from || range.start > range.end {
-        return Err(Error::Usage(format!("--start-at must be from {} to {}", finding.from, range.end)));
+    let mut sources = Sources::new(settings);
+    let topic = plan.topic();
+    sources.partition_count(topic)?;
+    if let Some((wanted, found)) =
+        plan.cluster.as_ref().zip(sources.cluster.id.as_ref()).filter(|(one, other)| one != other)
+    {
+        return Err(Error::Refused(format!("it was found on cluster {wanted}, and --bootstrap leads to {found}")));
     }
-
-    let mut target = Target::open(settings, &cluster, finding, destination)?;
-    let mut done = Progress { records: 0, offsets_done: 0, offsets: range.end - range.start };
-    let mut resume_at = range.start;
-    let walked = walk::walk(&mut source, range.clone(), request.wait, &mut |record| {
-        target.write(record)?;
-        resume_at = record.offset + 1;
-        done = Progress { records: done.records + 1, offsets_done: resume_at - range.start, ..done };
+    let offsets = plan.ranges.iter().map(Range::width).sum();
+    let mut done = Progress { offsets, ..Progress::default() };
+    let (target, before) = open(&mut sources, topic, destination, &mut || {
+        done.checked += 1;
         progress(done);
-        Ok(())
-    });
-    // What was read before a failure is still written out, so that the next run can start after it.
-    target.finish()?;
-    let missing = walked.map_err(|error| match error {
-        Error::Kafka(message) if done.records > 0 => Error::Kafka(format!(
-            "{message}\n{} records were recovered first. To go on, add --start-at {resume_at}",
-            done.records
-        )),
-        other => other,
     })?;
-    source.check_identity().map_err(|error| match error {
-        Error::Refused(why) => Error::Refused(format!("{why}. That happened during the read: discard what it gave")),
-        other => other,
-    })?;
+    let outcome =
+        Outcome { from: Offset::MAX, ranges: plan.ranges.len(), notes: plan.notes.clone(), ..Outcome::default() };
+    let mut run =
+        Run { plan, wait, target, before, seen: Written::default(), done, progress, outcome, has_gaps: false };
 
-    let short_by = shortfall(finding, &range, done.records, &missing);
-    let mut notes = source.caveats(done.records < done.offsets);
-    if is_folded(finding) {
-        notes.push(format!("this happened {} times, and the finding keeps the latest range", finding.occurrences));
+    let mut refusals = Vec::new();
+    for range in &plan.ranges {
+        match open_range(&mut sources, range) {
+            Ok(mut source) => run.read(&mut source, range)?,
+            Err(Error::Refused(why)) => {
+                let (partition, to) = (Some(range.partition.1), range.from + range.width());
+                run.outcome.missing.push(Missing { partition, from: range.from, to, reason: Reason::Replaced });
+                refusals.push(why);
+            }
+            Err(other) => return Err(other),
+        }
     }
-    let complete = missing.is_empty() && short_by == 0;
-    Ok(Outcome { from: range.start, to: range.end, records: done.records, complete, missing, short_by, notes })
+    if refusals.len() == plan.ranges.len() {
+        return Err(Error::Refused(refusals.swap_remove(0)));
+    }
+
+    let mut outcome = run.outcome;
+    if plan.ranges.iter().any(|range| range.topic_id.is_none()) {
+        outcome.notes.push(format!("the finding has no topic id, so a recreation of {topic} since then may go unseen"));
+    }
+    if run.has_gaps
+        && sources.cluster.configs(std::slice::from_ref(topic)).values().any(|one| one.has_policy("compact"))
+    {
+        outcome.notes.push(format!("{topic} is compacted, so records that were replaced since then may be gone"));
+    }
+    Ok(Outcome { records: run.done.records, complete: outcome.missing.is_empty() && outcome.short_by == 0, ..outcome })
 }
 
-/// A loss that recurs is the same loss. Anything less folds with its like, whatever their ranges.
-fn is_folded(finding: &Finding) -> bool {
-    finding.occurrences > 1 && finding.verdict != Verdict::Loss
+fn open<'a>(
+    sources: &mut Sources<'_>,
+    source: &str,
+    destination: Destination<'a>,
+    looked: &mut dyn FnMut(),
+) -> Result<(Target<'a>, Written), Error> {
+    match destination {
+        Destination::Stream(output) => Ok((Target::Stream(output), Written::default())),
+        Destination::File(path) => Target::file(path, looked),
+        Destination::Topic { name, again } => {
+            let copies = Copies::open(sources, source, name)?;
+            let written = if again { Written::default() } else { copies.written(sources, looked)? };
+            Ok((Target::Topic(copies), written))
+        }
+    }
 }
 
-/// Compaction takes records and leaves no trace in the log's bounds. The finding's own count shows it.
-fn shortfall(finding: &Finding, range: &Range<Offset>, records: u64, missing: &[Missing]) -> u64 {
-    let known = match finding.kind {
-        Kind::Hole => finding.records_min.max(1),
-        _ => finding.records_min,
-    };
-    let unread = range.start - finding.from + missing.iter().map(|part| part.to - part.from).sum::<u64>();
-    known.saturating_sub(records + unread)
+fn open_range<'a>(sources: &'a mut Sources<'_>, range: &Range) -> Result<Source<'a>, Error> {
+    let mut source = sources.open(range.partition.clone(), range.topic_id.clone(), range.isolation)?;
+    // With no id to compare, a log that has shrunk is the only sign of a new topic.
+    if let (None, Some(seen)) = (&range.topic_id, range.log_end)
+        && source.bounds()?.end < seen
+    {
+        let topic = &range.partition.0;
+        return Err(Error::Refused(format!("{topic} ends below offset {seen} now, so it was recreated or cut")));
+    }
+    Ok(source)
+}
+
+impl Run<'_, '_> {
+    fn read(&mut self, source: &mut Source<'_>, range: &Range) -> Result<(), Error> {
+        let (from, (topic, partition)) = (range.from, range.partition.clone());
+        let to = match range.to {
+            Some(to) => to,
+            None => source.bounds()?.end.max(from),
+        };
+        self.done.offsets += to - from - range.width();
+        let origin = Origin { topic, topic_id: source.topic_id.as_deref().unwrap_or_default().into(), partition };
+        let (earlier, mut found, mut next) = (self.done.offsets_done, 0, from);
+        let walked = walk::walk(source, from..to, self.wait, &mut |record| {
+            match (self.seen.insert(&origin, record.offset), self.before.insert(&origin, record.offset)) {
+                (true, true) => {
+                    self.target.write(&origin, record)?;
+                    self.done.records += 1;
+                }
+                (true, false) => self.outcome.already_written += 1,
+                (false, _) => {}
+            }
+            (found, next) = (found + 1, record.offset + 1);
+            self.done.offsets_done = earlier + next - from;
+            (self.progress)(self.done);
+            Ok(())
+        });
+        // What was read before a failure is still written out, so that the next run can go on after it.
+        self.target.flush()?;
+        let missing = walked.and_then(|missing| source.check_identity().map(|_| missing));
+        let mut missing = missing.map_err(|error| self.with_advice(error, next))?;
+
+        // Compaction takes records and leaves no trace in the log's bounds. The finding's own count shows it.
+        let unread: u64 = missing.iter().map(|part| part.to - part.from).sum();
+        self.outcome.short_by += range.records.saturating_sub(found + unread);
+        self.has_gaps |= found < to - from;
+        self.done.offsets_done = earlier + to - from;
+        (self.outcome.from, self.outcome.to) = (self.outcome.from.min(from), self.outcome.to.max(to));
+        missing.iter_mut().for_each(|part| part.partition = self.plan.is_of_incident.then_some(partition));
+        self.outcome.missing.append(&mut missing);
+        Ok(())
+    }
+
+    fn with_advice(&self, error: Error, next: Offset) -> Error {
+        let advice = match self.target {
+            Target::Stream(_) if self.plan.is_of_incident => {
+                "With --output FILE, a second run goes on where one stops.".into()
+            }
+            Target::Stream(_) => format!("To go on, add --start-at {next}"),
+            Target::File(_) | Target::Topic(_) => "Run it again to go on.".into(),
+        };
+        match (error, self.done.records) {
+            (Error::Kafka(why), records @ 1..) => {
+                Error::Kafka(format!("{why}\n{records} records were recovered first. {advice}"))
+            }
+            (Error::Refused(why), 1..) => {
+                Error::Refused(format!("{why}. That happened during the read: discard what it gave"))
+            }
+            (other, _) => other,
+        }
+    }
 }

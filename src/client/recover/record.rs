@@ -5,12 +5,12 @@ use base64::engine::general_purpose::STANDARD;
 use rdkafka::Timestamp;
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
-use crate::client::native::Header;
+use super::native::Header;
 use crate::event::Offset;
 
 pub(super) struct Record<'a> {
     pub topic: &'a str,
-    pub partition: i32,
+    pub partition: u32,
     pub offset: Offset,
     pub timestamp: Timestamp,
     pub key: Option<&'a [u8]>,

@@ -1,7 +1,7 @@
-//! The finding's partition on the real cluster.
+//! One partition on the real cluster.
 
 use std::ops::Range;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
@@ -9,103 +9,91 @@ use rdkafka::message::BorrowedMessage;
 use rdkafka::types::RDKafkaErrorCode as Code;
 use rdkafka::{Message, TopicPartitionList};
 
-use super::CLIENT_ID;
+use super::client::{self, Context, POLL_INTERVAL};
+use super::native;
 use super::record::Record;
 use super::walk::{Bounds, Deliver, Log, Read};
-use crate::client::cluster::{self, Cluster, Context, POLL_INTERVAL};
-use crate::client::{Error, Settings, native};
+use crate::client::cluster::{Cluster, Partition, Query, Topics};
+use crate::client::{Error, Settings};
 use crate::event::{Isolation, Offset};
-use crate::ledger::Finding;
 
-pub(super) struct Source<'a> {
-    cluster: &'a Cluster,
-    finding: &'a Finding,
-    partition: i32,
-    /// The finding's, or else the one that the topic had when the read began.
-    topic_id: Option<String>,
-    consumer: BaseConsumer<Context>,
+/// What the sources of one run share.
+pub(super) struct Sources<'a> {
+    pub settings: &'a Settings,
+    pub cluster: Cluster,
+    consumer: Option<(Isolation, BaseConsumer<Context>)>,
 }
 
-impl<'a> Source<'a> {
-    /// Refuses a cluster or a topic that is not the finding's.
-    pub fn open(settings: &Settings, cluster: &'a Cluster, finding: &'a Finding) -> Result<Self, Error> {
-        if let (Some(wanted), Some(found)) = (&finding.cluster, cluster.id())
-            && **wanted != found
-        {
-            return Err(Error::Refused(format!("it was found on cluster {wanted}, and --bootstrap leads to {found}")));
-        }
-        let isolation = match finding.isolation {
-            Isolation::ReadCommitted => "read_committed",
-            Isolation::ReadUncommitted => "read_uncommitted",
-        };
-        // librdkafka assigns partitions only under a group id. This one is never joined, and nothing is committed.
-        let overrides = [
-            ("group.id", CLIENT_ID),
-            ("enable.auto.commit", "false"),
-            ("enable.auto.offset.store", "false"),
-            ("auto.offset.reset", "error"),
-            ("enable.partition.eof", "true"),
-            ("isolation.level", isolation),
-            ("check.crcs", "true"),
-            ("fetch.wait.max.ms", "100"),
-            ("fetch.queue.backoff.ms", "10"),
-        ];
-        let consumer = cluster::create(settings, CLIENT_ID, &overrides)?;
-        let partition = i32::try_from(finding.partition).unwrap_or(i32::MAX);
-        let mut source = Self { cluster, finding, partition, topic_id: finding.topic_id.clone(), consumer };
-        source.check_identity()?;
-        // With no id to compare, a log that has shrunk is the only sign of a new topic.
-        if let (None, Some(seen)) = (&finding.topic_id, finding.log_end)
-            && source.bounds()?.end < seen
-        {
-            let topic = &finding.topic;
-            return Err(Error::Refused(format!("{topic} ends below offset {seen} now, so it was recreated or cut")));
-        }
-        Ok(source)
+pub(super) struct Source<'a> {
+    cluster: &'a mut Cluster,
+    consumer: &'a BaseConsumer<Context>,
+    timeout: Duration,
+    isolation: Isolation,
+    partition: Partition,
+    /// The one that was asked for, or else the one that the topic had when the read began.
+    pub topic_id: Option<String>,
+}
+
+impl<'a> Sources<'a> {
+    pub fn new(settings: &'a Settings) -> Self {
+        Self { settings, cluster: Cluster::new(settings), consumer: None }
     }
 
-    pub fn check_identity(&mut self) -> Result<(), Error> {
-        let topic = &self.finding.topic;
-        let count = self.cluster.partition_count(topic)?;
-        let count = count.ok_or_else(|| Error::Refused(format!("topic {topic} no longer exists")))?;
-        let found = self.cluster.admin()?.topic_id(topic).map_err(|error| self.failure("describe", &error))?;
-        match (&self.topic_id, found.map(|id| id.to_string())) {
+    /// `None` if there is no such topic.
+    pub fn partition_count(&mut self, topic: &str) -> Result<Option<u32>, Error> {
+        let topics = describe(&mut self.cluster, topic)?;
+        Ok(topics.found.get(topic).map(|topic| topic.partitions.len() as u32).filter(|count| *count > 0))
+    }
+
+    /// Refuses a topic that has another id than `topic_id`.
+    pub fn open(
+        &mut self,
+        partition: Partition,
+        topic_id: Option<String>,
+        isolation: Isolation,
+    ) -> Result<Source<'_>, Error> {
+        let consumer = match self.consumer.take() {
+            Some((level, consumer)) if level == isolation => consumer,
+            _ => client::consumer(self.settings, isolation)?,
+        };
+        let (consumer, timeout) = (&self.consumer.insert((isolation, consumer)).1, self.settings.dialer.timeout);
+        let mut source = Source { cluster: &mut self.cluster, consumer, timeout, isolation, partition, topic_id };
+        source.check_identity()?;
+        Ok(source)
+    }
+}
+
+fn describe(cluster: &mut Cluster, topic: &str) -> Result<Topics, Error> {
+    cluster.unanswered = Default::default();
+    let topics = cluster.topics(Some(&[topic.into()]))?;
+    cluster.insist().map(|()| topics)
+}
+
+impl Source<'_> {
+    pub fn check_identity(&mut self) -> Result<Topics, Error> {
+        let (name, partition) = &self.partition;
+        let topics = describe(self.cluster, name)?;
+        let topic = topics.found.get(name).ok_or_else(|| Error::Refused(format!("topic {name} no longer exists")))?;
+        match (&self.topic_id, topic.id.map(|id| id.to_string())) {
             (Some(wanted), Some(found)) if *wanted != found => {
                 return Err(Error::Refused(format!(
-                    "topic {topic} was recreated: its id was {wanted} and is now {found}, so these offsets hold other \
+                    "topic {name} was recreated: its id was {wanted} and is now {found}, so these offsets hold other \
                      records"
                 )));
             }
             (None, found) => self.topic_id = found,
             _ => {}
         }
-        if self.finding.partition as usize >= count {
-            return Err(Error::Refused(format!("topic {topic} no longer has a partition {}", self.partition)));
+        match topic.partitions.contains_key(partition) {
+            true => Ok(topics),
+            false => Err(Error::Refused(format!("topic {name} no longer has a partition {partition}"))),
         }
-        Ok(())
-    }
-
-    /// What the read cannot vouch for. `has_gaps`: some offsets of the range gave no record.
-    pub fn caveats(&self, has_gaps: bool) -> Vec<String> {
-        let topic = &*self.finding.topic;
-        let is_compacted = || {
-            let config = self.cluster.admin().ok()?.configs(&[topic]).ok()?.remove(topic)?.ok()?;
-            Some(config.get("cleanup.policy")?.contains("compact"))
-        };
-        let mut caveats = Vec::new();
-        if self.finding.topic_id.is_none() {
-            caveats.push(format!("the finding has no topic id, so a recreation of {topic} since then may go unseen"));
-        }
-        if has_gaps && is_compacted() == Some(true) {
-            caveats.push(format!("{topic} is compacted, so records that were replaced since then may be gone"));
-        }
-        caveats
     }
 
     fn seek(&self, offset: Offset) -> Result<(), KafkaError> {
         let mut assignment = TopicPartitionList::new();
         let offset = rdkafka::Offset::Offset(i64::try_from(offset).unwrap_or(i64::MAX));
-        assignment.add_partition_offset(&self.finding.topic, self.partition, offset)?;
+        assignment.add_partition_offset(&self.partition.0, self.partition.1.cast_signed(), offset)?;
         self.consumer.assign(&assignment)
     }
 
@@ -118,7 +106,7 @@ impl<'a> Source<'a> {
         let unreadable = |error| self.failure(&format!("read the headers at offset {offset} of"), &error);
         Ok(Record {
             topic: message.topic(),
-            partition: self.partition,
+            partition: self.partition.1,
             offset,
             timestamp: message.timestamp(),
             key: message.key(),
@@ -128,23 +116,32 @@ impl<'a> Source<'a> {
     }
 
     fn failure(&self, action: &str, error: &dyn std::fmt::Display) -> Error {
-        self.consumer.context().failure(&format!("{action} {}-{}", self.finding.topic, self.partition), error)
+        self.consumer.context().failure(&format!("{action} {}-{}", self.partition.0, self.partition.1), error)
     }
 }
 
 impl Log for Source<'_> {
     fn bounds(&mut self) -> Result<Bounds, Error> {
-        // Bounds are asked for whenever the log may have changed, and those of a new topic would mislead.
-        self.check_identity()?;
-        cluster::renew_token(self.consumer.client())?;
-        // The reader's end is the last stable offset, if it reads committed records.
-        let watermarks = self.consumer.fetch_watermarks(&self.finding.topic, self.partition, self.cluster.timeout);
-        let (start, stable) = watermarks.map_err(|error| self.failure("list the offsets of", &error))?;
-        let partition = (self.finding.topic.to_string(), self.partition);
-        let end = self.cluster.offsets([(&partition, rdkafka::Offset::End)].into_iter())?.remove(&partition);
-        match (start.try_into(), stable.try_into(), end) {
-            (Ok(start), Ok(stable), Some(end)) => Ok(Bounds { start, stable, end }),
-            _ => Err(self.failure("list the offsets of", &"the leader gave none")),
+        let started = Instant::now();
+        loop {
+            // Bounds are asked for whenever the log may have changed, and those of a new topic would mislead.
+            let topics = self.check_identity()?;
+            let mut ask = |query| self.cluster.offsets(&topics, [(self.partition.clone(), query)]).pop_first();
+            let stable = if self.isolation == Isolation::ReadCommitted { Query::Stable } else { Query::End };
+            if let [Some((_, start)), Some((_, stable)), Some((_, end))] =
+                [Query::Start, stable, Query::End].map(&mut ask)
+            {
+                return Ok(Bounds { start, stable, end });
+            }
+            let is_final = !self.cluster.unanswered.denied_topics.is_empty() || started.elapsed() >= self.timeout;
+            let reason = self.cluster.insist();
+            if is_final {
+                return Err(reason
+                    .err()
+                    .unwrap_or_else(|| self.failure("list the offsets of", &"the leader gave none")));
+            }
+            // An election is probably under way.
+            std::thread::sleep(POLL_INTERVAL);
         }
     }
 
@@ -153,7 +150,6 @@ impl Log for Source<'_> {
         let mut next = range.start;
         let mut moved_at = Instant::now();
         while next < range.end {
-            cluster::renew_token(self.consumer.client())?;
             let error = match self.consumer.poll(POLL_INTERVAL) {
                 Some(Ok(message)) => {
                     let offset = Offset::try_from(message.offset()).unwrap_or(0);
@@ -182,7 +178,7 @@ impl Log for Source<'_> {
                     self.check_identity()?;
                     return Err(self.failure(&format!("read offset {next} of"), error));
                 }
-                _ if moved_at.elapsed() >= self.cluster.timeout => {
+                _ if moved_at.elapsed() >= self.timeout => {
                     self.check_identity()?;
                     return Err(self.failure(&format!("read offset {next} of"), &"nothing came within --timeout"));
                 }

@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
+use super::client::POLL_INTERVAL;
 use super::record::Record;
 use crate::client::Error;
-use crate::client::cluster::POLL_INTERVAL;
 use crate::event::Offset;
 
 pub(super) type Deliver<'a> = dyn FnMut(&Record<'_>) -> Result<(), Error> + 'a;
@@ -37,6 +37,9 @@ pub(super) enum Read {
 
 #[derive(Debug, PartialEq, Eq, Serialize)]
 pub struct Missing {
+    /// Given for an incident.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub partition: Option<u32>,
     pub from: Offset,
     pub to: Offset,
     pub reason: Reason,
@@ -49,6 +52,8 @@ pub enum Reason {
     Unreachable,
     OpenTransaction,
     BeyondEnd,
+    /// The topic is no longer the one that had these offsets.
+    Replaced,
 }
 
 pub(super) fn walk(
@@ -85,7 +90,7 @@ pub(super) fn walk(
         };
         match missing.last_mut() {
             Some(last) if last.to == next && last.reason == reason => last.to = to,
-            _ => missing.push(Missing { from: next, to, reason }),
+            _ => missing.push(Missing { partition: None, from: next, to, reason }),
         }
         (next, refused) = (to, false);
     }

@@ -6,11 +6,14 @@
 
 mod local;
 mod remote;
+mod turns;
 mod url;
 
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -18,9 +21,11 @@ use tokio_util::sync::CancellationToken;
 use self::local::Place;
 pub(super) use self::local::forget_upstream;
 use self::remote::{Head, Remote};
+use self::turns::Turns;
 pub use self::url::{BadUrl, SharedUrl};
-use super::record::ago;
-use super::{Core, Route, StoreError, StoredFinding};
+use super::record::{ago, instant};
+use super::{Core, Route, Sent, StoreError, StoredFinding, memory, outbox};
+use crate::event::NodeId;
 
 /// How often other replicas' changes are looked for. This replica's own are pushed at once.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
@@ -40,13 +45,17 @@ pub(super) struct Link {
     closing: CancellationToken,
     up: AtomicBool,
     synced_at: AtomicI64,
+    turns: Mutex<Turns>,
+    should_rewind: AtomicBool,
+    forgotten_routes: Mutex<BTreeSet<NodeId>>,
 }
 
-/// Findings and routes on their way up or down.
+/// Findings, routes and sent messages on their way up or down.
 #[derive(Default)]
 struct Changes {
     findings: Vec<StoredFinding>,
     routes: Vec<Route>,
+    messages: Vec<Sent>,
     /// The ids of findings that came down and could not be read.
     unreadable: Vec<(String, serde_json::Error)>,
 }
@@ -73,6 +82,9 @@ impl Link {
             closing: CancellationToken::new(),
             up: AtomicBool::new(false),
             synced_at: AtomicI64::new(0),
+            turns: Mutex::new(Turns::new(Instant::now())),
+            should_rewind: AtomicBool::new(false),
+            forgotten_routes: Mutex::default(),
         }
     }
 
@@ -80,8 +92,25 @@ impl Link {
         self.changed.notify_one();
     }
 
+    /// PostgreSQL may have what the file has lost.
+    pub(super) fn pull_again(&self) {
+        self.should_rewind.store(true, Relaxed);
+    }
+
+    pub(super) fn forget_route(&self, node: NodeId) {
+        self.forgotten_routes.lock().insert(node);
+    }
+
     pub(super) fn close(&self) {
         self.closing.cancel();
+    }
+
+    pub(super) fn is_in_step(&self) -> bool {
+        self.turns.lock().is_in_step(Instant::now())
+    }
+
+    pub(super) fn may_send(&self, hook: &str) -> bool {
+        !self.closing.is_cancelled() && self.turns.lock().may_send(hook, Instant::now())
     }
 
     pub(super) fn is_up(&self) -> bool {
@@ -150,7 +179,7 @@ impl Follower<'_> {
                 continue;
             }
             if closing {
-                return Ok(());
+                return remote.end_turns(&self.core.database.read(local::place)?.replica).await;
             }
             tokio::select! {
                 () = self.link.changed.notified() => {}
@@ -162,8 +191,18 @@ impl Follower<'_> {
 
     /// One batch of each kind, each way. True if there is more to do.
     async fn exchange(&mut self, remote: &mut Remote) -> Result<bool, SyncError> {
-        let head = remote.head().await?;
+        let forgotten = std::mem::take(&mut *self.link.forgotten_routes.lock());
+        for node in forgotten {
+            if self.core.routes.borrow().iter().all(|route| route.node != node) {
+                remote.delete_route(node).await?;
+            }
+        }
+        if self.link.should_rewind.swap(false, Relaxed) {
+            self.core.database.write(local::rewind)?;
+        }
         let place = self.core.database.read(local::place)?;
+        let claim = self.claim_turns(remote, &place).await?;
+        let head = remote.head().await?;
         if place.upstream.as_ref() != Some(&head.identity) {
             self.core.database.write(|connection| local::start_over(connection, &head.identity))?;
             self.checkpoint_revision = 0;
@@ -176,26 +215,45 @@ impl Follower<'_> {
             remote.renew_identity(&head.identity).await?;
             return Ok(true);
         }
-        let more_findings = if head.revision > place.revision {
-            self.pull(remote, &place, &head).await? < head.revision || self.push(remote, &head).await?
-        } else {
-            self.push(remote, &head).await?
-        };
+        let is_in_step = head.revision == place.revision || self.pull(remote, &place, &head).await? == head.revision;
+        self.link.turns.lock().hear(is_in_step, Instant::now());
+        if let Some((hooks, since)) = claim.filter(|_| is_in_step) {
+            self.link.turns.lock().hold(hooks, since);
+        }
+        let more_findings = !is_in_step || self.push(remote, &head).await?;
         if !more_findings {
             self.link.synced_at.store(jiff::Timestamp::now().as_second(), Relaxed);
         }
         let more_rows = self.push_rows(remote, &place).await? | self.pull_rows(remote, &place, &head).await?;
         if Instant::now() >= self.next_expiry {
             self.next_expiry = Instant::now() + EXPIRY_INTERVAL;
+            let since = remote.watching_since(instant(self.core.watching_since.load(Relaxed))).await?.as_microsecond();
+            self.core.watching_since.fetch_min(since, Relaxed);
+            self.core.database.write(|tables| memory::save_watching_since(tables, since))?;
             let settings = self.core.settings.load_full();
             remote.expire(ago(settings.retention), ago(settings.forget_after)).await?;
         }
         Ok(more_findings || more_rows)
     }
 
+    /// The webhooks that are this replica's to send to, and since when. One that cannot note what it sent claims none.
+    async fn claim_turns(&self, remote: &Remote, place: &Place) -> Result<Option<(Vec<String>, Instant)>, SyncError> {
+        let now = Instant::now();
+        if !self.link.turns.lock().is_renewal_due(now) || !self.core.database.is_writable() {
+            return Ok(None);
+        }
+        let hooks = self.core.database.read(|tables| outbox::hooks(tables))?;
+        let held =
+            if hooks.is_empty() { hooks } else { remote.claim_turns(&place.replica, &hooks, turns::LEASE).await? };
+        Ok(Some((held, now)))
+    }
+
     /// Returns the revision reached.
     async fn pull(&self, remote: &Remote, place: &Place, head: &Head) -> Result<i64, SyncError> {
         let (mut changes, reached) = remote.pull(place.revision, head.revision).await?;
+        if reached < head.revision {
+            self.link.turns.lock().hear(false, Instant::now());
+        }
         let merged = self.core.write_findings(|connection| local::apply(connection, &mut changes, reached))?;
         self.core.metrics.unreadable_findings.fetch_add(changes.unreadable.len() as u64, Relaxed);
         if let [(id, error), rest @ ..] = &changes.unreadable[..] {
@@ -216,7 +274,7 @@ impl Follower<'_> {
 
     async fn push(&self, remote: &mut Remote, head: &Head) -> Result<bool, SyncError> {
         let changes = self.core.database.read(local::unshared)?;
-        if changes.findings.is_empty() && changes.routes.is_empty() {
+        if changes.findings.is_empty() && changes.routes.is_empty() && changes.messages.is_empty() {
             return Ok(false);
         }
         if let Some(reached) = remote.push(&changes, head).await? {

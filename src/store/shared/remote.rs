@@ -4,16 +4,17 @@ use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
 use tokio_postgres::{Client, Row};
-use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{BATCH, Changes, SharedUrl, SyncError};
+use crate::event::NodeId;
 use crate::ledger::Saved;
 use crate::store::record::signed;
 use crate::store::{Route, StoreError, findings};
 
 /// Step n takes the schema from version n to n + 1. A released step never changes.
-const MIGRATIONS: [&str; 1] = [include_str!("../migrations/postgres-1.sql")];
+const MIGRATIONS: [&str; 2] =
+    [include_str!("../migrations/postgres-1.sql"), include_str!("../migrations/postgres-2.sql")];
 const VERSION: i32 = MIGRATIONS.len() as i32;
 /// The advisory lock under which replicas take turns to migrate.
 const MIGRATION_LOCK: i64 = i64::from_be_bytes(*b"gapwatch");
@@ -38,8 +39,7 @@ impl Remote {
         let mut config = url.config().clone();
         config.connect_timeout(config.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT));
         config.application_name(config.get_application_name().unwrap_or("gapwatch").to_owned());
-        let tls = MakeRustlsConnect::new(url.tls().map_err(SyncError::Tls)?);
-        let (client, connection) = config.connect(tls).await?;
+        let (client, connection) = url.connect(config).await?;
         let mut remote = Self { client, _connection: AbortOnDropHandle::new(tokio::spawn(connection)) };
         // A replica that freezes in a transaction must not hold the others up for long.
         let session = "SET idle_in_transaction_session_timeout = '10s';
@@ -58,6 +58,13 @@ impl Remote {
                 Ok(Head { identity: row.try_get(1)?, revision: row.try_get(2)?, checkpoint_revision: row.try_get(3)? })
             }
         }
+    }
+
+    /// The earliest that any replica has given.
+    pub(super) async fn watching_since(&self, own: Timestamp) -> Result<Timestamp, SyncError> {
+        let sql = "UPDATE gapwatch_state SET watching_since = least(watching_since, $1) RETURNING watching_since";
+        let since: SystemTime = self.client.query_one(sql, &[&system_time(own)]).await?.try_get(0)?;
+        Ok(since.try_into().unwrap_or(own))
     }
 
     pub(super) async fn renew_identity(&self, old: &str) -> Result<(), SyncError> {
@@ -79,7 +86,11 @@ impl Remote {
         }
         let sql = "SELECT node, broker_host, broker_port, listen_port FROM gapwatch_routes WHERE revision > $1";
         changes.routes = self.client.query(sql, &[&after]).await?.iter().filter_map(route).collect();
-        Ok((changes, reached(&rows, head)?))
+        let reached = reached(&rows, head)?;
+        let sql = "SELECT body FROM gapwatch_messages WHERE revision > $1 AND revision <= $2";
+        let messages = self.client.query(sql, &[&after, &reached]).await?;
+        changes.messages = messages.iter().filter_map(|row| serde_json::from_str(row.try_get(0).ok()?).ok()).collect();
+        Ok((changes, reached))
     }
 
     /// The new revision, or `None` if another replica has pushed since `head`.
@@ -111,8 +122,39 @@ impl Remote {
             let (broker_port, listen_port) = (i32::from(route.broker_port), i32::from(route.listen_port));
             transaction.execute(upsert, &[&node, &revision, &host, &broker_port, &listen_port]).await?;
         }
+        let upsert = "INSERT INTO gapwatch_messages AS known VALUES ($1, $2, $3, $4, $5)
+                      ON CONFLICT (hook, key) DO UPDATE SET revision = $3, sent_at = $4, body = $5 WHERE known.sent_at < $4";
+        for sent in &changes.messages {
+            let body = findings::encode(sent).map_err(StoreError::from)?;
+            transaction.execute(upsert, &[&sent.hook, &sent.key, &revision, &system_time(sent.time), &body]).await?;
+        }
         transaction.commit().await?;
         Ok(Some(revision))
+    }
+
+    /// Takes or renews the leases that no other replica holds, and returns their webhooks.
+    pub(super) async fn claim_turns(
+        &self,
+        replica: &str,
+        hooks: &[String],
+        lease: Duration,
+    ) -> Result<Vec<String>, SyncError> {
+        let sql = "INSERT INTO gapwatch_senders AS held
+                   SELECT hook, $1, now() + make_interval(secs => $3) FROM unnest($2::text[]) AS hook ORDER BY hook
+                   ON CONFLICT (hook) DO UPDATE SET replica = $1, until = excluded.until
+                   WHERE held.replica = $1 OR held.until < now() RETURNING hook";
+        let rows = self.client.query(sql, &[&replica, &hooks, &lease.as_secs_f64()]).await?;
+        Ok(rows.iter().map(|row| row.try_get(0)).collect::<Result<_, _>>()?)
+    }
+
+    pub(super) async fn end_turns(&self, replica: &str) -> Result<(), SyncError> {
+        self.client.execute("DELETE FROM gapwatch_senders WHERE replica = $1", &[&replica]).await?;
+        Ok(())
+    }
+
+    pub(super) async fn delete_route(&self, node: NodeId) -> Result<(), SyncError> {
+        self.client.execute("DELETE FROM gapwatch_routes WHERE node = $1", &[&i64::from(node)]).await?;
+        Ok(())
     }
 
     /// A batch of other replicas' checkpoint rows, with the revision that it reaches.
@@ -150,6 +192,7 @@ impl Remote {
     pub(super) async fn expire(&self, findings_before: Timestamp, rows_before: Timestamp) -> Result<(), SyncError> {
         let before = system_time(findings_before);
         self.client.execute("DELETE FROM gapwatch_findings WHERE last_time < $1", &[&before]).await?;
+        self.client.execute("DELETE FROM gapwatch_messages WHERE sent_at < $1", &[&before]).await?;
         let sql = "DELETE FROM gapwatch_checkpoint WHERE saved_at < $1 OR revision IN (
                        SELECT revision FROM (
                            SELECT revision, rank() OVER (PARTITION BY digest ORDER BY revision DESC)
@@ -164,13 +207,14 @@ impl Remote {
         transaction.execute("SELECT pg_advisory_xact_lock($1)", &[&MIGRATION_LOCK]).await?;
         let exists =
             transaction.query_one("SELECT to_regclass('gapwatch_state') IS NOT NULL", &[]).await?.try_get(0)?;
+        let steps =
+            "SELECT coalesce((to_jsonb(state) ->> 'steps')::integer, schema_version) FROM gapwatch_state AS state";
         let version: i32 = match exists {
-            true => transaction.query_one("SELECT schema_version FROM gapwatch_state", &[]).await?.try_get(0)?,
+            true => transaction.query_one(steps, &[]).await?.try_get(0)?,
             false => 0,
         };
-        for (step, reached) in MIGRATIONS.iter().zip(1i32..).filter(|(_, reached)| *reached > version) {
+        for (step, _) in MIGRATIONS.iter().zip(1i32..).filter(|(_, reached)| *reached > version) {
             transaction.batch_execute(step).await?;
-            transaction.execute("UPDATE gapwatch_state SET schema_version = $1", &[&reached]).await?;
         }
         Ok(transaction.commit().await?)
     }

@@ -3,27 +3,41 @@
 use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
-use std::sync::Arc;
 
 use percent_encoding::percent_decode_str;
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::{ClientConfig, DigitallySignedStruct, SignatureScheme};
-use tokio_postgres::Config;
 use tokio_postgres::config::{Host, SslMode};
+use tokio_postgres::tls::MakeTlsConnect;
+use tokio_postgres::{Client, Config, Socket};
+use tokio_postgres_rustls::MakeRustlsConnect;
 
-use crate::tls;
+use super::SyncError;
+use crate::tls::{self, Check, Identity, Source};
+
+type Connection = tokio_postgres::Connection<Socket, <MakeRustlsConnect as MakeTlsConnect<Socket>>::Stream>;
 
 /// Shown without its user and password, also by `Debug`.
 #[derive(Clone, PartialEq)]
 pub struct SharedUrl {
     config: Box<Config>,
-    verify: bool,
+    mode: Mode,
+    /// Without it, libpq's `~/.postgresql/root.crt` if that exists, and otherwise the system's authorities.
     ca: Option<PathBuf>,
-    /// The client's certificate and key.
-    identity: Option<(PathBuf, PathBuf)>,
+    identity: Option<Identity>,
 }
+
+/// libpq's `sslmode`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Mode {
+    Disable,
+    Allow,
+    Prefer,
+    Require,
+    VerifyCa,
+    VerifyFull,
+}
+
+/// The value of `sslrootcert` that names no file.
+const SYSTEM: &str = "system";
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}; the form is postgres://USER:PASSWORD@HOST:5432/DATABASE?sslmode=verify-full")]
@@ -34,27 +48,48 @@ impl SharedUrl {
         &self.config
     }
 
-    /// Read for each connection, so that renewed files are picked up.
-    pub(super) fn tls(&self) -> Result<ClientConfig, String> {
-        if !self.verify {
-            return self.unverified_tls().map_err(|error| error.to_string());
-        }
-        let identity = self.identity.as_ref().map(|(certificate, key)| (certificate.as_path(), key.as_path()));
-        tls::client_config(self.ca.as_deref(), identity).map(Arc::unwrap_or_clone).map_err(|error| error.to_string())
-    }
-
-    fn unverified_tls(&self) -> Result<ClientConfig, Box<dyn std::error::Error>> {
-        let provider = tls::provider();
-        let verifier = Arc::new(AnyCertificate(provider.signature_verification_algorithms));
-        let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-        let builder = builder.dangerous().with_custom_certificate_verifier(verifier);
-        Ok(match &self.identity {
-            Some((certificate, key)) => {
-                builder.with_client_auth_cert(tls::read_certificates(certificate)?, tls::read_key(key)?)?
+    /// `config` is this URL's, with any defaults. The files are read each time, so that renewed ones are picked up.
+    pub(super) async fn connect(&self, mut config: Config) -> Result<(Client, Connection), SyncError> {
+        let ca = self
+            .ca
+            .clone()
+            .or_else(|| Some(std::env::home_dir()?.join(".postgresql/root.crt")).filter(|usual| usual.exists()));
+        let ca = ca.filter(|ca| ca.as_os_str() != SYSTEM);
+        let check = match (self.mode, &ca) {
+            (Mode::Disable, _) | (Mode::Allow | Mode::Prefer | Mode::Require, None) => Check::Nothing,
+            // Anybody can get some certificate from one of the system's authorities.
+            (Mode::VerifyFull, _) | (Mode::VerifyCa, None) => Check::ChainAndName,
+            (_, Some(_)) => Check::Chain,
+        };
+        let source = tls::Client::new(check, ca, self.identity.clone().filter(|_| self.mode != Mode::Disable));
+        let (tls, _) = source.load().map_err(|error| SyncError::Tls(error.to_string()))?;
+        let tls = MakeRustlsConnect::new(tls);
+        let (first, second) = match self.mode {
+            Mode::Disable => (SslMode::Disable, None),
+            Mode::Allow => (SslMode::Disable, Some(SslMode::Prefer)),
+            Mode::Prefer => (SslMode::Prefer, Some(SslMode::Disable)),
+            Mode::Require | Mode::VerifyCa | Mode::VerifyFull => (SslMode::Require, None),
+        };
+        match (config.ssl_mode(first).connect(tls.clone()).await, second) {
+            (Err(error), Some(second)) if depends_on_encryption(&error) => {
+                config.ssl_mode(second).connect(tls).await.map_err(|second_error| {
+                    SyncError::Tls(format!(
+                        "{}; and then {}",
+                        super::with_causes(&error),
+                        super::with_causes(&second_error)
+                    ))
+                })
             }
-            None => builder.with_no_client_auth(),
-        })
+            (outcome, _) => Ok(outcome?),
+        }
     }
+}
+
+/// A failed handshake, or a refusal by `pg_hba.conf`, whose rules can differ with and without TLS.
+fn depends_on_encryption(error: &tokio_postgres::Error) -> bool {
+    let io_error = std::error::Error::source(error).and_then(|source| source.downcast_ref::<std::io::Error>());
+    error.code().is_some_and(|state| state.code().starts_with("28"))
+        || io_error.and_then(std::io::Error::get_ref).is_some_and(|inner| inner.is::<rustls::Error>())
 }
 
 impl FromStr for SharedUrl {
@@ -85,29 +120,34 @@ impl FromStr for SharedUrl {
                 _ => others.push(parameter),
             }
         }
-        let mut config: Config =
+        let config: Config =
             format!("{base}?{}", others.join("&")).parse().map_err(|error| BadUrl(super::with_causes(&error)))?;
         if config.get_hosts().is_empty() && config.get_hostaddrs().is_empty() {
             return Err(bad("the URL names no host"));
         }
-        let (ssl_mode, verify) = match mode.as_deref() {
-            Some("disable") => (SslMode::Disable, false),
-            None if ca.is_some() => (SslMode::Require, true),
-            None | Some("allow" | "prefer") => (SslMode::Prefer, ca.is_some()),
-            Some("require") => (SslMode::Require, ca.is_some()),
-            Some("verify-ca" | "verify-full") => (SslMode::Require, true),
-            Some(_) => return Err(bad("sslmode must be disable, prefer, require, verify-ca or verify-full")),
+        let or_variable =
+            |given: Option<String>, name| given.or_else(|| std::env::var(name).ok()).filter(|value| !value.is_empty());
+        let (mode, ca) = (or_variable(mode, "PGSSLMODE"), or_variable(ca, "PGSSLROOTCERT"));
+        let trusts_system = ca.as_deref() == Some(SYSTEM);
+        let mode = match mode.as_deref() {
+            // libpq would fall back to plaintext, which nobody means who names a CA.
+            None if ca.is_some() => Mode::VerifyFull,
+            Some("verify-full") => Mode::VerifyFull,
+            Some(_) if trusts_system => return Err(bad("sslrootcert=system needs sslmode=verify-full")),
+            Some("disable") => Mode::Disable,
+            Some("allow") => Mode::Allow,
+            None | Some("prefer") => Mode::Prefer,
+            Some("require") => Mode::Require,
+            Some("verify-ca") => Mode::VerifyCa,
+            Some(_) => return Err(bad("sslmode must be disable, allow, prefer, require, verify-ca or verify-full")),
         };
-        config.ssl_mode(ssl_mode);
         if certificate.is_some() != key.is_some() {
             return Err(bad("sslcert and sslkey go together"));
         }
-        Ok(Self {
-            config: Box::new(config),
-            verify,
-            ca: ca.filter(|ca| ca != "system").map(PathBuf::from),
-            identity: certificate.map(PathBuf::from).zip(key.map(PathBuf::from)),
-        })
+        let identity = certificate
+            .zip(key)
+            .map(|(certificate, key)| Identity { certificate: certificate.into(), key: key.into() });
+        Ok(Self { config: Box::new(config), mode, ca: ca.map(PathBuf::from), identity })
     }
 }
 
@@ -129,61 +169,22 @@ impl fmt::Debug for SharedUrl {
     }
 }
 
-/// As in libpq, `prefer` and `require` without a CA encrypt and do not ask who answers.
-#[derive(Debug)]
-struct AnyCertificate(WebPkiSupportedAlgorithms);
-
-impl ServerCertVerifier for AnyCertificate {
-    fn verify_server_cert(
-        &self,
-        _: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
-        _: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls12_signature(message, certificate, signature, &self.0)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(message, certificate, signature, &self.0)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.0.supported_schemes()
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn tls_parameters_mean_what_they_do_in_libpq() {
-        for (query, mode, verify) in [
-            ("", SslMode::Prefer, false),
-            ("?sslmode=disable", SslMode::Disable, false),
-            ("?sslmode=require&connect_timeout=3", SslMode::Require, false),
-            ("?sslmode=require&sslrootcert=/ca.pem", SslMode::Require, true),
-            ("?sslrootcert=system", SslMode::Require, true),
-            ("?application_name=a&sslmode=verify-full", SslMode::Require, true),
+        for (query, mode) in [
+            ("", Mode::Prefer),
+            ("?sslmode=disable", Mode::Disable),
+            ("?sslmode=require&connect_timeout=3", Mode::Require),
+            ("?sslrootcert=/ca.pem", Mode::VerifyFull),
+            ("?sslrootcert=system", Mode::VerifyFull),
+            ("?application_name=a&sslmode=verify-full", Mode::VerifyFull),
         ] {
             let url: SharedUrl = format!("postgres://me:se?cret@db.example/kafka{query}").parse().unwrap();
-            assert_eq!((url.config.get_ssl_mode(), url.verify), (mode, verify), "{query}");
+            assert_eq!(url.mode, mode, "{query}");
             assert_eq!(url.config.get_password(), Some(&b"se?cret"[..]));
             assert_eq!(format!("{url:?}"), "db.example:5432/kafka");
         }
@@ -196,6 +197,7 @@ mod tests {
             ("postgres://me:p@secret@db/kafka", "%40"),
             ("postgres://me:secret@db:port/kafka", "port"),
             ("postgres://me:secret@db/kafka?sslmode=yes", "sslmode must be"),
+            ("postgres://me:secret@db/kafka?sslmode=require&sslrootcert=system", "needs sslmode=verify-full"),
             ("postgres://me:secret@db/kafka?sslcert=me.pem", "go together"),
             ("postgres://me:secret@db/kafka?colour=red", "colour"),
             ("postgres:///kafka", "no host"),

@@ -16,18 +16,7 @@ async fn a_finding_comes_back_field_for_field_by_id_and_by_alias() {
 
 #[tokio::test]
 async fn pages_of_any_filter_agree_with_a_plain_search() {
-    check_pages(&Scratch::new()).await;
-}
-
-#[tokio::test]
-async fn they_agree_too_before_the_new_indexes_are_built() {
-    let scratch = Scratch::unmigrated();
-    scratch.store.core.database.write(|connection| connection.execute("DELETE FROM findings", [])).unwrap();
-    check_pages(&scratch).await;
-    assert!(!scratch.is_migrated());
-}
-
-async fn check_pages(scratch: &Scratch) {
+    let scratch = Scratch::new();
     let mut chance = fastrand::Rng::with_seed(5);
     let name = |chance: &mut fastrand::Rng| ["", "a", "b'%"][chance.usize(..3)];
     let mut all: Vec<Finding> = (0..600)
@@ -60,6 +49,7 @@ async fn check_pages(scratch: &Scratch) {
             withdrawn: sometimes(),
             after: None,
             limit: Some(chance.usize(1..90)),
+            ..Filter::default()
         };
         let wanted = |found: &&Finding| {
             let names =
@@ -73,6 +63,8 @@ async fn check_pages(scratch: &Scratch) {
                 && (filter.withdrawn || !found.withdrawn)
         };
         let expected: Vec<_> = all.iter().filter(wanted).map(|found| found.id.clone()).collect();
+        // A glob is searched in another way.
+        filter.principal = chance.bool().then(|| "User:*".to_owned());
         let mut listed = Vec::new();
         loop {
             let page = scratch.store.findings(filter.clone()).await.unwrap();
@@ -94,8 +86,8 @@ fn every_choice_of_filters_is_found_in_an_index_with_no_scan_and_no_sort() {
         let (kind, verdict) = (asks(3).then_some(Kind::ALL[0]), asks(4).then_some(Verdict::ALL[0]));
         let filter = Filter { topic: name(0), client_id: name(1), group: name(2), kind, verdict, ..Filter::default() };
         let connection = file::open_for_reading(&scratch.dir.path().join(FILE_NAME)).unwrap();
-        for search in query::searches(&filter, true) {
-            let mut plan = connection.prepare(&format!("EXPLAIN QUERY PLAN {}", search.sql)).unwrap();
+        for sql in query::searches(&filter, None, &mut pattern::Bindings::new(255)) {
+            let mut plan = connection.prepare(&format!("EXPLAIN QUERY PLAN {sql}")).unwrap();
             let steps: Vec<String> = plan.raw_query().mapped(|row| row.get(3)).map(Result::unwrap).collect();
             let columns = 3 + (0..3).filter(|bit| asks(*bit)).count();
             let is_exact = |step: &String| step.starts_with("SEARCH") && step.matches("=?").count() == columns;
@@ -122,7 +114,7 @@ async fn findings_that_turn_out_to_share_a_key_become_the_first_of_them() {
     let scratch = Scratch::new();
     scratch.save(&loss("first", 100), Change::Found);
     scratch.save(&loss("second", 50), Change::Found);
-    scratch.store.acknowledge(vec!["first".to_owned()], "known".to_owned()).await.unwrap();
+    scratch.note("first", Action::Acknowledge, "known").await;
     scratch.save(&Finding { aliases: vec!["first".to_owned()], ..loss("second", 50) }, Change::Amended);
     assert_eq!(scratch.ids(Filter::default()).await, ["first"]);
     assert_eq!(scratch.get("second").await.finding.aliases, ["second"]);
@@ -152,10 +144,7 @@ async fn an_acknowledged_loss_pages_again_only_when_it_loses_more() {
     let found = loss("a", 100);
     scratch.save(&found, Change::Found);
     assert_eq!(scratch.gauge(LAST_LOSS), [found.time.as_second() as f64]);
-    let ids = vec!["a".to_owned(), "missing".to_owned(), "a".to_owned()];
-    let acknowledged = scratch.store.acknowledge(ids, "€".repeat(NOTE_MAX)).await.unwrap();
-    assert_eq!(acknowledged.len(), 1);
-    assert_eq!(acknowledged[0].acknowledgement.as_ref().unwrap().note, "€".repeat(NOTE_MAX / 3));
+    scratch.note("a", Action::Acknowledge, "").await;
 
     let repeated = again(&found);
     scratch.save(&repeated, Change::Extended);
@@ -175,35 +164,37 @@ async fn an_acknowledged_loss_pages_again_only_when_it_loses_more() {
 #[tokio::test]
 async fn an_acknowledged_suspect_pages_when_it_becomes_a_loss_and_so_does_a_reopened_loss() {
     let scratch = Scratch::new();
-    let id = || vec!["a".to_owned()];
     scratch.save(&Finding { verdict: Verdict::Suspect, ..loss("a", 9) }, Change::Found);
-    assert!(scratch.store.acknowledge(id(), String::new()).await.unwrap()[0].is_acknowledged());
+    assert!(scratch.note("a", Action::Acknowledge, "").await.is_acknowledged());
     scratch.save(&loss("a", 9), Change::Extended);
     assert_eq!(scratch.gauge(LAST_LOSS).len(), 1);
-    scratch.store.acknowledge(id(), String::new()).await.unwrap();
+    scratch.note("a", Action::Acknowledge, "").await;
     assert_eq!(scratch.gauge(LAST_LOSS).len(), 0);
-    assert!(scratch.store.reopen(id()).await.unwrap()[0].pages());
+    assert!(scratch.note("a", Action::Reopen, "").await.pages());
     assert_eq!(scratch.gauge(LAST_LOSS).len(), 1);
 }
 
 #[tokio::test]
 async fn the_last_of_acknowledging_and_reopening_stands_against_another_replicas_copy() {
     let scratch = Scratch::new();
-    let id = || vec!["a".to_owned()];
-    let merge_in = |theirs: &StoredFinding| {
-        scratch.store.core.database.write(|connection| crate::store::findings::adopt(connection, theirs)).unwrap();
-    };
     let mut theirs = StoredFinding::new(loss("a", 9));
-    theirs.set_acknowledgement(Some("by a fast clock"), Timestamp::now() + Duration::from_secs(3600));
-    merge_in(&theirs);
-    let reopened = scratch.store.reopen(id()).await.unwrap().remove(0);
+    let by_a_fast_clock = Timestamp::now() + Duration::from_secs(3600);
+    theirs.follow(&Note {
+        time: by_a_fast_clock,
+        action: Action::Acknowledge,
+        consumer: None,
+        by: None,
+        note: String::new(),
+    });
+    scratch.adopt(&theirs);
+    let reopened = scratch.note("a", Action::Reopen, "").await;
     theirs.finding = again(&theirs.finding);
-    merge_in(&theirs);
+    scratch.adopt(&theirs);
     scratch.save(&again(&theirs.finding), Change::Extended);
     assert!(scratch.get("a").await.pages() && merge::unite(theirs, reopened.clone()).pages());
 
-    scratch.store.acknowledge(id(), "again".to_owned()).await.unwrap();
-    merge_in(&reopened);
+    scratch.note("a", Action::Acknowledge, "again").await;
+    scratch.adopt(&reopened);
     assert_eq!(scratch.get("a").await.acknowledgement.unwrap().note, "again");
 }
 
@@ -211,7 +202,13 @@ async fn the_last_of_acknowledging_and_reopening_stands_against_another_replicas
 fn a_day_after_its_acknowledgement_a_suspect_that_comes_back_is_open_and_a_loss_is_not() {
     let acknowledged = |verdict, hours: u64| {
         let finding = Finding { verdict, last_time: sample().time + Duration::from_secs(3600 * hours), ..sample() };
-        let seen = Acknowledgement { time: finding.time, note: String::new(), lost_records: finding.records_max };
+        let seen = Acknowledgement {
+            time: finding.time,
+            note: String::new(),
+            by: None,
+            consumer: None,
+            lost_records: finding.records_max,
+        };
         StoredFinding { acknowledgement: Some(seen), ..StoredFinding::new(finding) }.is_acknowledged()
     };
     assert!(acknowledged(Verdict::Suspect, 24) && acknowledged(Verdict::Loss, 25));
@@ -219,32 +216,29 @@ fn a_day_after_its_acknowledgement_a_suspect_that_comes_back_is_open_and_a_loss_
 }
 
 #[tokio::test]
+async fn an_acknowledged_suspect_is_open_again_once_it_has_grown() {
+    let scratch = Scratch::new();
+    let suspect = Finding { verdict: Verdict::Suspect, ..loss("a", 9) };
+    scratch.save(&suspect, Change::Found);
+    let time = scratch.note("a", Action::Acknowledge, "").await.acknowledgement.unwrap().time;
+    let later = Finding { last_time: time + Duration::from_secs(1), ..again(&suspect) };
+    scratch.save(&later, Change::Extended);
+    assert!(scratch.get("a").await.is_acknowledged());
+    scratch.save(&Finding { records_max: 5000, ..later }, Change::Extended);
+    assert!(!scratch.get("a").await.is_acknowledged());
+}
+
+#[tokio::test]
 async fn an_acknowledged_loss_with_no_end_stays_silent_while_the_log_grows() {
     let scratch = Scratch::new();
     let looping = Finding { kind: Kind::Unreachable, to: None, ..loss("a", 9) };
     scratch.save(&looping, Change::Found);
-    scratch.store.acknowledge(vec!["a".to_owned()], String::new()).await.unwrap();
+    scratch.note("a", Action::Acknowledge, "").await;
     let grown = Finding { records_max: 90, ..again(&looping) };
     scratch.save(&grown, Change::Extended);
     assert_eq!((scratch.gauge(LAST_LOSS).len(), scratch.get("a").await.pages()), (0, false));
     scratch.save(&Finding { to: Some(grown.from + 90), ..again(&grown) }, Change::Extended);
     assert_eq!((scratch.gauge(LAST_LOSS).len(), scratch.get("a").await.pages()), (1, true));
-}
-
-#[tokio::test]
-async fn an_old_suspect_that_happens_again_is_not_hidden_by_those_found_since() {
-    let scratch = Scratch::new();
-    let suspect = |id, age| Finding { verdict: Verdict::Suspect, ..loss(id, age) };
-    let long_ago = LOSS_SERIES_IDLE.as_secs() + 9;
-    let recurring = Finding { last_time: loss("", 5).time, ..suspect("recurring", long_ago) };
-    let withdrawn = Finding { withdrawn: true, ..suspect("withdrawn", 1) };
-    for finding in [recurring, withdrawn, suspect("newer", 100), suspect("stale", long_ago), loss("loss", 1)] {
-        scratch.save(&finding, Change::Found);
-    }
-    for (limit, wanted) in [(1, &["recurring"][..]), (9, &["recurring", "newer"][..])] {
-        let found = scratch.store.recent_suspects(limit).await.unwrap();
-        assert_eq!(found.iter().map(|stored| &*stored.finding.id).collect::<Vec<_>>(), wanted);
-    }
 }
 
 #[tokio::test]
@@ -262,27 +256,24 @@ async fn the_gauge_falls_back_to_the_older_loss_when_the_newer_is_withdrawn() {
 #[tokio::test]
 async fn an_ignore_rule_silences_at_once_and_what_it_marked_stays_silent() {
     let scratch = Scratch::new();
-    let rule =
-        |group: &str| IgnoreRule { group: Some(group.to_owned()), topic: Some("ord*".to_owned()), client_id: None };
-    let apply = |rules: &[IgnoreRule]| {
-        let ignore = IgnoreRules::new(rules).unwrap();
-        scratch.store.reconfigure(Settings { ignore, ..Settings::new(scratch.dir.path().to_owned()) });
+    let rule = |group: &str| IgnoreRule {
+        group: Some(group.to_owned()),
+        topic: Some("ord*".to_owned()),
+        ..IgnoreRule::default()
     };
     let before = loss("before", 100);
     scratch.save(&before, Change::Found);
-    apply(&[rule("shipping")]);
+    scratch.ignore(&[rule("shipping")]);
     assert_eq!(scratch.gauge(LAST_LOSS).len(), 1);
 
-    apply(&[rule("shipping"), rule("bill*")]);
+    scratch.ignore(&[rule("shipping"), rule("bill*")]);
     scratch.save(&loss("during", 10), Change::Found);
     assert_eq!(scratch.gauge(LAST_LOSS).len(), 0);
     assert!(scratch.get("before").await.ignored);
 
-    apply(&[]);
+    scratch.ignore(&[]);
     assert_eq!(scratch.gauge(LAST_LOSS), [before.time.as_second() as f64]);
     assert!(scratch.get("during").await.ignored);
-    assert!(IgnoreRules::new(&[rule("a"), IgnoreRule::default()]).unwrap_err().to_string().contains("rule 2 is empty"));
-    assert!(IgnoreRules::new(&[rule("[")]).unwrap_err().to_string().contains("'['"));
 }
 
 #[tokio::test]
@@ -295,20 +286,27 @@ async fn a_finding_is_deleted_when_it_has_not_happened_for_the_retention() {
     scratch.store = Store::open(Settings::new(scratch.dir.path().to_owned())).unwrap();
     wait_until(|| scratch.store.recall(9).findings.len() < 2);
     assert_eq!(scratch.ids(Filter::default()).await, ["lasting"]);
+    assert_eq!(scratch.store.incident("lasting", None).await.unwrap().incident.findings, 1);
 }
 
 #[test]
-fn losses_past_the_bounds_are_collapsed_and_the_oldest_forgotten() {
+fn losses_past_the_bounds_are_collapsed_and_push_out_no_other_consumers() {
     let mut alarms = Alarms::default();
     let template = Finding { evidence: Vec::new(), ..loss("", 100_000) };
-    for number in 0..=alarms::LOSSES_MAX {
+    alarms.note_pending(&StoredFinding::new(Finding { consumer: "fraud".into(), ..loss("oldest", 200_000) }));
+    for number in 0..alarms::LOSSES_MAX {
         let (id, last_time) = (number.to_string(), template.time + Duration::from_secs(number as u64));
         let finding = Finding { client_id: id.as_str().into(), id, last_time, ..template.clone() };
         alarms.note_pending(&StoredFinding::new(finding));
     }
-    let mut open = alarms.open();
-    let series = alarms::series(&mut open, &IgnoreRules::default());
+    let open = alarms.open();
+    let alarms::Series(series) = alarms::Series::of_losses(open, &IgnoreRules::default());
     assert_eq!(series.len(), 10_001);
-    assert!(series.contains_key(&["50000", "billing", "orders", "false"]));
-    assert_eq!(series[&[OTHER, OTHER, "orders", "false"]].records, 35_001 * 40);
+    assert!(series.contains_key(&["49999", "billing", "orders", "false", "billing", ""].map(Into::into)));
+    assert_eq!(
+        series[&[OTHER, OTHER, "orders", "false", OTHER, ""].map(Into::into)].newest,
+        template.time + Duration::from_secs(39_999)
+    );
+    alarms.note_pending(&StoredFinding::new(Finding { withdrawn: true, ..loss("oldest", 200_000) }));
+    assert_eq!(alarms.open().len(), 45_000, "the other consumer's was still there");
 }

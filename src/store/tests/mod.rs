@@ -1,5 +1,6 @@
 mod faults;
 mod findings;
+mod incidents;
 mod released;
 mod schema;
 
@@ -37,29 +38,6 @@ impl Scratch {
         Self { store: open(dir.path()).unwrap(), dir }
     }
 
-    /// The first schema's fixture. An index of the same name keeps the new ones from being built.
-    fn unmigrated() -> Self {
-        let dir = TempDir::new().unwrap();
-        std::fs::copy(fixture("schema-1.db"), dir.path().join(FILE_NAME)).unwrap();
-        let clash = "CREATE INDEX findings_recurring ON findings (time)";
-        rusqlite::Connection::open(dir.path().join(FILE_NAME)).unwrap().execute_batch(clash).unwrap();
-        let scratch = Self { store: open(dir.path()).unwrap(), dir };
-        wait_until(|| scratch.errors("other") > 0);
-        scratch
-    }
-
-    fn is_migrated(&self) -> bool {
-        self.store.core.database.read(file::is_migrated).unwrap()
-    }
-
-    fn keep_as(self, file: &Path) {
-        self.store.close();
-        let path = self.dir.path().join(FILE_NAME);
-        let shrink = "PRAGMA journal_mode = DELETE; PRAGMA page_size = 512; VACUUM; PRAGMA journal_mode = WAL";
-        rusqlite::Connection::open(&path).unwrap().execute_batch(shrink).unwrap();
-        std::fs::copy(path, file).unwrap();
-    }
-
     fn restart(&mut self) {
         self.store.close();
         self.store = open(self.dir.path()).unwrap();
@@ -68,6 +46,22 @@ impl Scratch {
     fn save(&self, finding: &Finding, change: Change) {
         self.store.save_finding(finding.clone(), change, Vec::new());
         assert!(self.store.flush(PATIENCE));
+    }
+
+    /// As from another replica.
+    fn adopt(&self, theirs: &StoredFinding) {
+        self.store.core.write_findings(|tables| Ok(vec![crate::store::findings::adopt(tables, theirs)?])).unwrap();
+    }
+
+    fn ignore(&self, rules: &[IgnoreRule]) {
+        let settings = Settings::new(self.dir.path().to_owned());
+        self.store.reconfigure(Settings { ignore: IgnoreRules::new(rules, settings.name_bytes), ..settings });
+    }
+
+    /// All of the finding's incident. Gives the finding as it then is.
+    async fn note(&self, id: &str, action: Action, note: &str) -> StoredFinding {
+        self.store.note(id, request(action, note)).await.unwrap();
+        self.get(id).await
     }
 
     async fn get(&self, id: &str) -> StoredFinding {
@@ -104,7 +98,12 @@ fn fixture(name: &str) -> PathBuf {
 }
 
 fn sample() -> Finding {
-    serde_json::from_str(include_str!("../../../tests/fixtures/store/finding.json")).unwrap()
+    StoredFinding::new(serde_json::from_str(include_str!("../../../tests/fixtures/store/finding.json")).unwrap())
+        .finding
+}
+
+fn request(action: Action, note: &str) -> Request {
+    Request { action, scope: Scope::All, note: note.to_owned(), by: None, seen: None, seen_findings: None }
 }
 
 /// A loss of 40 records, found `age` seconds ago.

@@ -1,8 +1,7 @@
 //! What a release stored must open whole in every later build.
 //!
-//! `release-VERSION.json` gives every saved field and variant by name, each with a value of its own. The file beside it
-//! is what that release made of them, and never changes. A checkpoint row has no names, so only the two together show
-//! that a field is still read from its place.
+//! `release-0.1.0.json` gives every saved field and variant by name, each with a value of its own. The file beside it
+//! is what that release made of them, and never changes.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -11,11 +10,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::*;
-use crate::event::Unobserved;
-use crate::ledger::{self, Ledger};
-
-/// A suffix counts the builds of one version that gained saved fields. Their fixtures hold the types that gained them.
-const RELEASES: [&str; 3] = ["0.1.0", "0.1.0-2", "0.1.0-3"];
+use crate::event::{TopicId, Unobserved};
+use crate::ledger::{self, Cursor, Outcome, StretchView, Survey};
+use crate::tracker::Engine;
 
 #[derive(Deserialize)]
 struct Contents {
@@ -23,7 +20,6 @@ struct Contents {
     /// Newest first.
     findings: Vec<Value>,
     blind_reasons: Vec<Unobserved>,
-    counters: BTreeMap<String, Vec<String>>,
 }
 
 /// Any value of a checkpoint row.
@@ -39,19 +35,6 @@ enum Packed {
 }
 
 impl Packed {
-    /// JSON has only text for keys, so a key that is a struct is written as JSON itself.
-    fn with_parsed_keys(&self) -> Self {
-        let key = |key: &Self| match key {
-            Self::Text(text) if text.starts_with('{') => serde_json::from_str(text).unwrap(),
-            other => other.clone(),
-        };
-        match self {
-            Self::List(items) => Self::List(items.iter().map(Self::with_parsed_keys).collect()),
-            Self::Map(map) => Self::Map(map.iter().map(|(name, item)| (key(name), item.with_parsed_keys())).collect()),
-            other => other.clone(),
-        }
-    }
-
     /// Equal, but for fields that were appended since.
     fn extends(&self, old: &Self) -> bool {
         match (self, old) {
@@ -66,88 +49,86 @@ impl Packed {
     }
 }
 
-impl Contents {
-    fn named_rows(&self) -> Vec<Saved> {
-        let named = |value: &Packed| rmp_serde::to_vec(&value.with_parsed_keys()).unwrap();
-        self.rows.iter().map(|(key, value)| row(key, Some(&named(value)))).collect()
-    }
-
-    fn write(&self, file: &Path) {
-        let scratch = Scratch::new();
-        let store = &scratch.store;
-        for finding in &self.findings {
-            let stored = StoredFinding::deserialize(finding).unwrap();
-            store.core.database.write(|connection| crate::store::findings::adopt(connection, &stored)).unwrap();
-        }
-        for &reason in &self.blind_reasons {
-            store.save_blind_period(BlindPeriod { reason, from: sample().time, to: sample().last_time, count: 1 });
-        }
-        let counters = self.counters.iter().map(|(metric, labels)| SavedCounter {
-            metric: metric.as_str().into(),
-            labels: labels.iter().map(|label| label.as_str().into()).collect(),
-            value: 40,
-            updated: FAR_AHEAD,
-        });
-        store.save_counters(counters.collect());
-        store.save_route(route());
-        store.save_rows(through_a_ledger(&self.named_rows()), running());
-        scratch.keep_as(file);
-    }
+fn release() -> (Contents, Scratch) {
+    let contents = serde_json::from_slice(&fs::read(fixture("release-0.1.0.json")).unwrap()).unwrap();
+    (contents, Scratch::from_file(&fixture("release-0.1.0.db")))
 }
 
-fn releases() -> impl Iterator<Item = (Contents, Scratch)> {
-    RELEASES.into_iter().map(|release| {
-        let contents: Contents =
-            serde_json::from_slice(&fs::read(fixture(&format!("release-{release}.json"))).unwrap()).unwrap();
-        let file = fixture(&format!("release-{release}.db"));
-        if !file.exists() {
-            contents.write(&file);
-            panic!("the new release had no fixture: commit {}", file.display());
-        }
-        (contents, Scratch::from_file(&file))
-    })
-}
+const NOW: Time = Time(1_798_191_001_000_000);
 
-/// The rows as a ledger that has restored them saves them again, by key.
-fn through_a_ledger(rows: &[Saved]) -> Vec<Saved> {
-    let mut ledger = Ledger::new(ledger::Settings::default());
-    // Topics first, or they would take their times from their partitions.
-    for row in rows.iter().rev() {
-        ledger.restore(&row.key, row.value.as_ref().unwrap(), Time(1)).unwrap();
-    }
-    ledger.mark_all_unsaved();
-    let mut saved = ledger.checkpoint(usize::MAX);
-    saved.sort_by(|one, other| one.key.cmp(&other.key));
-    saved
-}
-
-fn unpacked(rows: &[Saved]) -> Packed {
-    let value = |row: &Saved| rmp_serde::from_slice(row.value.as_ref().unwrap()).unwrap();
-    Packed::Map(rows.iter().map(|row| (Packed::Text(row.key.clone()), value(row))).collect())
+fn restored(rows: &[Saved]) -> Engine {
+    let hold = globset::GlobSet::new([globset::Glob::new("*").unwrap()]).unwrap();
+    let guard = ledger::GuardSettings { hold, ..ledger::GuardSettings::default() };
+    let mut engine = Engine::new(ledger::Settings { guard, ..ledger::Settings::default() });
+    rows.iter()
+        .filter_map(|row| Some((&row.key, row.value.as_ref()?)))
+        .for_each(|(key, value)| engine.restore(key, value, NOW).unwrap());
+    engine
 }
 
 #[test]
-fn every_checkpoint_field_is_read_from_its_place_and_saved_again() {
-    for (contents, scratch) in releases() {
-        let released = rows(&scratch.store);
-        assert_eq!(released.len(), contents.rows.len());
-        let saved = unpacked(&through_a_ledger(&released));
-        assert!(saved.extends(&unpacked(&released)), "something was dropped or changed: {saved:?}");
-        assert_eq!(saved, unpacked(&through_a_ledger(&contents.named_rows())), "a field has moved, or was renamed");
+fn positions_commits_history_and_holds_outlast_their_old_rows() {
+    let (contents, scratch) = release();
+    let released = rows(&scratch.store);
+    assert_eq!(released.len(), contents.rows.len());
+    let mut upgraded = restored(&released);
+    let saved = upgraded.checkpoint(usize::MAX);
+    assert!(
+        released.iter().all(|old| saved.contains(&Saved { key: old.key.clone(), value: None })),
+        "an old row stays"
+    );
+
+    for engine in [upgraded, restored(&saved)] {
+        assert_eq!((engine.cluster().map(|id| &**id), engine.usage().sessions), (Some("q1Sh-9_ISia_zwGINzRvyQ"), 2));
+        assert_eq!(engine.picture("orders", 3), [StretchView { from: 109, to: 199, records: 70, aborted: 10 }]);
+        let log = engine.log("orders", 3, 0, NOW).unwrap();
+        assert_eq!((log.start, log.end, log.topic_id), (Some(100), Some(108), Some(TopicId([1; 16]).to_string())));
+        let holds = [engine.holds(), engine.released()].concat();
+        assert_eq!(
+            holds.iter().map(|hold| (&*hold.id, hold.offset)).collect::<Vec<_>>(),
+            [("b00000000000", 397), ("b00000000002", 405)]
+        );
+        let mut survey = Survey { wants_idle: true, ..Survey::default() };
+        engine.survey(Cursor::default(), usize::MAX, NOW, &mut survey);
+        assert_eq!(
+            survey.groups.iter().map(|view| (&*view.group, view.commit)).collect::<Vec<_>>(),
+            [("group-1", 295)]
+        );
+        // Each has an open refusal, which is where it stands.
+        let first = survey.consumers.iter().chain(&survey.idle).find(|view| &*view.group == "group-1").unwrap();
+        assert_eq!((&*first.client_id, first.position), ("client-1", 307));
+        let trace = engine.trace(&"orders".into(), 3, 133);
+        assert!(
+            trace.consumers.iter().any(|traced| (&*traced.consumer, traced.outcome) == ("group-1", Outcome::Delivered)),
+            "{trace:?}"
+        );
     }
 }
 
 #[tokio::test]
 async fn every_finding_route_and_blind_period_is_shown_as_it_was() {
-    for (contents, scratch) in releases() {
-        let shown = scratch.store.findings(Filter { withdrawn: true, ..Filter::default() }).await.unwrap().findings;
-        assert_eq!(shown.len(), contents.findings.len());
-        for (shown, released) in shown.iter().zip(&contents.findings) {
-            let packed = |finding: &Value| Packed::deserialize(finding).unwrap();
-            assert!(packed(&serde_json::to_value(shown).unwrap()).extends(&packed(released)), "{shown:?}");
-            assert_eq!(scratch.get(&shown.finding.aliases[0]).await, *shown);
-        }
-        assert_eq!(*scratch.store.routes().borrow(), [route()]);
-        assert_eq!(scratch.store.blind_periods(99).await.unwrap().len(), contents.blind_reasons.len());
+    let (contents, scratch) = release();
+    let shown = scratch.store.findings(Filter { withdrawn: true, ..Filter::default() }).await.unwrap().findings;
+    assert_eq!(shown.len(), contents.findings.len());
+    for (shown, released) in shown.iter().zip(&contents.findings) {
+        let packed = |finding: &Value| Packed::deserialize(finding).unwrap();
+        assert!(packed(&serde_json::to_value(shown).unwrap()).extends(&packed(released)), "{shown:?}");
+        assert_eq!(scratch.get(&shown.finding.aliases[0]).await, *shown);
     }
+    assert_eq!(*scratch.store.routes().borrow(), [route()]);
+    assert_eq!(scratch.store.blind_periods(99).await.unwrap().len(), contents.blind_reasons.len());
+}
+
+#[tokio::test]
+async fn its_findings_make_incidents_and_keep_their_acknowledgements() {
+    let (_, scratch) = release();
+    let findings = scratch.store.findings(Filter::default()).await.unwrap().findings;
+    assert!(findings.iter().any(StoredFinding::is_acknowledged));
+    for stored in &findings {
+        let incident = scratch.store.incident(&stored.finding.aliases[0], Some("billing")).await.unwrap().incident;
+        assert_eq!(incident.id, format!("inc-{}", stored.finding.id));
+        assert_eq!(incident.records.records_max, stored.finding.records_max);
+        assert_eq!(incident.notes, Vec::from_iter(stored.acknowledgement.as_ref().map(Note::from)));
+    }
+    assert!(scratch.store.watching_since() < findings[0].finding.time);
 }

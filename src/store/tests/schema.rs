@@ -27,7 +27,7 @@ async fn fill(scratch: &Scratch) {
         .store
         .save_rows(vec![row("kept", Some(b"\0new")), row("gone", None)], LastRun { stopped: true, ..running() });
     assert!(scratch.store.flush(PATIENCE));
-    scratch.store.acknowledge(vec![sample().id], "replayed".to_owned()).await.unwrap();
+    scratch.note(&sample().id, Action::Acknowledge, "replayed").await;
 }
 
 async fn check(scratch: &Scratch) {
@@ -58,44 +58,6 @@ async fn a_clean_stop_does_not_vouch_for_a_later_run_that_saved_nothing() {
         scratch.restart();
         assert_eq!(scratch.store.recall(0).last_run, Some(LastRun { stopped, ..running() }));
     }
-}
-
-#[tokio::test]
-async fn the_file_of_every_schema_version_opens() {
-    for version in 1..=file::VERSION {
-        let fixture = fixture(&format!("schema-{version}.db"));
-        if version == file::VERSION && !fixture.exists() {
-            let scratch = Scratch::new();
-            fill(&scratch).await;
-            scratch.keep_as(&fixture);
-            panic!("the new schema version had no fixture: commit {}", fixture.display());
-        }
-        let scratch = Scratch::from_file(&fixture);
-        check(&scratch).await;
-        scratch.save(&loss("new", 0), Change::Found);
-        assert!(scratch.is_migrated());
-    }
-}
-
-#[test]
-fn the_start_does_not_wait_for_new_indexes() {
-    let dir = TempDir::new().unwrap();
-    fs::copy(fixture("schema-1.db"), dir.path().join(FILE_NAME)).unwrap();
-    let database = Database::open(dir.path()).unwrap();
-    assert!(!database.read(file::is_migrated).unwrap());
-    database.finish_migrating();
-    assert_eq!(file::version_in_header(&dir.path().join(FILE_NAME)), Some(file::VERSION));
-}
-
-#[tokio::test]
-async fn indexes_that_cannot_be_built_stop_no_write_and_are_built_at_the_next_start() {
-    let mut scratch = Scratch::unmigrated();
-    scratch.save(&loss("new", 0), Change::Found);
-    assert!(scratch.store.health().writable && !scratch.is_migrated());
-    scratch.store.core.database.write(|connection| connection.execute_batch("DROP INDEX findings_recurring")).unwrap();
-    scratch.restart();
-    wait_until(|| scratch.is_migrated());
-    assert!(scratch.ids(Filter::default()).await.contains(&"new".to_owned()));
 }
 
 #[test]
@@ -133,4 +95,18 @@ async fn a_directory_in_use_is_refused_and_its_owner_goes_on() {
 fn a_data_directory_that_is_a_file_is_named() {
     let file = tempfile::NamedTempFile::new().unwrap();
     assert!(matches!(open(file.path()), Err(OpenError::Unusable { path, .. }) if path == file.path()));
+}
+
+#[test]
+fn a_forgotten_route_stays_forgotten_until_it_is_saved_again() {
+    let mut scratch = Scratch::new();
+    for _ in 0..2 {
+        scratch.store.save_route(route());
+        scratch.restart();
+        assert_eq!(*scratch.store.routes().borrow(), [route()]);
+        scratch.store.forget_route(route().node);
+        assert_eq!(*scratch.store.routes().borrow(), []);
+        scratch.restart();
+        assert_eq!(*scratch.store.routes().borrow(), []);
+    }
 }

@@ -44,7 +44,8 @@ impl Family {
 
     pub fn versions(self) -> Versions {
         let [fetch, list_offsets, offset_commit, offset_fetch, metadata, find_coordinator, join_group] = match self {
-            Java | Java848 | FranzGo => [18, 10, 9, 9, 13, 6, 9],
+            Java => [18, 10, 9, 9, 13, 6, 9],
+            Java848 | FranzGo => [18, 10, 10, 10, 13, 6, 9],
             Librdkafka => [16, 7, 9, 9, 13, 2, 5],
             KafkaPython => [12, 10, 8, 8, 13, 3, 7],
             Aiokafka => [11, 3, 3, 3, 5, 1, 5],
@@ -67,6 +68,22 @@ impl Family {
             KafkaJs => "kafkajs",
         }
         .to_owned()
+    }
+
+    /// As ApiVersions names it, from v3 on.
+    pub fn library(self) -> Option<&'static str> {
+        match self {
+            Java | Java848 => Some("apache-kafka-java"),
+            Librdkafka => Some("librdkafka"),
+            KafkaPython => Some("kafka-python"),
+            Sarama => Some("sarama"),
+            FranzGo => Some("kgo"),
+            Aiokafka | KafkaGo | KafkaJs => None,
+        }
+    }
+
+    pub fn can_cooperate(self) -> bool {
+        matches!(self, Java | Java848 | Librdkafka | FranzGo)
     }
 
     pub fn fetch_lane(self, place: usize) -> Lane {

@@ -3,6 +3,7 @@
 use gapwatch::event::ConnectionId;
 use gapwatch::wire::Side;
 use kafka_protocol::ResponseError;
+use kafka_protocol::messages::FetchRequest;
 
 use super::family::{Family, Lane};
 use super::reader::{Cursor, Phase, Position, Reader};
@@ -24,6 +25,12 @@ pub struct Session {
     stated: Vec<Wanted>,
 }
 
+impl Session {
+    pub fn restart(&mut self) {
+        self.epoch = 0;
+    }
+}
+
 pub struct Flight {
     connection: ConnectionId,
     lane: Lane,
@@ -37,7 +44,11 @@ impl Reader {
     pub(super) fn fetch(&mut self, stage: &mut Stage) {
         let family = self.plan.family;
         let ready: Vec<_> = self.cursors.iter().filter_map(|cursor| self.wanted(cursor)).collect();
-        let Some(&(to, first)) = stage.rng.choice(&ready) else { return };
+        let is_urgent = |(_, wanted): &&(_, Wanted)| {
+            self.cursors.iter().any(|cursor| cursor.place == wanted.place && !cursor.is_answered)
+        };
+        let urgent = ready.iter().find(is_urgent).filter(|_| stage.rng.u8(..4) != 0);
+        let Some(&(to, first)) = urgent.or_else(|| stage.rng.choice(&ready)) else { return };
         let (lane, broker) = to;
         if family == Family::KafkaGo && !self.sockets.is_open(lane, broker) {
             return self.cursor(first.place).unwrap().phase = Phase::Bounds;
@@ -46,26 +57,17 @@ impl Reader {
         let included =
             ready.iter().filter(|(other, wanted)| *other == to && (*wanted == first || stage.rng.u8(..6) != 0));
         let wanted: Vec<_> = included.map(|(_, wanted)| *wanted).collect();
-        for wanted in &wanted {
-            if std::mem::take(&mut self.cursor(wanted.place).unwrap().sought) {
-                stage.oracle.sought(self.app, wanted.place);
-            }
-            stage.oracle.fetches(self.app, wanted.place, wanted.offset, stage.now);
-        }
         let mut request = self.request(broker, wanted);
         let connection = self.sockets.connection(stage, lane, broker);
         note!(stage, "{} c{}>b{broker} {request}", self.sockets.label, connection.0);
         let correlation =
             self.sockets.send(stage, connection, request.version, &frames::fetch_request(&stage.cluster, &request));
-        if stage.gateway.edits.iter().any(|(.., edit)| *edit == Edit::Restated) {
-            request.session_epoch = i32::MAX;
-        }
-        for place in stage.take_edits(Some(self.app)) {
-            request
-                .wanted
-                .iter_mut()
-                .filter(|wanted| wanted.place == place)
-                .for_each(|wanted| (wanted.offset, wanted.last_epoch) = (BEYOND_END, None));
+        for (place, edit) in self.sockets.take_edits(stage) {
+            if edit == Edit::Restated {
+                request.session_epoch = i32::MAX;
+            }
+            let moved = request.wanted.iter_mut().filter(|wanted| wanted.place == place);
+            moved.for_each(|wanted| (wanted.offset, wanted.last_epoch) = (BEYOND_END, None));
         }
         self.flight = Some(Flight { connection, lane, broker, correlation, request, response: None });
         if !stage.races || stage.rng.u8(..3) == 0 {
@@ -116,29 +118,49 @@ impl Reader {
         }
     }
 
+    /// The broker answers a Fetch that waits. The answer may take longer to arrive.
+    pub(super) fn await_broker(&mut self, stage: &mut Stage) {
+        let Some(mut flight) = self.flight.take_if(|flight| flight.response.is_none()) else { return };
+        let throttled = stage.throttles && stage.rng.u8(..4) == 0;
+        let mut response = stage.cluster.fetch(flight.broker, &flight.request, throttled, &mut stage.rng);
+        for answer in &mut response.partitions {
+            let is_diverted = answer.wanted.offset == BEYOND_END;
+            if is_diverted {
+                let stated = &self.sessions[flight.broker as usize].stated;
+                answer.wanted.offset = stated.iter().find(|stated| stated.place == answer.wanted.place).unwrap().offset;
+            }
+            self.tell_the_truth(stage, answer, is_diverted);
+        }
+        flight.response = Some(response);
+        self.flight = Some(flight);
+    }
+
+    fn tell_the_truth(&self, stage: &mut Stage, answer: &Answer, is_diverted: bool) {
+        let Wanted { place, offset, .. } = answer.wanted;
+        let (account, log) = stage.truth(self.app, place);
+        let mut end = offset;
+        match &answer.outcome {
+            Outcome::Served(read) => {
+                account.is_served(log, offset, read);
+                end = read.batches.last().map_or(offset, |batch| batch.end);
+                stage.oracle.lands(&stage.cluster[place], self.app, place, offset, stage.now);
+            }
+            Outcome::Diverged(_, _, divergence) => account.is_sent_back(*divergence..offset),
+            Outcome::Failed(ResponseError::OffsetOutOfRange) if is_diverted => {
+                account.is_turned_away(log, offset);
+                stage.oracle.is_diverted(self.app, place, offset);
+            }
+            Outcome::Failed(ResponseError::OffsetOutOfRange) => account.is_refused_at(log, offset, answer.by_leader),
+            _ => {}
+        }
+        self.sockets.note_excuses(stage, place, offset..=end);
+    }
+
     pub(super) fn advance_flight(&mut self, stage: &mut Stage) {
-        let Some(mut flight) = self.flight.take() else { return };
-        let Some(mut response) = flight.response.take() else {
-            let throttled = stage.throttles && stage.rng.u8(..4) == 0;
-            let mut response = stage.cluster.fetch(flight.broker, &flight.request, throttled, &mut stage.rng);
-            for answer in &mut response.partitions {
-                if answer.wanted.offset != BEYOND_END {
-                    stage.oracle.answered(&stage.cluster, self.app, answer, stage.now);
-                    continue;
-                }
-                let stated = self.sessions[flight.broker as usize]
-                    .stated
-                    .iter()
-                    .find(|stated| stated.place == answer.wanted.place);
-                answer.wanted.offset = stated.unwrap().offset;
-                let Wanted { place, offset, .. } = answer.wanted;
-                stage.oracle.diverted(&stage.cluster[place], self.app, place, offset, stage.now);
-            }
-            if response.error.is_some() || response.throttled {
-                self.cursors.iter().for_each(|cursor| stage.oracle.interrupted(self.app, cursor.place));
-            }
-            return self.flight = Some(Flight { response: Some(response), ..flight });
+        let Some(mut flight) = self.flight.take_if(|flight| flight.response.is_some()) else {
+            return self.await_broker(stage);
         };
+        let mut response = flight.response.take().unwrap();
         for place in self.pass_response(stage, &flight, &response) {
             let held = response.partitions.iter_mut().filter(|answer| answer.wanted.place == place);
             held.for_each(|answer| answer.outcome = Outcome::Failed(ResponseError::TopicAuthorizationFailed));
@@ -146,7 +168,8 @@ impl Reader {
         let session = &mut self.sessions[flight.broker as usize];
         (session.id, session.epoch) =
             (response.session_id, if response.session_id == 0 { 0 } else { session.epoch + 1 });
-        let failed = response.partitions.iter().any(|answer| matches!(answer.outcome, Outcome::Failed(_)));
+        let failed =
+            response.partitions.iter().any(|answer| matches!(answer.outcome, Outcome::Failed(_) | Outcome::Moved(..)));
         for answer in &response.partitions {
             // KafkaJS delivers nothing from a response in which any partition has an error.
             if !(failed && self.plan.family == Family::KafkaJs && matches!(answer.outcome, Outcome::Served(_))) {
@@ -161,7 +184,7 @@ impl Reader {
         if let Some(response) = &flight.response {
             self.pass_response(stage, &flight, response);
         }
-        self.sessions[flight.broker as usize].epoch = 0;
+        self.sessions[flight.broker as usize].restart();
         self.sockets.close(stage, |lane| lane == flight.lane);
     }
 
@@ -169,18 +192,14 @@ impl Reader {
     fn pass_response(&mut self, stage: &mut Stage, flight: &Flight, response: &Response) -> Vec<Place> {
         note!(stage, "{} c{}<b{} {response}", self.sockets.label, flight.connection.0, flight.broker);
         let body = frames::fetch_response(&stage.cluster, &flight.request, response);
-        let frame = frames::response(&body, flight.request.version, flight.correlation);
-        // The findings that a response brings about are judged in the light of all that it shows.
-        stage.deferred = Some(Vec::new());
-        let observed = self.sockets.pass(stage, flight.connection, Side::Broker, frame, true);
-        for answer in &response.partitions {
-            stage.oracle.passed(&stage.cluster, self.app, answer, observed, stage.now);
+        let frame = frames::response::<FetchRequest>(&body, flight.request.version, flight.correlation);
+        self.sockets.pass(stage, flight.connection, Side::Broker, frame, true);
+        for answer in response.partitions.iter().filter(|answer| answer.listed) {
+            if let (Outcome::Served(read), true) = (&answer.outcome, self.sockets.is_seen(stage)) {
+                stage.cluster[answer.wanted.place].show(answer.timeline, read);
+            }
         }
-        stage.deferred.take().into_iter().flatten().for_each(|update| stage.oracle.judge(&stage.cluster, update));
-        for answer in response.partitions.iter().filter(|_| observed) {
-            stage.oracle.judge_overtaken(&stage.cluster, self.app, answer);
-        }
-        stage.take_edits(Some(self.app))
+        self.sockets.take_edits(stage).into_iter().map(|(place, _)| place).collect()
     }
 
     fn receive(&mut self, stage: &mut Stage, answer: &Answer) {
@@ -189,25 +208,26 @@ impl Reader {
         if cursor.phase != Phase::Fetch || cursor.position.offset != answer.wanted.offset || cursor.paused {
             return;
         }
-        let from_follower = cursor.follower.is_some();
         match &answer.outcome {
-            Outcome::Served(read) => consume(cursor, read, plan.family, &mut stage.rng),
+            Outcome::Served(read) => consume(stage, app, cursor, read, plan.family),
             Outcome::Redirected(_, replica) => cursor.follower = Some(*replica),
-            Outcome::Diverged(_, epoch, end) => {
-                stage.oracle.told_of_truncation(&stage.cluster, app, place, *end..cursor.position.offset, stage.now);
-                cursor.move_to(*end, Some(*epoch), cursor.committable);
-            }
-            Outcome::Failed(ResponseError::OffsetOutOfRange) => {
-                cursor.follower = None;
-                if plan.policy != Policy::Fail && (!from_follower || plan.family.trusts_a_followers_error()) {
+            Outcome::Diverged(_, epoch, end) => cursor.move_to(*end, Some(*epoch), cursor.committable),
+            Outcome::Failed(ResponseError::OffsetOutOfRange) => match plan.policy {
+                _ if cursor.follower.take().is_some() && !plan.family.trusts_a_followers_error() => {}
+                Policy::Retry => cursor.is_answered = true,
+                Policy::Crash => self.has_crashed = true,
+                Policy::Earliest | Policy::Latest => {
+                    cursor.deliver(stage, app, cursor.position);
                     (cursor.phase, cursor.refused) = (Phase::Reset, true);
+                    cursor.is_stuck = cursor.last_refusal.replace(answer.wanted.offset) == Some(answer.wanted.offset);
                     self.react_to_refusal(stage, place);
                 }
-            }
+            },
             Outcome::Failed(ResponseError::TopicAuthorizationFailed) if plan.family == Family::KafkaGo => {
                 self.react_to_refusal(stage, place)
             }
-            Outcome::Failed(_) => {
+            Outcome::Failed(ResponseError::TopicAuthorizationFailed) => cursor.is_answered = true,
+            Outcome::Failed(_) | Outcome::Moved(..) => {
                 cursor.follower = None;
                 self.stale = true;
             }
@@ -220,12 +240,9 @@ impl Reader {
             Family::KafkaGo => {
                 self.cursor(place).unwrap().phase = Phase::Bounds;
                 self.sockets.close(stage, |lane| lane == Lane::Partition(place.index()));
-                stage.oracle.interrupted(self.app, place);
             }
             Family::Sarama if self.plan.mode == Mode::Member => {
-                self.commit(stage);
-                self.join(stage);
-                self.reload();
+                (self.wants_rebalance, self.rejoins) = (true, self.rejoins.saturating_add(1))
             }
             _ => {}
         }
@@ -233,8 +250,9 @@ impl Reader {
 }
 
 /// The library takes the batches, and the application some or all of their records.
-fn consume(cursor: &mut Cursor, read: &Read, family: Family, rng: &mut fastrand::Rng) {
+fn consume(stage: &mut Stage, app: usize, cursor: &mut Cursor, read: &Read, family: Family) {
     let from = cursor.position.offset;
+    (cursor.is_answered, cursor.is_stuck) = (true, false);
     let Some(last) = read.batches.last() else { return };
     let with_records =
         || read.batches.iter().filter(|batch| !batch.marker && batch.count > 0 && batch.records_end > from);
@@ -245,16 +263,16 @@ fn consume(cursor: &mut Cursor, read: &Read, family: Family, rng: &mut fastrand:
         None if family.steps_by_record() && last.base <= from => Position { offset: from + 1, epoch: Some(last.epoch) },
         _ => Position { offset: last.end, epoch: Some(last.epoch) },
     };
-    let consumed = match rng.u8(..4) {
+    let cells = read.batches.iter().flat_map(|batch| (batch.base..batch.end).zip(batch.cells()));
+    cursor.prefetched.extend(cells.filter(|(offset, _)| (from..cursor.position.offset).contains(offset)));
+    let consumed = match stage.rng.u8(..4) {
         0 => with_records().next().map(|batch| Position {
-            offset: rng.u64(batch.base.max(from) + 1..=batch.records_end),
+            offset: stage.rng.u64(batch.base.max(from) + 1..=batch.records_end),
             epoch: Some(batch.epoch),
         }),
         1 => after_records,
         _ if family.steps_by_record() || family == Family::FranzGo => after_records,
         _ => Some(cursor.position),
     };
-    if let Some(consumed) = consumed {
-        (cursor.consumed, cursor.committable) = (consumed, true);
-    }
+    consumed.into_iter().for_each(|consumed| cursor.deliver(stage, app, consumed));
 }

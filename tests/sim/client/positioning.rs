@@ -5,13 +5,14 @@ use super::reader::{Phase, Reader};
 use super::sockets::{EARLIEST, LATEST};
 use crate::cluster::{Commit, Place};
 use crate::frames;
-use crate::oracle::account::Origin;
+use crate::oracle::truth::Origin;
 use crate::plan::{Mode, Policy};
 use crate::stage::Stage;
 
 impl Reader {
     pub(super) fn find_position(&mut self, stage: &mut Stage, index: usize) {
         let found = match self.cursors[index].phase {
+            Phase::Load if self.plan.mode == Mode::Tasks => return self.take_task(stage, index),
             Phase::Load => self.load(stage, index),
             Phase::Bounds => self.check_bounds(stage, index),
             Phase::Validate => self.validate(stage, index),
@@ -22,7 +23,14 @@ impl Reader {
     }
 
     fn ask(&mut self, stage: &mut Stage, place: Place, timestamp: i64) -> Option<u64> {
-        self.sockets.list_offset(stage, place, self.leader(place)?, timestamp, self.plan.read_committed)
+        let offset =
+            self.sockets.list_offset(stage, place, self.leader(place)?, timestamp, self.plan.read_committed)?;
+        if timestamp == LATEST
+            || self.cursors.iter().any(|cursor| cursor.place == place && cursor.phase == Phase::Reset)
+        {
+            stage.oracle.account(self.app, place).is_told(offset);
+        }
+        Some(offset)
     }
 
     fn bounds(&mut self, stage: &mut Stage, place: Place) -> Option<(u64, u64)> {
@@ -38,19 +46,26 @@ impl Reader {
         if let Some(group) = self.plan.group {
             let loading = (0..self.cursors.len()).filter(|&index| self.cursors[index].phase == Phase::Load);
             let (indices, places): (Vec<_>, Vec<_>) = loading.map(|index| (index, self.cursors[index].place)).unzip();
+            let is_current = |place: &Place| {
+                self.route(*place)
+                    .is_some_and(|route| route.incarnation == stage.cluster.topics[place.topic].incarnation)
+            };
+            if self.plan.family.versions().offset_fetch >= 10 && !places.iter().all(is_current) {
+                return None;
+            }
             for (index, commit) in indices.into_iter().zip(self.sockets.offset_fetch(stage, group, &places)) {
                 let commit = commit.filter(|commit| commit.offset >= 0);
-                let origin = commit.map_or(Origin::NoCommit, |commit| Origin::Commit(commit.offset as u64));
+                let origin = commit.map_or(Origin::Missing, |commit| Origin::Commit(commit.offset as u64));
                 self.begin(stage, index, origin, commit.and_then(|commit| commit.epoch));
             }
             return Some(());
         }
         let origin = match self.plan.mode {
             Mode::Stored => {
-                stage.stored.get(&(self.app, place)).map_or(Origin::Nowhere, |&offset| Origin::Stored(offset))
+                stage.stored.get(&(self.app, place)).map_or(Origin::Missing, |&offset| Origin::Stored(offset))
             }
-            Mode::Zero => Origin::Guess(0),
-            Mode::Tail(length) => Origin::Guess(self.ask(stage, place, LATEST)?.saturating_sub(length)),
+            Mode::Zero => Origin::Oldest,
+            Mode::Tail(length) => Origin::Tail(self.ask(stage, place, LATEST)?.saturating_sub(length)),
             _ => Origin::Nowhere,
         };
         self.begin(stage, index, origin, None);
@@ -59,7 +74,11 @@ impl Reader {
 
     fn begin(&mut self, stage: &mut Stage, index: usize, origin: Origin, epoch: Option<i32>) {
         let (cursor, family) = (&mut self.cursors[index], self.plan.family);
-        stage.oracle.began(&stage.cluster, self.app, cursor.place, origin, stage.now);
+        if !self.plan.has_identity() && self.plan.mode != Mode::Stored {
+            stage.oracle.chooses(self.app, cursor.place);
+        }
+        let (account, log) = stage.truth(self.app, cursor.place);
+        account.begins(log, origin);
         let Some(offset) = origin.offset() else { return cursor.phase = Phase::Reset };
         cursor.move_to(offset, epoch, family.commits_its_position());
         if family.checks_bounds() {
@@ -75,14 +94,20 @@ impl Reader {
         let cursor = &mut self.cursors[index];
         let (offset, kafka_go) = (cursor.position.offset, self.plan.family == Family::KafkaGo);
         if !(start..=end).contains(&offset) {
-            stage.oracle.found_out_of_bounds(&stage.cluster, self.app, cursor.place, offset);
+            let (account, log) = stage.truth(self.app, cursor.place);
+            account.finds_itself_outside(log, offset);
         }
         if (start..=end).contains(&offset) {
             cursor.phase = Phase::Fetch;
         } else if !kafka_go {
             cursor.phase = Phase::Reset;
         } else if offset < start {
+            cursor.deliver(stage, self.app, cursor.position);
             cursor.move_to(start, None, false);
+            let (account, log) = stage.truth(self.app, cursor.place);
+            account.resets(log, start);
+        } else {
+            cursor.is_stuck = true;
         }
         Some(())
     }
@@ -92,7 +117,7 @@ impl Reader {
         let (broker, epoch) = self.leader(place)?;
         let cursor = &mut self.cursors[index];
         // The question names the epoch last consumed, so a clean election can answer below what was prefetched.
-        cursor.position = consumed;
+        cursor.drop_prefetched();
         let Some(asked) = consumed.epoch else {
             cursor.phase = Phase::Fetch;
             return Some(());
@@ -102,9 +127,12 @@ impl Reader {
         let to = (self.plan.family.query_lane(place.index()), broker);
         self.sockets.call(stage, to, 4, exchange, format_args!("OffsetForLeaderEpoch {place:?} e{asked} = {answer:?}"));
         match answer {
-            None => cursor.phase = Phase::Reset,
+            None => {
+                cursor.phase = Phase::Reset;
+                stage.oracle.account(self.app, place).loses_its_epoch();
+            }
             Some((epoch, end)) if end < consumed.offset => {
-                stage.oracle.told_of_truncation(&stage.cluster, self.app, place, end..consumed.offset, stage.now);
+                stage.oracle.account(self.app, place).is_sent_back(end..consumed.offset);
                 cursor.move_to(end, Some(epoch), cursor.committable);
             }
             Some(_) => cursor.phase = Phase::Fetch,
@@ -117,7 +145,8 @@ impl Reader {
         let (place, refused_at) = (cursor.place, cursor.refused.then_some(cursor.position.offset));
         let timestamp = if self.plan.policy == Policy::Latest { LATEST } else { EARLIEST };
         if let Some(group) = self.plan.group.filter(|_| family == Family::KafkaJs && refused_at.is_some()) {
-            self.sockets.offset_commit(stage, group, true, &[(place, Commit { offset: timestamp, epoch: None })]);
+            let commit = Commit { offset: timestamp, epoch: None, incarnation: None };
+            self.sockets.offset_commit(stage, group, self.member.as_ref(), &[(place, commit)]);
             self.sockets.offset_fetch(stage, group, &[place]);
             self.cursors[index].committable = false;
         }
@@ -128,7 +157,8 @@ impl Reader {
         } else {
             self.ask(stage, place, timestamp)?
         };
-        stage.oracle.reset(&stage.cluster, self.app, place, offset);
+        let (account, log) = stage.truth(self.app, place);
+        account.resets(log, offset);
         self.cursors[index].move_to(offset, None, family.commits_its_position());
         Some(())
     }

@@ -1,12 +1,13 @@
-//! One consumer process: its metadata, its membership and its commits.
+//! One consumer process: its metadata, and a cursor for each of its partitions.
 
 use std::rc::Rc;
 
 use super::family::{Family, Lane};
 use super::fetching::{Flight, Session};
 use super::sockets::{LATEST, Sockets};
-use crate::cluster::{Commit, Place};
-use crate::frames;
+use crate::cluster::Place;
+use crate::frames::Member;
+use crate::oracle::truth::Receipt;
 use crate::plan::{App, Mode};
 use crate::stage::{Stage, note};
 
@@ -42,107 +43,182 @@ pub struct Cursor {
     pub phase: Phase,
     /// Where it fetches next.
     pub position: Position,
-    /// How far the application has come. Between the two lies what was prefetched.
+    /// How far the application has come.
     pub consumed: Position,
+    /// The offsets and cells between the two.
+    pub prefetched: Vec<(u64, usize)>,
+    pub last_record: Option<u64>,
     /// The library would commit `consumed`.
     pub committable: bool,
     pub follower: Option<u32>,
     pub paused: bool,
-    /// The application has moved the position since the last Fetch.
-    pub sought: bool,
     pub refused: bool,
+    /// A Fetch at its position has had an answer that it takes as final.
+    pub is_answered: bool,
+    /// It can only wait: for a task, or for the log to hold its offset.
+    pub is_stuck: bool,
+    pub last_refusal: Option<u64>,
+    /// The end of its task.
+    pub until: Option<u64>,
 }
 
 impl Cursor {
-    fn new(place: Place) -> Self {
+    pub fn new(place: Place) -> Self {
         Self {
             place,
             phase: Phase::Load,
             position: Position::default(),
             consumed: Position::default(),
+            prefetched: Vec::new(),
+            last_record: None,
             committable: false,
             follower: None,
             paused: false,
-            sought: false,
             refused: false,
+            is_answered: false,
+            is_stuck: false,
+            last_refusal: None,
+            until: None,
         }
     }
 
     pub fn move_to(&mut self, offset: u64, epoch: Option<i32>, committable: bool) {
-        self.position = Position { offset, epoch };
-        (self.consumed, self.committable, self.phase, self.refused) = (self.position, committable, Phase::Fetch, false);
+        self.consumed = Position { offset, epoch };
+        self.drop_prefetched();
+        self.is_stuck = false;
+        (self.committable, self.phase, self.refused, self.last_record) = (committable, Phase::Fetch, false, None);
+    }
+
+    pub fn drop_prefetched(&mut self) {
+        self.prefetched.clear();
+        (self.position, self.is_answered) = (self.consumed, false);
+    }
+
+    /// The application takes what lies below `upto`.
+    pub fn deliver(&mut self, stage: &mut Stage, app: usize, upto: Position) {
+        let (account, log) = stage.truth(app, self.place);
+        for (offset, cell) in self.prefetched.extract_if(.., |(offset, _)| *offset < upto.offset) {
+            account.receives([cell].into_iter(), Receipt::Delivered);
+            self.last_record = if log.cells[cell].marker { self.last_record } else { Some(offset) };
+            self.committable = true;
+        }
+        self.consumed = upto;
     }
 }
 
 pub struct Reader {
     pub sockets: Sockets,
-    /// Its metadata shows more partitions than at the last rebalance.
-    pub found_partitions: bool,
+    pub wants_rebalance: bool,
+    pub has_crashed: bool,
     pub(super) app: usize,
     pub(super) plan: Rc<App>,
+    pub(super) member: Option<Member>,
     pub(super) cursors: Vec<Cursor>,
-    pub(super) routes: Vec<(Place, Route)>,
     pub(super) stale: bool,
+    /// How often it has rejoined because it was refused, since it was last stirred.
+    pub(super) rejoins: u8,
     pub(super) sessions: [Session; 3],
     pub(super) flight: Option<Flight>,
-    dealt: usize,
-    joined: bool,
+    routes: Vec<(Place, Route)>,
 }
 
 impl Reader {
-    pub fn new(app: usize, process: usize, plan: Rc<App>) -> Self {
+    pub fn new((app, process): (usize, usize), run: u32, plan: Rc<App>) -> Self {
+        let client_id = match plan.mode {
+            Mode::Tasks => {
+                format!("{}-{process}", plan.client_id.replace('*', &format!("5f0c1a52-77d3-4be1-9c60-{run:012}")))
+            }
+            _ => plan.client_id.replace('*', &run.to_string()),
+        };
+        let member = plan.group.filter(|_| plan.mode == Mode::Member).map(|group| Member {
+            group,
+            id: format!("{client_id}-{run}").into(),
+            instance: plan.is_static.then(|| format!("pod-{process}").into()),
+            generation: 0,
+        });
         Self {
-            sockets: Sockets::new(format!("app{app}.{process}"), plan.family, plan.hosts[process], &plan.client_id),
-            found_partitions: false,
+            sockets: Sockets::new(format!("app{app}.{process}"), plan.family, plan.hosts[process], client_id),
+            wants_rebalance: false,
+            has_crashed: false,
             app,
             plan,
+            member,
             cursors: Vec::new(),
-            routes: Vec::new(),
             stale: false,
+            rejoins: 0,
             sessions: Default::default(),
             flight: None,
-            dealt: 0,
-            joined: false,
+            routes: Vec::new(),
         }
+    }
+
+    /// It has nothing to do but read on.
+    pub fn is_settled(&self) -> bool {
+        let is_settled = |cursor: &Cursor| match cursor.phase {
+            Phase::Fetch => cursor.paused || cursor.is_answered && cursor.until.is_none(),
+            _ => cursor.is_stuck,
+        };
+        self.flight.is_none() && (self.rejoins > 3 || !self.stale && self.cursors.iter().all(is_settled))
+    }
+
+    /// It is not settled before it has fetched each partition again.
+    pub fn stir(&mut self) {
+        self.rejoins = 0;
+        self.cursors
+            .iter_mut()
+            .for_each(|cursor| (cursor.paused, cursor.is_answered, cursor.is_stuck) = (false, false, false));
     }
 
     pub fn step(&mut self, stage: &mut Stage) {
         if self.flight.is_some() {
             return self.advance_flight(stage);
         }
-        self.keep_membership(stage);
-        if self.stale || stage.rng.u8(..24) == 0 {
+        if self.has_lost_its_coordinator(stage) || stage.rng.u8(..24) == 0 {
+            self.heartbeat(stage);
+        }
+        if self.stale || stage.rng.u8(..32) == 0 {
             return self.refresh(stage);
         }
-        let unsettled = self.cursors.iter().position(|cursor| cursor.phase != Phase::Fetch);
-        match unsettled.filter(|_| self.cursors.len() == 1 || stage.rng.u8(..4) != 0) {
+        for cursor in
+            self.cursors.iter_mut().filter(|cursor| cursor.until.is_some_and(|end| end <= cursor.position.offset))
+        {
+            cursor.phase = Phase::Load;
+        }
+        let unsettled: Vec<_> =
+            (0..self.cursors.len()).filter(|&index| self.cursors[index].phase != Phase::Fetch).collect();
+        let is_all = unsettled.len() == self.cursors.len();
+        match stage.rng.choice(unsettled).filter(|_| is_all || stage.rng.u8(..3) != 0) {
             Some(index) => self.find_position(stage, index),
             None => self.fetch(stage),
         }
     }
 
     pub fn refresh(&mut self, stage: &mut Stage) {
-        self.sockets.metadata(stage);
+        self.land(stage);
+        self.sockets.metadata(stage, self.plan.topics.clone());
         let cluster = &stage.cluster;
         let route = |place: Place| {
             let (log, topic) = (&cluster[place], &cluster.topics[place.topic]);
-            (!topic.deleted)
+            (!topic.deleted && self.plan.topics.contains(&place.topic))
                 .then_some((place, Route { leader: log.leader, epoch: log.epoch(), incarnation: topic.incarnation }))
         };
-        let old = std::mem::replace(&mut self.routes, cluster.places().into_iter().filter_map(route).collect());
-        self.found_partitions = self.dealt > 0 && self.routes.len() > self.dealt;
-        self.stale = self.routes.len() < self.dealt;
+        let old = std::mem::replace(&mut self.routes, cluster.places().filter_map(route).collect());
+        // The consumer protocol assigns by topic id.
+        let is_known = |(place, route): &(Place, Route)| {
+            let by_name = self.plan.family != Family::Java848;
+            old.iter().any(|old| old.0 == *place && (by_name || old.1.incarnation == route.incarnation))
+        };
+        self.wants_rebalance |= !self.routes.iter().all(is_known);
+        self.stale = self.cursors.iter().any(|cursor| self.route(cursor.place).is_none());
         for cursor in &mut self.cursors {
             let leadership = |routes: &[(Place, Route)]| {
                 routes.iter().find(|(place, _)| *place == cursor.place).map(|(_, route)| (route.leader, route.epoch))
             };
-            if leadership(&old) == leadership(&self.routes) {
-                continue;
-            }
-            cursor.follower = None;
-            stage.oracle.interrupted(self.app, cursor.place);
-            if cursor.phase == Phase::Fetch && self.plan.family.validates() && !self.plan.states_last_epoch {
-                cursor.phase = Phase::Validate;
+            if leadership(&old) != leadership(&self.routes) {
+                cursor.follower = None;
+                if cursor.phase == Phase::Fetch && self.plan.family.validates() && !self.plan.states_last_epoch {
+                    cursor.phase = Phase::Validate;
+                }
             }
         }
     }
@@ -157,12 +233,10 @@ impl Reader {
     }
 
     pub fn assign(&mut self, stage: &mut Stage, places: &[Place], cooperative: bool) {
-        self.join(stage);
-        self.dealt = stage.cluster.places().len();
-        if self.routes.len() < self.dealt {
+        if places.iter().any(|&place| self.route(place).is_none()) {
             self.refresh(stage);
         }
-        self.found_partitions = false;
+        self.wants_rebalance = false;
         let mut kept = std::mem::take(&mut self.cursors);
         if self.plan.family == Family::KafkaGo && !cooperative {
             self.sockets.close(stage, |lane| matches!(lane, Lane::Partition(_)));
@@ -173,126 +247,54 @@ impl Reader {
         }
     }
 
-    pub(super) fn join(&mut self, stage: &mut Stage) {
-        let Some(group) = self.plan.group else { return };
-        let (family, coordinator) = (self.plan.family, stage.cluster.coordinator_of(group));
-        if !std::mem::replace(&mut self.joined, true) {
-            self.sockets.find_coordinator(stage, group);
-        }
-        let (to, what) = ((family.join_lane(), coordinator), format_args!("joins {group}"));
-        if family == Family::Java848 {
-            self.sockets.call(stage, to, 1, frames::consumer_heartbeat(&stage.cluster, group, 0), what);
-        } else if self.plan.mode == Mode::Member {
-            self.sockets.call(stage, to, family.versions().join_group, frames::join_group(&stage.cluster, group), what);
-        }
-    }
-
-    /// A heartbeat now and then, and at once after the coordinator's connection was lost.
-    fn keep_membership(&mut self, stage: &mut Stage) {
-        let Some(group) = self.plan.group.filter(|_| self.plan.mode == Mode::Member) else { return };
-        let to = (self.plan.family.group_lane(), stage.cluster.coordinator_of(group));
-        if self.sockets.is_open(to.0, to.1) && stage.rng.u8(..12) != 0 {
-            return;
-        }
-        let what = format_args!("Heartbeat {group}");
-        if self.plan.family == Family::Java848 {
-            self.sockets.call(stage, to, 1, frames::consumer_heartbeat(&stage.cluster, group, 1), what);
-        } else {
-            self.sockets.call(stage, to, 3, frames::heartbeat(group), what);
-        }
-    }
-
-    pub fn commit(&mut self, stage: &mut Stage) {
-        if self.plan.family.group_lane() == self.plan.family.fetch_lane(0) {
-            self.land(stage);
-        }
-        let commits: Vec<_> = (self.cursors.iter().filter(|cursor| cursor.committable))
-            .map(|cursor| {
-                (cursor.place, Commit { offset: cursor.consumed.offset as i64, epoch: cursor.consumed.epoch })
-            })
-            .collect();
-        match self.plan.group {
-            _ if commits.is_empty() => return,
-            None => {
-                stage.stored.extend(commits.iter().map(|(place, commit)| ((self.app, *place), commit.offset as u64)))
-            }
-            Some(group) if self.plan.commits_in_transactions => {
-                if !self.commit_in_transaction(stage, group, &commits) {
-                    self.land(stage);
-                    return self.reload();
-                }
-            }
-            Some(group) => self.sockets.offset_commit(stage, group, self.plan.mode == Mode::Member, &commits),
-        }
-        for (place, commit) in commits.into_iter().filter(|_| self.plan.group.is_some()) {
-            stage.oracle.committed(self.app, place, commit.offset as u64);
-        }
-    }
-
-    /// Tells whether the transaction committed.
-    fn commit_in_transaction(&mut self, stage: &mut Stage, group: &'static str, commits: &[(Place, Commit)]) -> bool {
-        let (producer, commit) = (100 + self.app as i64, stage.rng.u8(..4) != 0);
-        let consumer_id = std::mem::replace(&mut self.sockets.client_id, PRODUCER_CLIENT_ID.into());
-        let offsets: Vec<_> = commits.iter().map(|(place, commit)| (place, commit.offset)).collect();
-        let exchange = frames::transactional_commit(&stage.cluster, group, producer, commits);
-        let to = (Lane::Producer, stage.cluster.coordinator_of(group));
-        self.sockets.call(stage, to, 3, exchange, format_args!("TxnOffsetCommit {group} {offsets:?}"));
-        let exchange = frames::end_transaction(producer, commit);
-        self.sockets.call(stage, (Lane::Producer, 0), 3, exchange, format_args!("EndTxn commit={commit}"));
-        self.sockets.client_id = consumer_id;
-        if commit {
-            stage.cluster.commit(group, commits);
-        }
-        commit
-    }
-
-    /// Goes back to the committed offsets.
-    pub(super) fn reload(&mut self) {
-        self.cursors.iter_mut().for_each(|cursor| *cursor = Cursor::new(cursor.place));
-    }
-
-    /// The application moves a position: anywhere near the log, or to its end.
+    /// The application moves a position: to the end, or anywhere near the log.
     pub fn seek(&mut self, stage: &mut Stage) {
         let to_end = stage.rng.u8(..4) == 0;
         if to_end {
-            self.land(stage);
-        }
-        let Some(index) = stage.rng.choice(0..self.cursors.len()) else { return };
-        let place = self.cursors[index].place;
-        let Some(leader) = self.leader(place).filter(|_| self.cursors[index].phase == Phase::Fetch) else { return };
-        let target = if to_end {
-            self.sockets.list_offset(stage, place, leader, LATEST, self.plan.read_committed)
+            self.land(stage)
         } else {
-            Some(stage.rng.u64(stage.cluster[place].start.saturating_sub(3)..stage.cluster[place].end() + 3))
+            self.await_broker(stage)
+        }
+        let Some(index) = stage.rng.choice(0..self.cursors.len()).filter(|_| self.plan.mode != Mode::Tasks) else {
+            return;
+        };
+        let (place, is_decidable) = (self.cursors[index].place, stage.plan.is_decidable);
+        // A seek before the first Fetch looks like a reset that needed no refusal.
+        let may_seek = self.cursors[index].phase == Phase::Fetch && (self.cursors[index].is_answered || !is_decidable);
+        let Some(leader) = self.leader(place).filter(|_| may_seek) else { return };
+        let (log, beyond) = (&stage.cluster[place], if is_decidable { 0 } else { 2 });
+        let target = match to_end {
+            true => self.sockets.list_offset(stage, place, leader, LATEST, self.plan.read_committed),
+            false => Some(stage.rng.u64(log.start.saturating_sub(beyond)..=log.high_watermark + beyond)),
         };
         let Some(target) = target else { return };
         note!(stage, "{} seeks {place:?} to {target}", self.sockets.label);
         let family = self.plan.family;
         self.cursors[index].move_to(target, None, family.commits_its_position() || family == Family::KafkaJs);
-        self.cursors[index].sought = true;
-        stage.oracle.stirred(self.app, place);
+        stage.oracle.chooses(self.app, place);
+        let (account, log) = stage.truth(self.app, place);
+        account.seeks(log, target);
     }
 
     /// Most libraries drop what they had prefetched.
     pub fn pause_or_resume(&mut self, stage: &mut Stage) {
+        self.await_broker(stage);
         let Some(cursor) = stage.rng.choice(&mut self.cursors) else { return };
         cursor.paused = !cursor.paused;
         if !self.plan.family.is_java() {
-            cursor.position = cursor.consumed;
+            cursor.drop_prefetched();
         }
         note!(stage, "{} {:?} paused: {}", self.sockets.label, cursor.place, cursor.paused);
-    }
-
-    pub fn resume_all(&mut self) {
-        self.cursors.iter_mut().for_each(|cursor| cursor.paused = false);
     }
 
     pub fn disconnect(&mut self, stage: &mut Stage, which: impl Fn(Lane) -> bool) {
         self.abandon_flight(stage);
         self.sockets.close(stage, which);
-        for cursor in &self.cursors {
-            stage.oracle.interrupted(self.app, cursor.place);
-        }
+    }
+
+    /// A consumer nearly always has a Fetch waiting, and starts its session afresh if that fails.
+    pub fn drop_sessions(&mut self) {
+        self.sessions.iter_mut().for_each(Session::restart);
     }
 
     pub fn stop(mut self, stage: &mut Stage, cleanly: bool) {
@@ -300,20 +302,9 @@ impl Reader {
         self.abandon_flight(stage);
         if cleanly {
             self.commit(stage);
-        } else {
-            stage.oracle.crashed(self.app, stage.now);
+            self.leave(stage);
         }
-        if let Some(group) = self.plan.group.filter(|_| cleanly && self.plan.mode == Mode::Member) {
-            let (to, what) =
-                ((self.plan.family.group_lane(), stage.cluster.coordinator_of(group)), format_args!("leaves"));
-            if self.plan.family == Family::Java848 {
-                self.sockets.call(stage, to, 1, frames::consumer_heartbeat(&stage.cluster, group, -1), what);
-            } else {
-                self.sockets.call(stage, to, 1, frames::leave_group(group), what);
-            }
-        }
-        self.disconnect(stage, |_| true);
+        self.sockets.close(stage, |_| true);
+        self.cursors.iter().for_each(|cursor| stage.oracle.account(self.app, cursor.place).ends());
     }
 }
-
-pub const PRODUCER_CLIENT_ID: &str = "producer-1";

@@ -1,12 +1,18 @@
 //! One process's connections, and the requests that any kind of client sends.
 
-use gapwatch::event::ConnectionId;
+use std::ops::{Range, RangeInclusive};
+use std::time::Duration;
+
+use gapwatch::event::{ConnectionId, TopicRef};
 use gapwatch::wire::Side;
+use kafka_protocol::messages::ListOffsetsRequest;
 use kafka_protocol::protocol::{Request, StrBytes};
 
 use super::family::{Family, Lane};
 use crate::cluster::{Commit, Place};
-use crate::frames;
+use crate::frames::{self, Member};
+use crate::gateway::Edit;
+use crate::oracle::Reason;
 use crate::stage::{Stage, note};
 
 pub const EARLIEST: i64 = -2;
@@ -27,8 +33,8 @@ pub struct Sockets {
 }
 
 impl Sockets {
-    pub fn new(label: String, family: Family, host: &'static str, client_id: &str) -> Self {
-        let client_id = StrBytes::from_string(client_id.to_owned());
+    pub fn new(label: String, family: Family, host: &'static str, client_id: String) -> Self {
+        let client_id = StrBytes::from_string(client_id);
         Self { bypasses: false, app: None, client_id, label, family, host, open: Vec::new(), correlation: 0 }
     }
 
@@ -36,20 +42,29 @@ impl Sockets {
         self.open.iter().any(|open| (open.0, open.1) == (lane, broker))
     }
 
+    pub fn is_seen(&self, stage: &Stage) -> bool {
+        !self.bypasses && !stage.gateway.queue_full
+    }
+
     pub fn connection(&mut self, stage: &mut Stage, lane: Lane, broker: u32) -> ConnectionId {
         if let Some(open) = self.open.iter().find(|open| (open.0, open.1) == (lane, broker)) {
             return open.2;
         }
-        let connection = stage.gateway.open(self.host, (lane != Lane::Bootstrap).then_some(broker));
+        let node = (lane != Lane::Bootstrap).then_some(broker);
+        let connection = if self.bypasses { ConnectionId(0) } else { stage.gateway.open(self.host, node) };
         self.open.push((lane, broker, connection));
+        if let Some(library) = self.family.library() {
+            self.exchange(stage, connection, 3, frames::api_versions(library));
+        }
         connection
     }
 
     pub fn close(&mut self, stage: &mut Stage, which: impl Fn(Lane) -> bool) {
-        for (_, _, connection) in self.open.extract_if(.., |open| which(open.0)) {
-            note!(stage, "{} c{} closes", self.label, connection.0);
-            stage.close(connection);
+        let closed: Vec<_> = self.open.extract_if(.., |open| which(open.0)).map(|open| open.2.0).collect();
+        if !closed.is_empty() && self.app.is_some() {
+            note!(stage, "{} closes c{closed:?}", self.label);
         }
+        closed.into_iter().for_each(|connection| stage.gateway.close(ConnectionId(connection), stage.now));
     }
 
     /// Gives the correlation id.
@@ -60,42 +75,73 @@ impl Sockets {
         self.correlation
     }
 
-    /// Tells whether the ledger took it in.
-    pub fn pass(
-        &self,
-        stage: &mut Stage,
-        connection: ConnectionId,
-        from: Side,
-        frame: Vec<u8>,
-        verbatim: bool,
-    ) -> bool {
+    pub fn pass(&self, stage: &mut Stage, connection: ConnectionId, from: Side, frame: Vec<u8>, verbatim: bool) {
+        stage.now = stage.now + Duration::from_micros(200);
         if self.bypasses {
-            stage.oracle.wire.blind(stage.now..stage.now);
-            return false;
+            return stage.gateway.edits.clear();
         }
-        stage.pass(connection, from, frame, verbatim)
+        let received = stage.gateway.pass(connection, from, frame.clone(), stage.now);
+        assert!(
+            !verbatim || (received == frame) == stage.gateway.edits.is_empty(),
+            "only the guard may alter this frame"
+        );
     }
 
-    /// A request that is answered at once. Tells whether the ledger took it in.
+    /// What the guard did to the last frame.
+    pub fn take_edits(&self, stage: &mut Stage) -> Vec<(Place, Edit)> {
+        let mut edits = Vec::new();
+        for (topic, partition, edit) in std::mem::take(&mut stage.gateway.edits) {
+            let place = match topic {
+                TopicRef::Name(name) => stage.cluster.place_named(&name, partition).unwrap(),
+                TopicRef::Id(id) => Place { topic: id.0[0].into(), partition: partition as usize },
+            };
+            note!(stage, "    ! guard: {edit:?} on {place:?}");
+            stage.oracle.edited(&stage.cluster[place], (self.app, (self.host, &self.client_id)), place, edit);
+            edits.push((place, edit));
+        }
+        edits
+    }
+
+    /// Notes how an answer about these offsets can mislead gapwatch.
+    pub fn note_excuses(&self, stage: &mut Stage, place: Place, offsets: RangeInclusive<u64>) {
+        let reasons = [
+            (self.bypasses, Reason::Bypass),
+            (stage.gateway.queue_full, Reason::Blind),
+            (stage.unsighted.contains_key(&place.topic), Reason::ReplacedLog),
+        ];
+        for (app, (_, reason)) in
+            reasons.into_iter().filter(|reason| reason.0).filter_map(|reason| Some((self.app?, reason)))
+        {
+            stage.oracle.excuse(reason, app, place, offsets.clone(), stage.now);
+        }
+        stage.oracle.excuse_twins((self.host, &self.client_id), self.app, place, offsets, stage.now);
+    }
+
+    /// A request that is answered at once.
     pub fn call<R: Request>(
         &mut self,
         stage: &mut Stage,
         (lane, broker): (Lane, u32),
         version: i16,
-        (request, response): (R, R::Response),
+        exchange: (R, R::Response),
         what: std::fmt::Arguments,
-    ) -> bool {
+    ) {
         let connection = self.connection(stage, lane, broker);
         note!(stage, "{} c{}>b{broker} {what}", self.label, connection.0);
+        self.exchange(stage, connection, version, exchange);
+    }
+
+    fn exchange<R: Request>(
+        &mut self,
+        stage: &mut Stage,
+        connection: ConnectionId,
+        version: i16,
+        (request, response): (R, R::Response),
+    ) {
         let correlation = self.send(stage, connection, version, &request);
         let carries_addresses = matches!(R::KEY, 3 | 10);
-        self.pass(
-            stage,
-            connection,
-            Side::Broker,
-            frames::response(&response, version, correlation),
-            !carries_addresses,
-        )
+        let frame = frames::response::<R>(&response, version, correlation);
+        self.pass(stage, connection, Side::Broker, frame, !carries_addresses);
     }
 
     /// Any broker can answer, and so can the bootstrap address.
@@ -108,12 +154,18 @@ impl Sockets {
         }
     }
 
-    pub fn metadata(&mut self, stage: &mut Stage) {
+    pub fn metadata(&mut self, stage: &mut Stage, topics: Range<usize>) {
         let (to, version) = (self.anywhere(stage), self.family.versions().metadata);
-        let exchange = frames::metadata(&stage.cluster, version);
-        if self.call(stage, to, version, exchange, format_args!("Metadata v{version}")) {
-            stage.oracle.described(&stage.cluster, version >= 10, stage.now);
+        if self.is_seen(stage) {
+            stage.unsighted.retain(|topic, since| !topics.contains(topic) || version < *since);
         }
+        self.call(
+            stage,
+            to,
+            version,
+            frames::metadata(&stage.cluster, topics, version),
+            format_args!("Metadata v{version}"),
+        );
     }
 
     pub fn find_coordinator(&mut self, stage: &mut Stage, group: &'static str) {
@@ -132,17 +184,18 @@ impl Sockets {
         commits
     }
 
-    pub fn offset_commit(&mut self, stage: &mut Stage, group: &'static str, member: bool, commits: &[(Place, Commit)]) {
-        let to = (self.family.group_lane(), stage.cluster.coordinator_of(group));
+    pub fn offset_commit(
+        &mut self,
+        stage: &mut Stage,
+        group: &'static str,
+        member: Option<&Member>,
+        commits: &[(Place, Commit)],
+    ) {
+        let (to, version) =
+            ((self.family.group_lane(), stage.cluster.coordinator_of(group)), self.family.versions().offset_commit);
         let offsets: Vec<_> = commits.iter().map(|(place, commit)| (place, commit.offset)).collect();
         let exchange = frames::offset_commit(&stage.cluster, group, member, commits);
-        self.call(
-            stage,
-            to,
-            self.family.versions().offset_commit,
-            exchange,
-            format_args!("OffsetCommit {group} {offsets:?}"),
-        );
+        self.call(stage, to, version, exchange, format_args!("OffsetCommit {group} {offsets:?}"));
         stage.cluster.commit(group, commits);
     }
 
@@ -158,23 +211,26 @@ impl Sockets {
         let read_committed = read_committed && !self.family.checks_bounds();
         let connection = self.connection(stage, self.family.query_lane(place.index()), broker);
         let version = self.family.versions().list_offsets;
-        let correlation = self.send(
+        let request = frames::list_offsets_request(&stage.cluster, (place, epoch), timestamp, read_committed);
+        let correlation = self.send(stage, connection, version, &request);
+        let is_turned = !self.take_edits(stage).is_empty();
+        let answer = stage.cluster.led_by(broker, place, epoch).map(|log| match timestamp {
+            _ if is_turned || timestamp == EARLIEST => (log.start, log.epoch_at(log.start)),
+            _ if read_committed => (log.last_stable(), log.epoch()),
+            _ => (log.high_watermark, log.epoch()),
+        });
+        let (asked, offset) =
+            (if timestamp == EARLIEST { "earliest" } else { "latest" }, answer.map(|(offset, _)| offset));
+        note!(stage, "{} c{}>b{broker} ListOffsets {asked} {place:?} = {offset:?}", self.label, connection.0);
+        offset.into_iter().for_each(|offset| self.note_excuses(stage, place, offset..=offset));
+        let response = frames::list_offsets_response(&stage.cluster, place, answer, version);
+        self.pass(
             stage,
             connection,
-            version,
-            &frames::list_offsets_request(&stage.cluster, place, timestamp, read_committed),
+            Side::Broker,
+            frames::response::<ListOffsetsRequest>(&response, version, correlation),
+            true,
         );
-        let is_turned = !stage.take_edits(self.app).is_empty();
-        let answer = stage.cluster.led_by(broker, place, epoch).map(|log| match timestamp {
-            _ if is_turned => log.start,
-            EARLIEST => log.start,
-            _ if read_committed => log.last_stable(),
-            _ => log.end(),
-        });
-        note!(stage, "{} c{}>b{broker} ListOffsets({timestamp}) {place:?} = {answer:?}", self.label, connection.0);
-        stage.oracle.listed(self.host, &self.client_id, place);
-        let response = frames::list_offsets_response(&stage.cluster, place, answer);
-        self.pass(stage, connection, Side::Broker, frames::response(&response, version, correlation), true);
-        answer
+        offset
     }
 }

@@ -55,6 +55,8 @@ pub enum Outcome {
     Served(Read),
     Redirected(Read, u32),
     Diverged(Read, i32, u64),
+    /// An error that names the leader, and its epoch.
+    Moved(ResponseError, u32, i32),
     Failed(ResponseError),
 }
 
@@ -72,8 +74,17 @@ pub struct Read {
 impl fmt::Debug for Read {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "log {}..{}", self.start, self.end)?;
+        if self.last_stable != self.end {
+            write!(formatter, " stable {}", self.last_stable)?;
+        }
         for batch in &self.batches {
-            let content = if batch.marker { "m" } else { batch.producer.map_or("", |_| "t") };
+            let content = if batch.marker {
+                "m"
+            } else if batch.author.is_transactional {
+                "t"
+            } else {
+                ""
+            };
             write!(formatter, " {content}[{},{})e{}", batch.base, batch.end, batch.epoch)?;
             if batch.is_thinned() {
                 write!(formatter, "#{}", batch.count)?;
@@ -159,7 +170,7 @@ impl Cluster {
     fn read(&self, broker: u32, request: &Request, wanted: &Wanted, rng: &mut Rng) -> Outcome {
         let (topic, log) = (&self.topics[wanted.place.topic], &self[wanted.place]);
         let (leads, follower) = (log.leader == broker, self.follower_of(wanted.place));
-        let held = if leads { log.start..log.end() } else { log.follower.clone() };
+        let held = if leads { log.start..log.high_watermark } else { log.follower.clone() };
         let marks =
             Read { start: held.start, end: held.end, last_stable: log.last_stable().min(held.end), ..Read::default() };
         let within = |held: &std::ops::Range<u64>| (held.start..=held.end).contains(&wanted.offset);
@@ -178,12 +189,19 @@ impl Cluster {
             divergence.filter(|&(_, end)| end < wanted.offset && wanted.offset >= held.start)
         {
             return Outcome::Diverged(marks, epoch, end);
-        } else if !within(&held) || log.unreachable.contains(&wanted.offset) {
+        } else if !within(&(held.start..if leads { log.end() } else { held.end }))
+            || log.unreachable.contains(&wanted.offset)
+        {
             ResponseError::OffsetOutOfRange
         } else {
             return Outcome::Served(fill(marks, log, wanted.offset, request.read_committed, rng));
         };
-        Outcome::Failed(error)
+        match error {
+            ResponseError::FencedLeaderEpoch | ResponseError::NotLeaderOrFollower if request.version >= 16 => {
+                Outcome::Moved(error, log.leader, log.epoch())
+            }
+            _ => Outcome::Failed(error),
+        }
     }
 }
 

@@ -1,21 +1,26 @@
 //! One partition's log, with a memory of everything that it ever held.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use fastrand::Rng;
 use gapwatch::event::Time;
 
-/// Transactional producers that write to a partition.
-pub const PRODUCERS: u64 = 2;
+use super::fetch::Read;
 
 /// What was once written at an offset. An offset that is reused gets another cell.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Cell {
     pub marker: bool,
     pub transaction: Option<usize>,
     pub compacted: bool,
     /// Its segment file was lost.
     pub lost: bool,
+    /// An answer through the proxy has held it, has had it as the last stable offset, or has acknowledged it.
+    pub seen: bool,
+    pub seen_open: bool,
+    pub acknowledged: bool,
+    pub written_by: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -33,6 +38,23 @@ pub struct Timeline {
     pub cells: Vec<usize>,
 }
 
+impl Timeline {
+    pub fn cells_in(&self, offsets: Range<u64>) -> impl Iterator<Item = usize> {
+        self.cells.iter().copied().take(offsets.end as usize).skip(offsets.start as usize)
+    }
+}
+
+/// Who wrote a batch.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Author {
+    /// An idempotent producer has one.
+    pub id: Option<u64>,
+    pub sequence: u32,
+    pub is_transactional: bool,
+    /// Which of the producers it is, if it writes through the proxy.
+    pub seen_as: Option<usize>,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Batch {
     pub base: u64,
@@ -42,7 +64,7 @@ pub struct Batch {
     /// One past its last remaining record.
     pub records_end: u64,
     pub marker: bool,
-    pub producer: Option<u64>,
+    pub author: Author,
     pub epoch: i32,
     pub delete_horizon: bool,
     pub written_at: Time,
@@ -64,6 +86,8 @@ pub struct Log {
     pub transactions: Vec<Transaction>,
     pub timelines: Vec<Timeline>,
     pub start: u64,
+    /// Only the leader has what lies above.
+    pub high_watermark: u64,
     pub leader: u32,
     /// The part of the log that the follower holds.
     pub follower: Range<u64>,
@@ -83,6 +107,7 @@ impl Log {
             transactions: Vec::new(),
             timelines: vec![Timeline { incarnation: 0, cells: Vec::new() }],
             start: 0,
+            high_watermark: 0,
             leader,
             follower: 0..0,
             unreachable: 0..0,
@@ -106,7 +131,29 @@ impl Log {
 
     pub fn last_stable(&self) -> u64 {
         let open = self.transactions.iter().filter(|transaction| transaction.aborted.is_none());
-        open.map(|transaction| transaction.first).min().unwrap_or(self.end())
+        open.map(|transaction| transaction.first).fold(self.high_watermark, u64::min)
+    }
+
+    pub fn epoch_at(&self, offset: u64) -> i32 {
+        self.epochs.iter().rfind(|&&(_, first)| first <= offset).unwrap_or(&self.epochs[0]).0
+    }
+
+    /// Whether a cell is a record to a consumer. Unknown while its transaction is open.
+    pub fn is_record(&self, cell: usize, read_committed: bool) -> Option<bool> {
+        match self.cells[cell].transaction {
+            _ if self.cells[cell].marker => Some(false),
+            Some(transaction) if read_committed => self.transactions[transaction].aborted.map(|aborted| !aborted),
+            _ => Some(true),
+        }
+    }
+
+    /// How many had begun at `offset`, and had no marker below it.
+    pub fn transactions_open_at(&self, timeline: &Timeline, offset: u64) -> usize {
+        let count = |cells: Range<u64>, marker| {
+            let cells = timeline.cells_in(cells).map(|cell| self.cells[cell]).filter(|cell| cell.marker == marker);
+            cells.filter_map(|cell| cell.transaction).collect::<BTreeSet<_>>().len()
+        };
+        count(0..offset + 1, false).saturating_sub(count(0..offset, true))
     }
 
     /// From the first batch whose last offset is not below `offset`.
@@ -134,24 +181,32 @@ impl Log {
         Some((epoch, self.epochs[higher].1))
     }
 
-    pub fn produce(&mut self, records: u64, producer: Option<u64>) {
-        let transaction = producer.map(|producer| {
+    pub fn produce(&mut self, records: u64, author: Author) -> Batch {
+        let transaction = author.id.filter(|_| author.is_transactional).map(|producer| {
             self.open_transaction(producer).unwrap_or_else(|| {
                 self.transactions.push(Transaction { producer, first: self.end(), aborted: None });
                 self.transactions.len() - 1
             })
         });
-        self.append(records, false, transaction);
+        self.append(records, false, author, transaction)
     }
 
     pub fn end_transaction(&mut self, producer: u64, abort: bool) {
         if let Some(transaction) = self.open_transaction(producer) {
             self.transactions[transaction].aborted = Some(abort);
-            self.append(1, true, Some(transaction));
+            self.append_marker(transaction);
         }
     }
 
+    /// An answer has passed the proxy.
+    pub fn show(&mut self, timeline: usize, read: &Read) {
+        read.batches.iter().flat_map(Batch::cells).for_each(|cell| self.cells[cell].seen = true);
+        let unstable = self.timelines[timeline].cells_in(read.last_stable..read.end).next();
+        unstable.into_iter().for_each(|cell| self.cells[cell].seen_open = true);
+    }
+
     pub fn replicate(&mut self) {
+        self.high_watermark = self.end();
         self.follower = self.start.max(self.follower.start)..self.end();
     }
 
@@ -220,10 +275,10 @@ impl Log {
         // An operator mends the transactions that the cut left hanging, as they had ended before.
         for batch in cut.iter().filter(|batch| batch.marker) {
             if self.transaction_of(batch).unwrap().first < end {
-                self.append(1, true, self.cells[batch.first_cell].transaction);
+                self.append_marker(self.cells[batch.first_cell].transaction.unwrap());
             }
         }
-        self.follower = self.start..self.end();
+        (self.follower, self.high_watermark) = (self.start..self.end(), self.end());
     }
 
     pub fn recreate(&mut self, incarnation: u8, leader: u32) {
@@ -231,7 +286,7 @@ impl Log {
         self.timelines.push(Timeline { incarnation, cells: Vec::new() });
         self.batches.clear();
         self.epochs = vec![(0, 0)];
-        (self.start, self.leader, self.follower, self.unreachable) = (0, leader, 0..0, 0..0);
+        (self.start, self.high_watermark, self.leader, self.follower, self.unreachable) = (0, 0, leader, 0..0, 0..0);
     }
 
     fn abort_open_from(&mut self, offset: u64) {
@@ -248,7 +303,13 @@ impl Log {
         self.transactions.iter().rposition(|open| open.producer == producer && open.aborted.is_none())
     }
 
-    fn append(&mut self, count: u64, marker: bool, transaction: Option<usize>) {
+    fn append_marker(&mut self, transaction: usize) {
+        let author =
+            Author { id: Some(self.transactions[transaction].producer), is_transactional: true, ..Author::default() };
+        self.high_watermark = self.append(1, true, author, Some(transaction)).end;
+    }
+
+    fn append(&mut self, count: u64, marker: bool, author: Author, transaction: Option<usize>) -> Batch {
         let (base, end) = (self.end(), self.end() + count);
         let batch = Batch {
             base,
@@ -257,17 +318,23 @@ impl Log {
             count,
             records_end: end,
             marker,
-            producer: transaction.map(|transaction| self.transactions[transaction].producer),
+            author,
             epoch: self.epoch(),
             delete_horizon: false,
             written_at: self.clock,
         };
-        self.cells.extend(batch.cells().map(|_| Cell { marker, transaction, compacted: false, lost: false }));
+        self.cells.extend(batch.cells().map(|_| Cell {
+            marker,
+            transaction,
+            written_by: author.seen_as,
+            ..Cell::default()
+        }));
         self.timelines.last_mut().unwrap().cells.extend(batch.cells());
         self.batches.push(batch);
         // A follower that is more than a few batches behind has left the in-sync set, and nobody is sent to it.
         if end > self.follower.end + 12 {
             self.replicate();
         }
+        batch
     }
 }

@@ -39,6 +39,17 @@ pub enum Declared {
     Compacted,
 }
 
+impl Declared {
+    /// The names that the operator's globs match, by the topic's index.
+    pub fn names(self) -> [&'static str; 3] {
+        match self {
+            Self::Nothing => ["orders", "refunds", "visits"],
+            Self::DeleteOnly => ["kept-orders", "kept-refunds", "kept-visits"],
+            Self::Compacted => ["state-orders", "state-refunds", "state-visits"],
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Topic {
     pub name: &'static str,
@@ -51,11 +62,23 @@ pub struct Topic {
     pub deleted: bool,
 }
 
+impl fmt::Display for Topic {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { name, declared, compacts, transactional, partitions, .. } = self;
+        write!(
+            formatter,
+            "{name}, {partitions} partitions, declared {declared:?}, compacts: {compacts}, transactions: {transactional}"
+        )
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Commit {
     /// KafkaJS commits -2 or -1 to ask for a reset.
     pub offset: i64,
     pub epoch: Option<i32>,
+    /// The topic that it is for, where the request names that by id.
+    pub incarnation: Option<u8>,
 }
 
 #[derive(Debug)]
@@ -77,8 +100,8 @@ impl Cluster {
         (0..self.topics[topic].partitions).map(move |partition| Place { topic, partition })
     }
 
-    pub fn places(&self) -> Vec<Place> {
-        (0..self.topics.len()).flat_map(|topic| self.places_of(topic)).collect()
+    pub fn places(&self) -> std::vec::IntoIter<Place> {
+        (0..self.topics.len()).flat_map(|topic| self.places_of(topic)).collect::<Vec<_>>().into_iter()
     }
 
     pub fn place_named(&self, name: &str, partition: u32) -> Option<Place> {
@@ -94,10 +117,17 @@ impl Cluster {
         group.len() as u32 % self.brokers
     }
 
-    /// A deleted topic refuses its commits.
+    pub fn accepts(&self, (place, commit): &(Place, Commit)) -> bool {
+        let topic = &self.topics[place.topic];
+        !topic.deleted && commit.incarnation.is_none_or(|incarnation| incarnation == topic.incarnation)
+    }
+
     pub fn commit(&mut self, group: &'static str, commits: &[(Place, Commit)]) {
-        let accepted = commits.iter().filter(|(place, _)| !self.topics[place.topic].deleted);
-        self.commits.extend(accepted.map(|&(place, commit)| ((group, place), commit)));
+        for commit in commits {
+            if self.accepts(commit) {
+                self.commits.insert((group, commit.0), commit.1);
+            }
+        }
     }
 
     /// The log, if this broker leads it and agrees with the client's leader epoch.

@@ -4,7 +4,7 @@ use bytes::{BufMut, Bytes};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::*;
 
-use super::{name, text};
+use super::{PRODUCER_EPOCH, name, text};
 use crate::cluster::fetch::{self, Answer, Outcome, Read, Wanted};
 use crate::cluster::log::Batch;
 use crate::cluster::{Cluster, topic_id};
@@ -68,7 +68,7 @@ pub fn fetch_response(cluster: &Cluster, request: &fetch::Request, response: &fe
 }
 
 fn fetched(answer: &Answer, read_committed: bool) -> fetch_response::PartitionData {
-    use fetch_response::{AbortedTransaction, EpochEndOffset, PartitionData};
+    use fetch_response::{AbortedTransaction, EpochEndOffset, LeaderIdAndEpoch, PartitionData};
     let data = PartitionData::default().with_partition_index(answer.wanted.place.partition as i32);
     let fill = |data: PartitionData, read: &Read| {
         let aborted = read.aborted.iter().map(|&(producer, first)| {
@@ -85,6 +85,10 @@ fn fetched(answer: &Answer, read_committed: bool) -> fetch_response::PartitionDa
         Outcome::Redirected(read, replica) => fill(data, read).with_preferred_read_replica(BrokerId(*replica as i32)),
         Outcome::Diverged(read, epoch, end) => fill(data, read)
             .with_diverging_epoch(EpochEndOffset::default().with_epoch(*epoch).with_end_offset(*end as i64)),
+        Outcome::Moved(error, leader, epoch) => {
+            let leader = LeaderIdAndEpoch::default().with_leader_id(BrokerId(*leader as i32)).with_leader_epoch(*epoch);
+            data.with_error_code(error.code()).with_high_watermark(-1).with_current_leader(leader)
+        }
         Outcome::Failed(error) => data.with_error_code(error.code()).with_high_watermark(-1),
     }
 }
@@ -101,10 +105,10 @@ fn records(read: &Read) -> Bytes {
     bytes.into()
 }
 
-fn put_batch(bytes: &mut Vec<u8>, batch: &Batch) {
+pub(super) fn put_batch(bytes: &mut Vec<u8>, batch: &Batch) {
     let body = RECORD_BYTES * batch.count as usize;
     let timestamp = batch.written_at.to_timestamp().as_millisecond();
-    let flags = [batch.producer.is_some(), batch.marker, batch.delete_horizon];
+    let flags = [batch.author.is_transactional, batch.marker, batch.delete_horizon];
     bytes.put_u64(batch.base);
     bytes.put_u32((BATCH_HEADER - 12 + body) as u32);
     bytes.put_i32(batch.epoch);
@@ -114,9 +118,9 @@ fn put_batch(bytes: &mut Vec<u8>, batch: &Batch) {
     bytes.put_u32((batch.end - batch.base - 1) as u32);
     bytes.put_i64(timestamp);
     bytes.put_i64(timestamp);
-    bytes.put_i64(batch.producer.map_or(-1, |producer| producer as i64));
-    bytes.put_i16(0);
-    bytes.put_i32(0);
+    bytes.put_i64(batch.author.id.map_or(-1, |producer| producer as i64));
+    bytes.put_i16(batch.author.id.map_or(-1, |_| PRODUCER_EPOCH));
+    bytes.put_i32(batch.author.id.filter(|_| !batch.marker).map_or(-1, |_| batch.author.sequence as i32));
     bytes.put_u32(batch.count as u32);
     bytes.put_bytes(0, body);
 }

@@ -1,12 +1,9 @@
-//! Membership and commits, each request with its answer.
+//! Commits, each request with its answer.
 
 use kafka_protocol::messages::*;
-use kafka_protocol::protocol::Encodable;
 
-use super::{UNKNOWN_TOPIC, broker_host, name, text};
+use super::{Member, PRODUCER_EPOCH, UNKNOWN_TOPIC, broker_host, name_or_id, text};
 use crate::cluster::{Cluster, Commit, Place};
-
-const PRODUCER_EPOCH: i16 = 4;
 
 pub fn find_coordinator(
     group: &'static str,
@@ -25,47 +22,6 @@ pub fn find_coordinator(
     )
 }
 
-pub fn join_group(cluster: &Cluster, group: &'static str) -> (JoinGroupRequest, JoinGroupResponse) {
-    let topics = cluster.topics.iter().map(|topic| text(topic.name)).collect();
-    let mut subscription = vec![0, 0];
-    ConsumerProtocolSubscription::default().with_topics(topics).encode(&mut subscription, 0).unwrap();
-    let protocol = join_group_request::JoinGroupRequestProtocol::default().with_name(text("range"));
-    (
-        JoinGroupRequest::default()
-            .with_group_id(GroupId(text(group)))
-            .with_protocol_type(text("consumer"))
-            .with_protocols(vec![protocol.with_metadata(subscription.into())]),
-        JoinGroupResponse::default().with_generation_id(1).with_protocol_name(Some(text("range"))),
-    )
-}
-
-pub fn heartbeat(group: &'static str) -> (HeartbeatRequest, HeartbeatResponse) {
-    (
-        HeartbeatRequest::default().with_group_id(GroupId(text(group))).with_generation_id(1),
-        HeartbeatResponse::default(),
-    )
-}
-
-pub fn leave_group(group: &'static str) -> (LeaveGroupRequest, LeaveGroupResponse) {
-    (LeaveGroupRequest::default().with_group_id(GroupId(text(group))), LeaveGroupResponse::default())
-}
-
-/// Member epoch 0 joins, and -1 leaves.
-pub fn consumer_heartbeat(
-    cluster: &Cluster,
-    group: &'static str,
-    epoch: i32,
-) -> (ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse) {
-    let subscription = (epoch == 0).then(|| (0..cluster.topics.len()).map(|topic| name(cluster, topic)).collect());
-    (
-        ConsumerGroupHeartbeatRequest::default()
-            .with_group_id(GroupId(text(group)))
-            .with_member_epoch(epoch)
-            .with_subscribed_topic_names(subscription),
-        ConsumerGroupHeartbeatResponse::default().with_member_epoch(if epoch < 0 { epoch } else { 1 }),
-    )
-}
-
 pub fn offset_fetch(
     cluster: &Cluster,
     group: &'static str,
@@ -75,19 +31,20 @@ pub fn offset_fetch(
     use offset_fetch_request::*;
     use offset_fetch_response::*;
     let by_topic = || places.chunk_by(|one, other| one.topic == other.topic);
+    let name = |topic: usize| name_or_id(cluster, topic, (version >= 10).then_some(cluster.topics[topic].incarnation));
     // The layouts before and after v8 have the same fields under other type names.
     macro_rules! topics {
         ($asked:ident, $topic:ident, $partition:ident) => {{
             let asked = by_topic().map(|places| {
                 let numbers = places.iter().map(|place| place.partition as i32).collect();
-                $asked::default().with_name(name(cluster, places[0].topic)).with_partition_indexes(numbers)
+                $asked::default().with_name(name(places[0].topic)).with_partition_indexes(numbers)
             });
             let answered = by_topic().map(|places| {
                 let partitions = places.iter().map(|&place| {
                     let offset = cluster.commits.get(&(group, place)).map_or(-1, |commit| commit.offset);
                     $partition::default().with_partition_index(place.partition as i32).with_committed_offset(offset)
                 });
-                $topic::default().with_name(name(cluster, places[0].topic)).with_partitions(partitions.collect())
+                $topic::default().with_name(name(places[0].topic)).with_partitions(partitions.collect())
             });
             (Some(asked.collect()), answered.collect())
         }};
@@ -105,26 +62,29 @@ pub fn offset_fetch(
     )
 }
 
-/// The topics of a commit and of its answer. A deleted topic refuses its commits.
+/// The topics of a commit and of its answer.
 macro_rules! commit_topics {
     ($cluster:expr, $commits:expr, $asked:ident, $offset:ident, $answered:ident, $result:ident) => {
         $commits
             .chunk_by(|one, other| one.0.topic == other.0.topic)
             .map(|commits| {
                 let topic = commits[0].0.topic;
-                let code = if $cluster.topics[topic].deleted { UNKNOWN_TOPIC } else { 0 };
+                let code = if $cluster.accepts(&commits[0]) { 0 } else { UNKNOWN_TOPIC };
+                let name = name_or_id($cluster, topic, commits[0].1.incarnation);
                 let (offsets, results) = commits
                     .iter()
                     .map(|(place, commit)| {
                         let index = place.partition as i32;
-                        let offset =
-                            $offset::default().with_partition_index(index).with_committed_offset(commit.offset);
+                        let offset = $offset::default()
+                            .with_partition_index(index)
+                            .with_committed_offset(commit.offset)
+                            .with_committed_leader_epoch(commit.epoch.unwrap_or(-1));
                         (offset, $result::default().with_partition_index(index).with_error_code(code))
                     })
                     .unzip();
                 (
-                    $asked::default().with_name(name($cluster, topic)).with_partitions(offsets),
-                    $answered::default().with_name(name($cluster, topic)).with_partitions(results),
+                    $asked::default().with_name(name.clone()).with_partitions(offsets),
+                    $answered::default().with_name(name).with_partitions(results),
                 )
             })
             .unzip()
@@ -134,7 +94,7 @@ macro_rules! commit_topics {
 pub fn offset_commit(
     cluster: &Cluster,
     group: &'static str,
-    member: bool,
+    member: Option<&Member>,
     commits: &[(Place, Commit)],
 ) -> (OffsetCommitRequest, OffsetCommitResponse) {
     use offset_commit_request::{OffsetCommitRequestPartition as Offset, OffsetCommitRequestTopic as Asked};
@@ -143,7 +103,8 @@ pub fn offset_commit(
     (
         OffsetCommitRequest::default()
             .with_group_id(GroupId(text(group)))
-            .with_generation_id_or_member_epoch(if member { 1 } else { -1 })
+            .with_generation_id_or_member_epoch(member.map_or(-1, |member| member.generation))
+            .with_member_id(member.map(|member| member.id.clone()).unwrap_or_default())
             .with_topics(asked),
         OffsetCommitResponse::default().with_topics(answered),
     )
@@ -151,7 +112,7 @@ pub fn offset_commit(
 
 pub fn transactional_commit(
     cluster: &Cluster,
-    group: &'static str,
+    member: &Member,
     producer: i64,
     commits: &[(Place, Commit)],
 ) -> (TxnOffsetCommitRequest, TxnOffsetCommitResponse) {
@@ -162,7 +123,9 @@ pub fn transactional_commit(
     let (asked, answered) = commit_topics!(cluster, commits, Asked, Offset, Answered, Result);
     (
         TxnOffsetCommitRequest::default()
-            .with_group_id(GroupId(text(group)))
+            .with_group_id(GroupId(text(member.group)))
+            .with_generation_id(member.generation)
+            .with_member_id(member.id.clone())
             .with_producer_id(ProducerId(producer))
             .with_producer_epoch(PRODUCER_EPOCH)
             .with_topics(asked),

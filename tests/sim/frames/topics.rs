@@ -1,15 +1,19 @@
 //! Questions about topics and their offsets, each with its answer.
 
+use std::ops::Range;
+
 use kafka_protocol::messages::*;
 
-use super::{UNKNOWN_TOPIC, broker_host, name, text};
+use super::{UNKNOWN_TOPIC, broker_host, id, name, put_batch, text};
+use crate::cluster::log::Batch;
 use crate::cluster::{Cluster, Place, topic_id};
 
 const NOT_LEADER: i16 = 6;
 
-pub fn metadata(cluster: &Cluster, version: i16) -> (MetadataRequest, MetadataResponse) {
+pub fn metadata(cluster: &Cluster, topics: Range<usize>, version: i16) -> (MetadataRequest, MetadataResponse) {
     use metadata_response::{MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic};
-    let asked = (0..cluster.topics.len())
+    let asked = topics
+        .clone()
         .map(|topic| metadata_request::MetadataRequestTopic::default().with_name(Some(name(cluster, topic))));
     let brokers = (0..cluster.brokers).map(|node| {
         MetadataResponseBroker::default()
@@ -17,7 +21,8 @@ pub fn metadata(cluster: &Cluster, version: i16) -> (MetadataRequest, MetadataRe
             .with_host(broker_host(node))
             .with_port(9092)
     });
-    let topics = cluster.topics.iter().enumerate().map(|(index, topic)| {
+    let topics = topics.map(|index| {
+        let topic = &cluster.topics[index];
         let named = MetadataResponseTopic::default().with_name(Some(name(cluster, index)));
         if topic.deleted {
             return named.with_error_code(UNKNOWN_TOPIC);
@@ -54,24 +59,33 @@ pub fn describe_configs(cluster: &Cluster, topic: usize) -> (DescribeConfigsRequ
 
 pub fn list_offsets_request(
     cluster: &Cluster,
-    place: Place,
+    (place, epoch): (Place, Option<i32>),
     timestamp: i64,
     read_committed: bool,
 ) -> ListOffsetsRequest {
     use list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
-    let asked = ListOffsetsPartition::default().with_partition_index(place.partition as i32).with_timestamp(timestamp);
+    let asked = ListOffsetsPartition::default()
+        .with_partition_index(place.partition as i32)
+        .with_timestamp(timestamp)
+        .with_current_leader_epoch(epoch.unwrap_or(-1));
     ListOffsetsRequest::default().with_replica_id(BrokerId(-1)).with_isolation_level(read_committed.into()).with_topics(
         vec![ListOffsetsTopic::default().with_name(name(cluster, place.topic)).with_partitions(vec![asked])],
     )
 }
 
 /// With no answer, the broker says that it is not the leader.
-pub fn list_offsets_response(cluster: &Cluster, place: Place, answer: Option<u64>) -> ListOffsetsResponse {
+pub fn list_offsets_response(
+    cluster: &Cluster,
+    place: Place,
+    answer: Option<(u64, i32)>,
+    version: i16,
+) -> ListOffsetsResponse {
     use list_offsets_response::{ListOffsetsPartitionResponse, ListOffsetsTopicResponse};
     let answered = ListOffsetsPartitionResponse::default()
         .with_partition_index(place.partition as i32)
         .with_error_code(answer.map_or(NOT_LEADER, |_| 0))
-        .with_offset(answer.map_or(-1, |offset| offset as i64));
+        .with_leader_epoch(answer.filter(|_| version >= 4).map_or(-1, |(_, epoch)| epoch))
+        .with_offset(answer.map_or(-1, |(offset, _)| offset as i64));
     let topic = ListOffsetsTopicResponse::default().with_name(name(cluster, place.topic));
     ListOffsetsResponse::default().with_topics(vec![topic.with_partitions(vec![answered])])
 }
@@ -84,7 +98,10 @@ pub fn epoch_end(
 ) -> (OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse) {
     use offset_for_leader_epoch_request::{OffsetForLeaderPartition, OffsetForLeaderTopic};
     use offset_for_leader_epoch_response::{EpochEndOffset, OffsetForLeaderTopicResult};
-    let asked = OffsetForLeaderPartition::default().with_partition(place.partition as i32).with_leader_epoch(asked);
+    let asked = OffsetForLeaderPartition::default()
+        .with_partition(place.partition as i32)
+        .with_leader_epoch(asked)
+        .with_current_leader_epoch(cluster[place].epoch());
     let answered = EpochEndOffset::default()
         .with_partition(place.partition as i32)
         .with_leader_epoch(answer.map_or(-1, |(epoch, _)| epoch))
@@ -96,5 +113,38 @@ pub fn epoch_end(
             .with_topics(vec![OffsetForLeaderTopic::default().with_topic(topic.clone()).with_partitions(vec![asked])]),
         OffsetForLeaderEpochResponse::default()
             .with_topics(vec![OffsetForLeaderTopicResult::default().with_topic(topic).with_partitions(vec![answered])]),
+    )
+}
+
+pub fn api_versions(library: &'static str) -> (ApiVersionsRequest, ApiVersionsResponse) {
+    let request = ApiVersionsRequest::default().with_client_software_name(text(library));
+    (request.with_client_software_version(text("1.0")), ApiVersionsResponse::default())
+}
+
+/// A write that the leader has accepted.
+pub fn produce(
+    cluster: &Cluster,
+    (place, batch): (Place, &Batch),
+    transactional_id: Option<&'static str>,
+    acks: i16,
+) -> (ProduceRequest, ProduceResponse) {
+    use produce_request::{PartitionProduceData, TopicProduceData};
+    use produce_response::{PartitionProduceResponse, TopicProduceResponse};
+    let (mut records, index) = (Vec::new(), place.partition as i32);
+    put_batch(&mut records, &Batch { base: 0, end: batch.count, epoch: -1, ..*batch });
+    let data = PartitionProduceData::default().with_index(index).with_records(Some(records.into()));
+    let answer = PartitionProduceResponse::default().with_index(index).with_base_offset(batch.base as i64);
+    let asked =
+        TopicProduceData::default().with_name(name(cluster, place.topic)).with_topic_id(id(cluster, place.topic));
+    let answered =
+        TopicProduceResponse::default().with_name(name(cluster, place.topic)).with_topic_id(id(cluster, place.topic));
+    (
+        ProduceRequest::default()
+            .with_transactional_id(transactional_id.map(|id| TransactionalId(text(id))))
+            .with_acks(acks)
+            .with_topic_data(vec![asked.with_partition_data(vec![data])]),
+        ProduceResponse::default().with_responses(vec![
+            answered.with_partition_responses(vec![answer.with_log_start_offset(cluster[place].start as i64)]),
+        ]),
     )
 }

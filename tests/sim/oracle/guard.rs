@@ -1,93 +1,106 @@
 //! Holds each of the guard's edits against the truth.
 
 use gapwatch::event::Time;
+use gapwatch::ledger::Verdict;
 
-use super::account::{Account, Cause};
-use super::{Demand, Oracle, Property, Unshown};
+use super::truth::{Cause, Debt, Receipt};
+use super::{Oracle, Property, Reason};
 use crate::cluster::Place;
-use crate::cluster::fetch::{Answer, Read};
 use crate::cluster::log::Log;
 use crate::gateway::Edit;
-use crate::plan::{App, Mode};
+use crate::plan::{App, Trouble};
 
-impl Oracle {
+/// The guard has made an application's Fetch at this offset fail.
+pub(super) struct Detour {
+    app: usize,
+    place: Place,
+    offset: u64,
+}
+
+impl Oracle<'_> {
     /// `app` sent the request, unless a tool did.
-    pub fn edited(&mut self, log: &Log, app: Option<usize>, place: Place, edit: Edit) {
-        self.edits.push(edit);
-        if let Some(app) = app {
-            self.confuse(log, app, place, u64::MAX);
-            // A hold is the operator's to release, and the client's own reset then runs.
-            self.account(app, place).diverted.take_if(|_| edit == Edit::Held);
-        }
+    pub fn edited(&mut self, log: &Log, (app, client): (Option<usize>, (&str, &str)), place: Place, edit: Edit) {
+        self.judgement.edits.insert(edit);
+        let guarding = self.plan.guarding;
         let is_enabled = match edit {
-            Edit::Held => self.guarding.hold,
-            Edit::Earliest | Edit::Restated => self.guarding.rescue,
-            Edit::BeyondEnd => self.guarding.hold || self.guarding.rescue,
+            Edit::Held => guarding.hold,
+            Edit::Earliest | Edit::Restated => guarding.rescue,
+            Edit::BeyondEnd => guarding.hold || guarding.rescue,
         };
         let is_in_need = app.is_some_and(|app| {
             let account = &self.accounts[app][place.index()];
-            let has_expired_commit = account.must_reset && account.waiting.is_some();
-            let is_carrying = account.crossed_unread || account.upheaval.is_some_and(|upheaval| upheaval.recreated);
-            let is_in_need = match edit {
-                // A tail's question for the end is no reset, whatever became of its topic.
-                Edit::Earliest if matches!(self.apps[app].mode, Mode::Tail(_)) => {
-                    account.refused || is_carrying && account.under_way
-                }
-                Edit::Earliest => {
-                    let starts_over = account.is_rescued && account.must_reset && !account.under_way;
-                    account.refused || has_expired_commit || is_carrying || starts_over || account.is_turned_away
-                }
-                Edit::Restated => is_carrying,
-                // A hold outlives the process that met it.
-                Edit::Held | Edit::BeyondEnd => account.refused || has_expired_commit || is_carrying || account.held,
-            };
-            is_in_need || self.is_beyond_the_wire(app, place)
+            // A hold replaces an error that the broker made anyway.
+            edit == Edit::Held
+                || account.is_refused
+                || account.due.is_some_and(|due| due < log.start)
+                || account.is_uprooted && log.timeline().incarnation > 0
         });
-        // A monitor can go by a library's default name. Taking it for a consumer that the guard has turned away is the
-        // lesser harm, since that one would skip.
-        let passes_for_diverted = |(plan, accounts): (&App, &Vec<Account>)| {
-            let account = &accounts[place.index()];
-            plan.client_id == plan.family.default_client_id(None)
-                && account.refused
-                && account.upheaval.is_some_and(|upheaval| upheaval.recreated)
+        let property = Property::GuardSparesTheHealthy;
+        if !is_enabled || guarding.dry_run || place.topic != 0 || !is_in_need {
+            let is_twin = |(other, twin): (usize, &App)| Some(other) != app && twin.runs_as(client.0, client.1);
+            let excuse = self.plan.apps.iter().enumerate().any(is_twin).then_some(Reason::Twin);
+            let who = app.map_or("a tool".to_owned(), |app| self.label(app));
+            self.fail(property, excuse, format!("{edit:?}"), format!("{edit:?} on {place:?} for {who}"));
+        }
+        // A hold is the operator's to release, and the client's own reset then runs.
+        if let Some(app) = app.filter(|_| edit == Edit::Held) {
+            self.chooses(app, place);
+        }
+    }
+
+    pub fn is_diverted(&mut self, app: usize, place: Place, offset: u64) {
+        self.detours.push(Detour { app, place, offset });
+    }
+
+    /// Where it goes next is none of the guard's doing.
+    pub fn chooses(&mut self, app: usize, place: Place) {
+        self.detours.retain(|detour| (detour.app, detour.place) != (app, place));
+    }
+
+    pub fn lands(&mut self, log: &Log, app: usize, place: Place, offset: u64, now: Time) {
+        self.expect_a_stop(log, app, place, offset);
+        let Some(detour) = self.detours.iter().find(|detour| (detour.app, detour.place) == (app, place)) else {
+            return;
         };
-        let is_in_need = is_in_need || app.is_none() && self.apps.iter().zip(&self.accounts).any(passes_for_diverted);
-        if !is_enabled || self.guarding.dry_run || place.topic != 0 || !is_in_need {
-            self.violate(Property::GuardSparesTheHealthy, None, &format!("{edit:?} on {place:?} for app {app:?}"));
-        }
-        if let Some(account) = app.map(|app| self.account(app, place)) {
-            account.held |= edit == Edit::Held || edit == Edit::BeyondEnd && account.waiting.is_some();
-            account.is_rescued |= edit == Edit::Earliest && account.upheaval.is_some_and(|upheaval| upheaval.recreated);
-        }
-    }
-
-    /// The broker has refused a Fetch at `offset` because the guard had moved it.
-    pub fn diverted(&mut self, log: &Log, app: usize, place: Place, offset: u64, now: Time) {
-        let account = self.account(app, place);
-        account.drop_prefetched(log, offset);
-        account.diverted.get_or_insert((offset, now));
-        account.is_turned_away = true;
-        account.stand_at(offset);
-        (account.refused, account.must_reset, account.unbroken, account.chose) = (true, true, false, false);
-        if account.cause == Cause::None {
-            account.cause = Cause::Reset(Demand::Excused(Unshown::NewConsumer));
+        let (from, property) = (detour.offset.max(log.start), Property::GuardCausesNoSkip);
+        self.chooses(app, place);
+        if from < offset {
+            let excuse = self.excuse_at(app, place, from..=offset, property, now);
+            let detail = format!("app{app} skipped {place:?} {from}..{offset} after the guard's error");
+            self.fail(property, excuse, "after its error".to_owned(), detail);
         }
     }
 
-    /// The application is served `read`.
-    pub(super) fn check_landing(&mut self, log: &Log, app: usize, answer: &Answer, read: &Read, now: Time) {
-        let (place, offset) = (answer.wanted.place, answer.wanted.offset);
-        let is_unseen = self.wire.was_blind(now..now, true) || self.wire.overflowed;
-        let account = self.account(app, place);
-        (account.held, account.is_turned_away) = (account.held && is_unseen, false);
-        account.crossed_unread = account.upheaval.is_some_and(|upheaval| upheaval.recreated)
-            && !account.has_reset
-            && read.batches.is_empty();
-        let Some((refused, since)) = account.diverted.take().filter(|_| !account.chose) else { return };
-        let is_excused = self.wire.was_blind(since..now, false) || self.is_beyond_the_wire(app, place);
-        if offset > refused.max(log.start) && !is_excused {
-            let detail = format!("app{app} skipped {place:?} {refused}..{offset} after the guard's error");
-            self.violate(Property::GuardCausesNoSkip, None, &detail);
+    /// Where retention is the only harm, nothing but a reset takes a consumer past records.
+    fn expect_a_stop(&mut self, log: &Log, app: usize, place: Place, offset: u64) {
+        let (plan, account) = (self.plan, &self.accounts[app][place.index()]);
+        let is_moved = [Trouble::Seek, Trouble::OutsideCommit, Trouble::LostCommits].iter().any(|&one| plan.has(one));
+        if !plan.is_decidable || plan.has_upheavals() || is_moved || plan.guarding.dry_run || place.topic != 0 {
+            return;
         }
+        let is_missed = |cell: usize| {
+            let is_record = log.is_record(cell, plan.apps[app].read_committed) == Some(true);
+            is_record && !log.cells[cell].compacted && account.receipt(cell) == Receipt::None
+        };
+        let has_passed = |floor: fn(&Debt) -> u64| {
+            let resets =
+                account.debts.iter().filter(|debt| debt.skip.cause == Cause::Reset && debt.owed == Some(Verdict::Loss));
+            resets
+                .filter(|debt| debt.skip.range.end == offset)
+                .any(|debt| log.timeline().cells_in(floor(debt)..offset).any(is_missed))
+        };
+        let about = if plan.guarding.hold && !self.has_released && has_passed(|debt| debt.skip.range.start) {
+            "hold"
+        } else if plan.guarding.rescue && has_passed(|debt| debt.skip.log_start) {
+            "rescue"
+        } else {
+            return;
+        };
+        self.fail(
+            Property::GuardStopsTheSkip,
+            None,
+            about.to_owned(),
+            format!("app{app} went on at {place:?}@{offset}"),
+        );
     }
 }

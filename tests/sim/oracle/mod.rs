@@ -1,227 +1,234 @@
-//! The truth, kept from the model's own doings, and the judge of what the ledger says. It takes nothing from the
-//! ledger but the type of a finding.
+//! The judge. It shares nothing with the ledger but the type of a finding.
 //!
-//! `account` follows each application over each partition, as `starts`, `fetches` and `upheavals` move it. `wire` notes
-//! what gapwatch had the chance to see. `checks` and `overtaken` hold findings against both, `debts` both against the
-//! findings, and `guard` the guard's edits.
+//! `truth` is what happened. `claims` asks of a finding whether that is so, and `debts` asks of the final store whether
+//! it tells all. `excuses` and `guard` are for the wire's blind spots and for the guard's edits.
 
-pub mod account;
-mod checks;
+mod claims;
 mod debts;
-mod fetches;
+mod excuses;
 mod guard;
-mod overtaken;
-mod starts;
-mod upheavals;
-mod wire;
+pub mod truth;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
+use std::fmt;
 
 use gapwatch::event::Time;
-use gapwatch::ledger::{Finding, Kind, Limits, Update, Verdict};
+use gapwatch::ledger::{Finding, Kind, Verdict};
 
-use self::account::Account;
-use self::wire::Wire;
-use crate::cluster::{PARTITIONS_MAX, Place};
+use self::excuses::Excuse;
+pub use self::excuses::Reason;
+use self::guard::Detour;
+use self::truth::Account;
+use crate::client::producer::PRODUCERS;
+use crate::cluster::{Cluster, PARTITIONS_MAX, Place};
 use crate::gateway::Edit;
-use crate::plan::{App, Guarding, Plan};
+use crate::plan::Plan;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Property {
-    /// A loss's offsets really were passed undelivered, in the way that its kind says, and hold a record.
-    NoFalseLoss,
-    /// The true count lies within `records_min` and `records_max`.
-    TrueCount,
-    /// Every skipped record lies in a finding, unless gapwatch was blind or the wire cannot show it.
-    NoMissedRecord,
-    /// Where the rules give `loss`, the verdict is not `suspect`.
-    NoWeakVerdict,
-    /// A consumer to which nothing happened has no finding of any verdict, whatever happened to gapwatch.
+    /// A finding is about somebody to whom something happened there.
     QuietWhenHealthy,
-    /// `group` is empty or right.
-    RightGroup,
-    /// The ledger calls traffic unobserved only for a reason.
-    NoIdleExcuse,
-    /// The guard edits only for a consumer that met an out-of-range error, was handed an expired commit, or carries its
-    /// offset into a new topic. So it holds no healthy one, and makes none re-read.
+    /// Each of its offsets was missed.
+    TrueRange,
+    /// They were missed in the way that its kind says.
+    TrueKind,
+    /// Its verdict is no graver than what happened.
+    TrueVerdict,
+    /// The number of records lies within `records_min` and `records_max`, and is exact where the wire showed it.
+    TrueCount,
+    /// Its consumer, group, owner, topic id, isolation and `recoverable` are right.
+    TrueFields,
+    /// No two losses of a consumer hold the same record.
+    LostOnce,
+    /// Every skipped record lies in a finding.
+    NoMissedRecord,
+    /// That finding is as grave as the wire allows.
+    NoWeakVerdict,
+    /// The ledger calls nothing unobserved that it was shown.
+    NothingUnobserved,
+    /// The guard edits only for a consumer whose offset is not in the log, or is of another topic.
     GuardSparesTheHealthy,
-    /// A consumer whose Fetch the guard has made fail never goes on from further ahead.
+    /// A consumer whose Fetch the guard has made fail does not go on from further ahead.
     GuardCausesNoSkip,
+    /// A rescued consumer loses only what is gone, and a held one passes nothing before its release.
+    GuardStopsTheSkip,
+    /// The findings are the same with an extra and without.
+    Unchanged,
+    NoPanic,
 }
 
-#[derive(Clone, Debug)]
-pub struct Violation {
+/// Failures that are alike.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Class {
+    pub excuse: Option<Reason>,
     pub property: Property,
-    pub detail: String,
-    /// The finding at fault. If it is withdrawn later, it counts as not made.
-    finding: Option<String>,
+    /// The kind and verdict of the finding, or the cause of the skip.
+    pub about: String,
+}
+
+impl fmt::Display for Class {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{:?} {}", self.property, self.about)?;
+        self.excuse.iter().try_for_each(|reason| write!(formatter, " (excused: {reason:?})"))
+    }
 }
 
 #[derive(Default)]
 pub struct Judgement {
-    pub violations: Vec<Violation>,
-    pub arose: BTreeSet<(Kind, Verdict)>,
-    /// Losses that hold no record, in a range that nobody saw and that the wire gave no ground to think empty.
-    pub unseen_and_empty: usize,
-    /// Wrong losses that the wire could not tell from true ones.
-    pub mixed_up: Vec<MixedUp>,
-    /// True losses that a twin's start turned into suspects.
-    pub true_skips_withdrawn: usize,
-    /// Nothing happened to any consumer.
-    pub healthy: bool,
-    /// Skips that a finding had to cover, and those excused by blindness or by the limits of the wire.
-    pub skips_owed: usize,
-    pub skips_excused: usize,
-    pub edits: Vec<Edit>,
+    /// Each with the first of its kind, in words.
+    pub failures: BTreeMap<Class, String>,
+    /// The final store, without what was withdrawn.
+    pub findings: Vec<Finding>,
+    pub edits: BTreeSet<Edit>,
+    pub figures: Figures,
 }
 
-/// Offsets that an application passed, and that a finding must therefore cover.
-#[derive(Debug)]
-struct Debt {
-    app: usize,
-    place: Place,
-    timeline: usize,
-    range: Range<u64>,
-    demand: Demand,
-    /// When the wire last stated the position, and when it showed the skip. Blindness in between excuses.
-    since: Time,
-    until: Option<Time>,
-    /// The leader refused a Fetch, and that outlasts a clean restart of gapwatch.
-    durable: bool,
-    source: Source,
+#[derive(Clone, Copy, Default)]
+pub struct Figures {
+    pub losses: u64,
+    /// Of those, the ones that were not true when they were sent, excused or not.
+    pub wrong_losses: u64,
+    /// Involuntary skips of at least one record, and those of them that the final store has a loss for.
+    pub skips: u64,
+    pub skips_paged: u64,
+    /// Suspects about somebody to whom nothing happened.
+    pub idle_suspects: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Source {
-    Move,
-    /// A seek that was refused. The application has passed nothing if its reset takes it back.
-    RefusedSeek,
-    Hole,
-    /// A tool moved the commit of a group whose isolation level the wire may not have shown.
-    Tool,
+/// How things stood when a revision was sent.
+#[derive(Clone, Copy)]
+struct Moment {
+    log_start: u64,
+    has_fetched: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Demand {
-    Loss,
-    Finding,
-    Excused(Unshown),
-}
-
-/// The cases under "What the wire cannot show" in docs/findings.md.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Unshown {
-    /// The client compared an offset with the log's bounds and moved on, and no Fetch or member's commit stated it.
-    UnstatedOffset,
-    /// A seek before the first Fetch of a run.
-    SeekBetweenRuns,
-    /// The log was cut and regrew, and nobody asked where the old epoch ends.
-    SilentTruncation,
-    /// The old and the new topic id did not both pass.
-    SilentRecreation,
-    /// A hole in a compacted partition.
-    HoleAmongCompacted,
-    /// A consumer with no offset of its own starts at the end.
-    NewConsumer,
-    /// A reset with no refusal lands just where its connection's run stood.
-    ResetOntoItsRun,
-}
-
-/// The cases in which docs/findings.md says that a finding can be wrong.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Mixup {
-    Twins,
-    /// A log was cut or recreated, and answered before the wire showed that.
-    ReplacedLog,
-    /// A leader was deposed unseen, and answered from its own log.
-    DeposedLeader,
-    /// The consumer went round the proxy at a moment that decides.
-    Bypass,
-    /// Later traffic refuted the loss, and the ledger withdrew it.
-    Withdrawn,
-}
-
-/// What is wrong with a loss, from the least harmful on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Fault {
-    /// Its consumer missed these offsets, in another way.
-    Kind,
-    /// It counts what the offsets held in a log that was replaced in silence.
-    Count,
-    /// Its host and client id missed these offsets, for another group or for none.
-    Group,
-    /// Some of these offsets were not missed.
-    Offsets,
-}
-
-pub struct MixedUp {
-    pub mixup: Mixup,
-    pub fault: Fault,
-    pub detail: String,
-}
-
-pub struct Oracle {
-    pub wire: Wire,
-    apps: Vec<App>,
-    limits: Limits,
-    guarding: Guarding,
-    edits: Vec<Edit>,
+pub struct Oracle<'a> {
+    plan: &'a Plan,
+    /// For each application and then each producer, by place.
     accounts: Vec<Vec<Account>>,
-    /// Since when each application has run without a break.
-    running: Vec<Option<Time>>,
-    /// A Fetch of its own could have been another application's, or the other way round.
-    confusable: Vec<bool>,
-    /// A process of its own has gone round the proxy.
-    has_bypassed: Vec<bool>,
-    /// One of its two processes on one host has lost its connections, which the other's goodbye can pass for.
-    may_seem_gone: Vec<bool>,
-    /// Until when a crashed process of each still counts as a member.
-    evicted: Vec<Time>,
-    debts: Vec<Debt>,
-    updates: Vec<Update>,
-    violations: Vec<Violation>,
-    unseen_and_empty: BTreeSet<String>,
-    /// By the finding's id.
-    mixed_up: BTreeMap<String, MixedUp>,
-    true_skips_withdrawn: usize,
+    /// The last revision of each finding.
+    store: Vec<(Finding, Moment)>,
+    /// Whether each loss, by its id, has been wrong.
+    losses: BTreeMap<String, bool>,
+    excuses: Vec<Excuse>,
+    detours: Vec<Detour>,
+    pub has_released: bool,
+    judgement: Judgement,
 }
 
-impl Oracle {
-    pub fn new(plan: &Plan) -> Self {
-        let places = plan.topics.len() * PARTITIONS_MAX;
+impl<'a> Oracle<'a> {
+    pub fn new(plan: &'a Plan) -> Self {
+        let parties = plan.apps.iter().map(Account::of).chain(PRODUCERS.map(|_| Account::default()));
         Self {
-            wire: Wire::new(plan.topics.len()),
-            apps: plan.apps.clone(),
-            limits: plan.limits,
-            guarding: plan.guarding,
-            edits: Vec::new(),
-            accounts: plan.apps.iter().map(|_| vec![Account::default(); places]).collect(),
-            running: vec![None; plan.apps.len()],
-            confusable: vec![false; plan.apps.len()],
-            has_bypassed: vec![false; plan.apps.len()],
-            may_seem_gone: vec![false; plan.apps.len()],
-            evicted: vec![Time::default(); plan.apps.len()],
-            debts: Vec::new(),
-            updates: Vec::new(),
-            violations: Vec::new(),
-            unseen_and_empty: BTreeSet::new(),
-            mixed_up: BTreeMap::new(),
-            true_skips_withdrawn: 0,
+            plan,
+            accounts: parties.map(|account| vec![account; plan.topics.len() * PARTITIONS_MAX]).collect(),
+            store: Vec::new(),
+            losses: BTreeMap::new(),
+            excuses: Vec::new(),
+            detours: Vec::new(),
+            has_released: false,
+            judgement: Judgement::default(),
         }
+    }
+
+    pub fn account(&mut self, app: usize, place: Place) -> &mut Account {
+        &mut self.accounts[app][place.index()]
+    }
+
+    /// Those of the applications.
+    pub fn accounts(&mut self, place: Place) -> impl Iterator<Item = &mut Account> {
+        self.accounts[..self.plan.apps.len()].iter_mut().map(move |accounts| &mut accounts[place.index()])
+    }
+
+    pub fn producer(&mut self, producer: usize, place: Place) -> &mut Account {
+        self.account(self.plan.apps.len() + producer, place)
+    }
+
+    /// A loss pages at once, so it must be true as it is sent.
+    pub fn hear(&mut self, cluster: &Cluster, finding: Finding, now: Time) {
+        let place = cluster.place_named(&finding.topic, finding.partition);
+        let log_start = place.map_or(0, |place| cluster[place].start);
+        let earlier =
+            self.store.iter().position(|(stored, _)| stored.id == finding.id).map(|at| self.store.remove(at).0);
+        if finding.verdict == Verdict::Loss && !finding.withdrawn {
+            let is_new = earlier.is_none_or(|earlier| earlier.verdict != Verdict::Loss);
+            let fault = self.examine(cluster, &finding, log_start, is_new).err();
+            *self.losses.entry(finding.id.clone()).or_default() |= fault.is_some();
+            if let Some((property, what)) = fault {
+                let excuse = place.and_then(|place| self.excuse_for(&finding, place, property, now));
+                self.fail_for(&finding, property, excuse, what);
+            }
+        }
+        let mut parties = (0..self.accounts.len()).filter(|&party| self.names(&finding, party));
+        let has_fetched =
+            place.is_some_and(|place| parties.any(|party| self.accounts[party][place.index()].has_been_served));
+        self.store.push((finding, Moment { log_start, has_fetched }));
+    }
+
+    pub fn conclude(mut self, cluster: &Cluster) -> Judgement {
+        let mut store = std::mem::take(&mut self.store);
+        store.retain(|(finding, _)| !finding.withdrawn);
+        for (finding, moment) in &store {
+            let fault = match finding.verdict {
+                Verdict::Loss => None,
+                _ => self.examine(cluster, finding, moment.log_start, false).err(),
+            };
+            let is_idle = finding.verdict == Verdict::Suspect && matches!(fault, Some((Property::QuietWhenHealthy, _)));
+            self.judgement.figures.idle_suspects += u64::from(is_idle);
+            if self.plan.is_decidable
+                && let Some((property, what)) = fault.or_else(|| self.examine_fields(cluster, finding, *moment).err())
+            {
+                self.fail_for(finding, property, None, what);
+            }
+        }
+        let findings: Vec<_> = store.into_iter().map(|(finding, _)| finding).collect();
+        self.collect_debts(cluster, &findings);
+        self.judgement.figures.losses = self.losses.len() as u64;
+        self.judgement.figures.wrong_losses = self.losses.values().filter(|&&is_wrong| is_wrong).count() as u64;
+        Judgement { findings, ..self.judgement }
+    }
+
+    /// The foot of a trace.
+    pub fn describe(&self, cluster: &Cluster) -> Vec<String> {
+        let mut lines = Vec::new();
+        for (party, place) in
+            (0..self.accounts.len()).flat_map(|party| cluster.places().map(move |place| (party, place)))
+        {
+            let account = &self.accounts[party][place.index()];
+            let mut skips: Vec<_> =
+                account.skips.iter().map(|skip| format!("{:?} {:?}", skip.cause, skip.range)).collect();
+            skips.dedup();
+            if !skips.is_empty() {
+                lines.push(format!("truth: {} {place:?} {}", self.label(party), skips.join(", ")));
+            }
+        }
+        let stored = self.store.iter().filter(|(finding, _)| !finding.withdrawn);
+        lines.extend(stored.map(|(finding, _)| format!("store: {}", describe(finding))));
+        lines
+    }
+
+    pub fn fail(&mut self, property: Property, excuse: Option<Reason>, about: String, detail: String) {
+        self.judgement.failures.entry(Class { excuse, property, about }).or_insert(detail);
+    }
+
+    fn fail_for(&mut self, finding: &Finding, property: Property, excuse: Option<Reason>, what: &str) {
+        let about = format!("{} {}: {what}", finding.kind.label(), finding.verdict.label());
+        self.fail(property, excuse, about, describe(finding));
+    }
+
+    fn label(&self, party: usize) -> String {
+        party.checked_sub(self.plan.apps.len()).map_or(format!("app{party}"), |index| PRODUCERS[index].to_owned())
     }
 }
 
 pub fn describe(finding: &Finding) -> String {
-    let Finding { id, kind, verdict, topic, partition, from, records_min, records_max, .. } = finding;
+    let Finding { kind, verdict, topic, partition, from, records_min, records_max, consumer, doubts, .. } = finding;
     let to = finding.to.map_or("..".to_owned(), |to| to.to_string());
+    let recoverable = if finding.recoverable && *kind != Kind::Rewind { " recoverable" } else { "" };
+    let doubts = if doubts.is_empty() { String::new() } else { format!(" {doubts:?}") };
     format!(
-        "{} {} {} {topic}/{partition} [{from},{to}) records {records_min}..={records_max} of {}@{} group {:?}",
-        &id[..4],
+        "{} {} {topic}/{partition} [{from},{to}) records {records_min}..={records_max}{recoverable} of {consumer}{doubts}",
         kind.label(),
         verdict.label(),
-        finding.client_id,
-        finding.client_host,
-        finding.group
     )
 }

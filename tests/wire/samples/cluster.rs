@@ -135,8 +135,8 @@ pub fn api_versions(dice: &mut Dice) -> Sample {
     let response = build!(dice, ApiVersionsResponse, api_keys = offered, supported_features[3..] = features);
     let mut forwarded = response.clone();
     for api in &mut forwarded.api_keys {
-        if let Some((_, versions, _)) = APIS.iter().find(|(key, ..)| *key as i16 == api.api_key) {
-            api.max_version = api.max_version.min(*versions.end());
+        if let Some((_, max, ..)) = APIS.iter().find(|(key, ..)| *key == api.api_key) {
+            api.max_version = api.max_version.min(*max);
         }
     }
     let request = build!(dice, ApiVersionsRequest, client_software_name[3..] = dice.word());
@@ -177,7 +177,7 @@ pub fn create_topics(dice: &mut Dice) -> Sample {
         );
         let compacts = listed_compacts.filter(|_| dice.version >= 5).or(compacts).filter(|_| result.error_code == 0);
         let id = (dice.version >= 7).then_some(topic.id);
-        policies.extend(compacts.map(|compacts| CleanupPolicy { topic: topic.name, id, compacts }));
+        policies.extend(compacts.map(|compacts| CleanupPolicy { topic: topic.name, id, compacts, is_created: true }));
         response.topics.push(result);
     }
     let body = (!request.validate_only && !policies.is_empty()).then_some(Body::CleanupPolicies(policies));
@@ -209,7 +209,12 @@ pub fn describe_configs(dice: &mut Dice) -> Sample {
             configs = configs.into(),
         );
         let compacts = compacts.filter(|_| (result.error_code, result.resource_type) == (0, 2));
-        policies.extend(compacts.map(|compacts| CleanupPolicy { topic: topic.name, id: None, compacts }));
+        policies.extend(compacts.map(|compacts| CleanupPolicy {
+            topic: topic.name,
+            id: None,
+            compacts,
+            is_created: false,
+        }));
         response.results.push(result);
     }
     let body = (!policies.is_empty()).then_some(Body::CleanupPolicies(policies));

@@ -1,9 +1,9 @@
-//! The APIs that stream.
+//! Fetch.
 
 use bytes::Bytes;
 use gapwatch::event::{
-    Body, Content, Fetch, FetchAnswer, FetchOutcome, FetchedPartition, Isolation, Served, Session, Span, TopicFetch,
-    TopicRef,
+    AskedOffset, Body, Content, Fetch, FetchAnswer, FetchOutcome, FetchedPartition, Isolation, Served, Session, Span,
+    TopicFetch, TopicRef,
 };
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic, ForgottenTopic, ReplicaState};
 use kafka_protocol::messages::fetch_response::{AbortedTransaction, FetchableTopicResponse, PartitionData};
@@ -11,24 +11,6 @@ use kafka_protocol::messages::*;
 
 use super::frames::{self, Batch, MARKER, TRANSACTIONAL};
 use super::{Dice, Sample, Topic};
-
-/// Gives a response NodeEndpoints, which the client must receive as an unknown tag full of zeros.
-macro_rules! with_endpoints {
-    ($dice:expr, $request:expr, $response:expr, $module:ident, $since:expr, $body:expr) => {{
-        let (mut response, mut forwarded) = ($response.clone(), $response.clone());
-        if $dice.version >= $since && $dice.rng.bool() {
-            response.unknown_tagged_fields.clear();
-            let host = super::text("broker.internal");
-            let endpoint = build!($dice, $module::NodeEndpoint, node_id = 2.into(), host = host, port = 9092);
-            response.node_endpoints =
-                vec![endpoint.with_unknown_tagged_fields(Default::default()); $dice.rng.usize(1..4)];
-            forwarded.unknown_tagged_fields = [(127, Bytes::new())].into();
-            let size = frames::encode(&response, $dice.version).len() - frames::encode(&forwarded, $dice.version).len();
-            forwarded.unknown_tagged_fields = [(127, vec![0; size].into())].into();
-        }
-        $dice.rewritten(&$request, &response, &forwarded, $body)
-    }};
-}
 
 pub fn fetch(dice: &mut Dice) -> Sample {
     let replica = dice.pick(&[-1, -1, -1, -1, -1, -2, -3, 0, 5]);
@@ -67,7 +49,7 @@ pub fn fetch(dice: &mut Dice) -> Sample {
 }
 
 fn named(dice: &Dice, topic: &Topic) -> TopicRef {
-    if dice.version < 13 { topic.by_name() } else { TopicRef::Id(topic.id) }
+    topic.by_id_if(dice.version >= 13)
 }
 
 fn fetch_request(dice: &mut Dice) -> (FetchRequest, Fetch) {
@@ -89,30 +71,31 @@ fn fetch_request(dice: &mut Dice) -> (FetchRequest, Fetch) {
         rack_id[11..] = dice.word(),
         cluster_id[12..] = dice.maybe_word(),
     );
-    let (mut asked, mut last_epochs, mut forgotten) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut asked, mut forgotten) = (Vec::new(), Vec::new());
     for topic in dice.topics() {
         let offsets: Vec<_> = topic.partitions.iter().map(|&index| (index, dice.offset())).collect();
-        let stated = offsets.iter().filter(|(_, offset)| *offset >= 0).map(|&(index, offset)| (index, offset as u64));
-        asked.push(TopicFetch { topic: named(dice, &topic), partitions: stated.collect::<Vec<_>>() });
         let partitions = offsets.iter().map(|&(index, offset)| {
             build!(
                 dice,
                 FetchPartition,
                 partition = index as i32,
+                current_leader_epoch[9..] = dice.pick(&[-1, 0, 9]),
                 fetch_offset = offset,
                 last_fetched_epoch[12..] = dice.pick(&[-1, 0, 7]),
                 high_watermark[18..] = 5,
             )
         });
         let partitions: Vec<_> = partitions.collect();
-        let epochs = partitions.iter().filter(|wanted| wanted.last_fetched_epoch >= 0);
-        let epochs = epochs.map(|wanted| (wanted.partition as u32, wanted.last_fetched_epoch as u32));
-        last_epochs.push(TopicFetch { topic: named(dice, &topic), partitions: epochs.collect::<Vec<_>>() });
+        let stated = partitions.iter().filter(|wanted| wanted.fetch_offset >= 0).map(|wanted| AskedOffset {
+            leader_epoch: wanted.current_leader_epoch.try_into().ok(),
+            last_epoch: wanted.last_fetched_epoch.try_into().ok(),
+            ..AskedOffset::new(wanted.partition as u32, wanted.fetch_offset as u64)
+        });
+        asked.push(TopicFetch { topic: named(dice, &topic), partitions: stated.collect::<Vec<_>>() });
         let (name, id) = (topic.name(), topic.uuid());
         request.topics.push(build!(dice, FetchTopic, topic[..13] = name, topic_id[13..] = id, partitions = partitions));
     }
     asked.retain(|topic| !topic.partitions.is_empty());
-    last_epochs.retain(|topic| !topic.partitions.is_empty());
     for topic in if dice.version < 7 { Vec::new() } else { dice.topics() } {
         request.forgotten_topics_data.push(build!(
             dice,
@@ -124,7 +107,7 @@ fn fetch_request(dice: &mut Dice) -> (FetchRequest, Fetch) {
         forgotten.push(TopicFetch { topic: named(dice, &topic), partitions: topic.partitions });
     }
     let leader_only = dice.version < 11;
-    (request, Fetch { isolation, session, leader_only, asked, last_epochs, forgotten, answer: FetchAnswer::Rejected })
+    (request, Fetch { isolation, session, leader_only, asked, forgotten, answer: FetchAnswer::Rejected })
 }
 
 fn partition(dice: &mut Dice, index: u32, isolation: Isolation) -> (PartitionData, FetchedPartition) {
@@ -142,6 +125,7 @@ fn partition(dice: &mut Dice, index: u32, isolation: Isolation) -> (PartitionDat
             build!(dice, fetch_response::LeaderIdAndEpoch, leader_id = dice.pick(&[-1, 2]).into(), leader_epoch = 5),
     );
     let (log_start, high_watermark) = (data.log_start_offset.try_into().ok(), data.high_watermark.try_into().ok());
+    let last_stable = data.last_stable_offset.try_into().ok();
     let outcome = match data.error_code {
         1 => FetchOutcome::OutOfRange,
         3 | 100 | 103 => FetchOutcome::UnknownTopic,
@@ -155,7 +139,9 @@ fn partition(dice: &mut Dice, index: u32, isolation: Isolation) -> (PartitionDat
             data.diverging_epoch = build!(dice, fetch_response::EpochEndOffset, epoch = 4, end_offset = 90);
             FetchOutcome::Diverged { epoch: 4, end: 90 }
         }
-        _ => FetchOutcome::Served(Served { log_start, high_watermark, ..serve(dice, isolation, &mut data) }),
+        _ => {
+            FetchOutcome::Served(Served { log_start, high_watermark, last_stable, ..serve(dice, isolation, &mut data) })
+        }
     };
     (data, FetchedPartition { partition: index, outcome })
 }
@@ -165,16 +151,16 @@ fn serve(dice: &mut Dice, isolation: Isolation, data: &mut PartitionData) -> Ser
     let (mut records, mut aborted, mut served) = (Vec::new(), Vec::new(), Served::default());
     let (mut next, mut epoch) = (dice.rng.i64(0..1 << 40), dice.pick(&[-1, 0, 6]));
     // For each producer, whether its open transaction will abort.
-    let mut open = [None; 3];
+    let mut open = [None; 4];
     let mut last_kind = None;
     for _ in 0..dice.rng.usize(..14) {
         next += dice.pick(&[0, 0, 0, 0, 0, 3]);
         epoch += i32::from(dice.one_in(9));
-        let (producer, timestamp) = (dice.pick(&[0, 0, 0, 1, 2]), dice.offset());
+        let (producer, timestamp) = (dice.pick(&[0, 0, 0, 1, 2, 2, 3]), dice.offset());
         let mut batch = Batch { epoch, timestamp, producer, ..Batch::new(next, dice.rng.i32(1..5)) };
         batch.filler = dice.pick(&[0, 9, 100]);
         let fate = &mut open[producer as usize];
-        let kind = if producer == 2 {
+        let kind = if producer >= 2 {
             "records"
         } else if fate.is_some() && dice.one_in(3) {
             (*fate, batch.attributes, batch.offsets, batch.count) = (None, MARKER, 1, 1);
@@ -215,12 +201,18 @@ fn extend(spans: &mut Vec<Span>, batch: Batch, kind: &str, same_kind: bool) {
         content: Content::default(),
         epoch: batch.epoch.try_into().ok(),
         producer: (batch.attributes != 0).then_some(batch.producer as u64),
+        writer: Some(batch.producer as u64),
         first_timestamp: timestamp,
         last_timestamp: timestamp,
     };
     let joins = |last: &mut Span| (last.to, last.epoch, last.producer) == (span.from, span.epoch, span.producer);
     if let Some(last) = spans.pop_if(|last| same_kind && joins(last)) {
-        span = Span { to: span.to, last_timestamp: timestamp, ..last };
+        span = Span {
+            to: span.to,
+            writer: span.writer.filter(|_| span.writer == last.writer),
+            last_timestamp: timestamp,
+            ..last
+        };
     }
     *match kind {
         "records" => &mut span.content.records,
@@ -229,79 +221,4 @@ fn extend(spans: &mut Vec<Span>, batch: Batch, kind: &str, same_kind: bool) {
         _ => &mut span.content.markers,
     } += batch.count as u32;
     spans.push(span);
-}
-
-pub fn produce(dice: &mut Dice) -> Sample {
-    use produce_request::{PartitionProduceData, TopicProduceData};
-    use produce_response::{BatchIndexAndErrorMessage, PartitionProduceResponse, TopicProduceResponse};
-
-    let (id, acks) = (dice.maybe_word().map(Into::into), dice.pick(&[-1, 1]));
-    let mut request = build!(dice, ProduceRequest, transactional_id = id, acks = acks);
-    let mut response = build!(dice, ProduceResponse, throttle_time_ms = 3);
-    for topic in dice.topics() {
-        let data = dice.some(|dice| build!(dice, PartitionProduceData, records = Some(dice.bytes())));
-        request.topic_data.push(build!(dice, TopicProduceData, name[..13] = topic.name(), partition_data = data));
-        let partitions = dice.some(|dice| {
-            let refusal = |dice: &mut Dice| {
-                build!(dice, BatchIndexAndErrorMessage, batch_index_error_message = dice.maybe_word())
-            };
-            build!(
-                dice,
-                PartitionProduceResponse,
-                base_offset = dice.offset(),
-                record_errors[8..] = dice.some(refusal),
-                error_message[8..] = dice.maybe_word(),
-                current_leader[10..] = build!(dice, produce_response::LeaderIdAndEpoch, leader_id = 2.into()),
-            )
-        });
-        let (name, id) = (topic.name(), topic.uuid());
-        let answer = build!(
-            dice,
-            TopicProduceResponse,
-            name[..13] = name,
-            topic_id[13..] = id,
-            partition_responses = partitions
-        );
-        response.responses.push(answer);
-    }
-    with_endpoints!(dice, request, response, produce_response, 10, None)
-}
-
-pub fn share_fetch(dice: &mut Dice) -> Sample {
-    use share_fetch_response::{AcquiredRecords, LeaderIdAndEpoch, PartitionData, ShareFetchableTopicResponse};
-
-    let partition = |dice: &mut Dice| {
-        build!(
-            dice,
-            PartitionData,
-            error_message = dice.maybe_word(),
-            acknowledge_error_message = dice.maybe_word(),
-            current_leader = build!(dice, LeaderIdAndEpoch, leader_id = 2),
-            records = Some(dice.bytes()),
-            acquired_records = dice.some(|dice| build!(dice, AcquiredRecords, last_offset = dice.offset())),
-        )
-    };
-    let topics = dice.some(|dice| build!(dice, ShareFetchableTopicResponse, partitions = dice.some(partition)));
-    let response = build!(dice, ShareFetchResponse, error_message = dice.maybe_word(), responses = topics);
-    with_endpoints!(dice, ShareFetchRequest::default(), response, share_fetch_response, 0, None)
-}
-
-pub fn share_acknowledge(dice: &mut Dice) -> Sample {
-    use share_acknowledge_response::{LeaderIdAndEpoch, PartitionData, ShareAcknowledgeTopicResponse};
-
-    const MESSAGE: &str = "a message";
-    let partition = |dice: &mut Dice| {
-        let leader = build!(dice, LeaderIdAndEpoch, leader_id = 2);
-        build!(dice, PartitionData, error_message = dice.maybe_word(), current_leader = leader)
-    };
-    let topics = dice.some(|dice| build!(dice, ShareAcknowledgeTopicResponse, partitions = dice.some(partition)));
-    let response = build!(dice, ShareAcknowledgeResponse, error_message = Some(MESSAGE.into()), responses = topics);
-    let request = ShareAcknowledgeRequest::default();
-    let mut sample = with_endpoints!(dice, request, response, share_acknowledge_response, 0, None);
-    // kafka-protocol lacks v2, which has a lock timeout after the error message.
-    for frame in [&mut sample.response, &mut sample.forwarded].into_iter().filter(|_| dice.version == 2) {
-        let at = frame.windows(MESSAGE.len()).position(|bytes| bytes == MESSAGE.as_bytes()).unwrap() + MESSAGE.len();
-        *frame = frames::frame(&[&frame[4..at], &30_000_i32.to_be_bytes(), &frame[at..]].concat());
-    }
-    sample
 }

@@ -1,20 +1,36 @@
-//! The APIs whose response is a verdict.
+//! Membership, the end of a transaction, and logins.
 
-use gapwatch::event::{Body, Membership, Name, TransactionEnd};
+use std::time::Duration;
+
+use gapwatch::event::{Body, Membership, Step, TopicFetch, TransactionEnd};
 use kafka_protocol::messages::*;
+use kafka_protocol::protocol::StrBytes;
 
-use super::{Dice, Sample, frames, text};
+use super::{Dice, Sample, Topic, frames, text};
 
-fn member(error: i16, group: &str, subscription: Option<Vec<Name>>) -> Option<Body> {
-    (error == 0).then(|| Body::Membership(Membership::Member { group: group.into(), subscription }))
+fn member(group: &str, id: &str, instance: &Option<StrBytes>, generation: i32, step: Step) -> Membership {
+    let (instance, generation) = (instance.as_deref().map(Into::into), generation.try_into().ok());
+    Membership { instance, generation, ..Membership::new(group.into(), id.into(), step) }
 }
 
-fn left(error: i16, group: &str) -> Option<Body> {
-    (error == 0).then(|| Body::Membership(Membership::Left { group: group.into() }))
+fn told(error: i16, member: Membership) -> Option<Body> {
+    (error == 0).then_some(Body::Membership(member))
+}
+
+fn numbers(topic: &Topic) -> Vec<i32> {
+    topic.partitions.iter().map(|&partition| partition as i32).collect()
+}
+
+fn assignment(topics: &[Topic], is_by_id: bool) -> Vec<TopicFetch<u32>> {
+    topics
+        .iter()
+        .map(|topic| TopicFetch { topic: topic.by_id_if(is_by_id), partitions: topic.partitions.clone() })
+        .collect()
 }
 
 pub fn join(dice: &mut Dice) -> Sample {
     use join_group_request::JoinGroupRequestProtocol;
+    use join_group_response::JoinGroupResponseMember;
 
     let (topics, version) = (dice.some(Dice::word), dice.rng.i16(0..4));
     let subscription = ConsumerProtocolSubscription::default().with_topics(topics.clone()).with_user_data(None);
@@ -23,60 +39,130 @@ pub fn join(dice: &mut Dice) -> Sample {
     let request = build!(
         dice,
         JoinGroupRequest,
-        group_id = dice.word().into(),
-        member_id = dice.word(),
+        group_id = text(&format!("{kind}-{}", dice.word())).into(),
+        session_timeout_ms = 45_000,
+        member_id = dice.maybe_word().unwrap_or_default(),
         group_instance_id[5..] = dice.maybe_word(),
         protocol_type = text(kind),
         protocols = vec![build!(dice, JoinGroupRequestProtocol, name = dice.word(), metadata = metadata.into())],
         reason[8..] = dice.maybe_word(),
     );
-    let response = build!(dice, JoinGroupResponse, throttle_time_ms[2..] = 0x0101_0101, error_code = dice.error());
-    let subscription = (kind == "consumer").then(|| topics.iter().map(|topic| topic.as_str().into()).collect());
-    dice.sample(&request, &response, member(response.error_code, &request.group_id, subscription))
+    let response = build!(
+        dice,
+        JoinGroupResponse,
+        throttle_time_ms[2..] = 0x0101_0101,
+        error_code = dice.error(),
+        generation_id = 12,
+        protocol_type[7..] = dice.maybe_word(),
+        leader = dice.word(),
+        member_id = dice.word(),
+        members =
+            dice.some(|dice| build!(dice, JoinGroupResponseMember, member_id = dice.word(), metadata = dice.bytes())),
+    );
+    let joined = Membership {
+        session_timeout: Some(Duration::from_secs(45)),
+        subscription: (kind == "consumer").then(|| topics.iter().map(|topic| topic.as_str().into()).collect()),
+        ..member(&request.group_id, &response.member_id, &request.group_instance_id, 12, Step::Joined)
+    };
+    dice.sample(&request, &response, told(response.error_code, joined))
 }
 
 pub fn sync(dice: &mut Dice) -> Sample {
+    use consumer_protocol_assignment::TopicPartition;
     use sync_group_request::SyncGroupRequestAssignment;
 
     let request = build!(
         dice,
         SyncGroupRequest,
         group_id = dice.word().into(),
+        generation_id = 12,
+        member_id = dice.word(),
         group_instance_id[3..] = dice.maybe_word(),
-        protocol_type[5..] = dice.maybe_word(),
+        protocol_type[5..] = dice.pick(&[None, Some("consumer"), Some("connect")]).map(text),
         protocol_name[5..] = dice.maybe_word(),
         assignments = dice.some(|dice| build!(dice, SyncGroupRequestAssignment, assignment = dice.bytes())),
     );
-    let response = build!(dice, SyncGroupResponse, throttle_time_ms[1..] = 0x0101_0101, error_code = dice.error());
-    dice.sample(&request, &response, member(response.error_code, &request.group_id, None))
+    let (topics, version) = (dice.topics(), dice.rng.i16(0..4));
+    let given =
+        topics.iter().map(|topic| TopicPartition::default().with_topic(topic.name()).with_partitions(numbers(topic)));
+    let given = ConsumerProtocolAssignment::default().with_assigned_partitions(given.collect());
+    let mut bytes = [version.to_be_bytes().to_vec(), frames::encode(&given, version)].concat();
+    if topics.is_empty() && dice.rng.bool() {
+        bytes.clear();
+    }
+    let response = build!(
+        dice,
+        SyncGroupResponse,
+        throttle_time_ms[1..] = 0x0101_0101,
+        error_code = dice.error(),
+        protocol_name[5..] = dice.maybe_word(),
+        assignment = bytes.into(),
+    );
+    let synced = Membership {
+        assignment: (request.protocol_type.as_deref() != Some("connect")).then(|| assignment(&topics, false)),
+        ..member(&request.group_id, &request.member_id, &request.group_instance_id, 12, Step::Stays)
+    };
+    dice.sample(&request, &response, told(response.error_code, synced))
 }
 
 pub fn heartbeat(dice: &mut Dice) -> Sample {
-    let request =
-        build!(dice, HeartbeatRequest, group_id = dice.word().into(), group_instance_id[3..] = dice.maybe_word());
+    let request = build!(
+        dice,
+        HeartbeatRequest,
+        group_id = dice.word().into(),
+        generation_id = 12,
+        member_id = dice.word(),
+        group_instance_id[3..] = dice.maybe_word(),
+    );
     let response = build!(dice, HeartbeatResponse, throttle_time_ms[1..] = 0x0101_0101, error_code = dice.error());
-    dice.sample(&request, &response, member(response.error_code, &request.group_id, None))
+    let stays = member(&request.group_id, &request.member_id, &request.group_instance_id, 12, Step::Stays);
+    dice.sample(&request, &response, told(response.error_code, stays))
 }
 
 pub fn leave(dice: &mut Dice) -> Sample {
-    let identity = |dice: &mut Dice| {
-        build!(dice, leave_group_request::MemberIdentity, member_id = dice.word(), reason[5..] = dice.maybe_word())
-    };
-    let (group, id) = (dice.word().into(), dice.word());
-    let request =
-        build!(dice, LeaveGroupRequest, group_id = group, member_id[..3] = id, members[3..] = dice.some(identity));
-    let response = build!(dice, LeaveGroupResponse, throttle_time_ms[1..] = 0x0101_0101, error_code = dice.error());
-    dice.sample(&request, &response, left(response.error_code, &request.group_id))
+    use leave_group_request::MemberIdentity;
+    use leave_group_response::MemberResponse;
+
+    let mut request = build!(dice, LeaveGroupRequest, group_id = dice.word().into(), member_id[..3] = dice.word());
+    let mut response = build!(dice, LeaveGroupResponse, throttle_time_ms[1..] = 0x0101_0101, error_code = dice.error());
+    let mut left = Vec::from_iter(
+        (dice.version < 3).then(|| member(&request.group_id, &request.member_id, &None, -1, Step::Left)),
+    );
+    for _ in 0..if dice.version < 3 { 0 } else { dice.rng.u8(1..4) } {
+        let (id, instance, error) = (dice.maybe_word().unwrap_or_default(), dice.maybe_word(), dice.error());
+        left.extend((error == 0).then(|| member(&request.group_id, &id, &instance, -1, Step::Left)));
+        let leaving = build!(dice, MemberIdentity, member_id = id.clone(), reason[5..] = dice.maybe_word());
+        request.members.push(leaving.with_group_instance_id(instance.clone()));
+        response.members.push(build!(
+            dice,
+            MemberResponse,
+            member_id = id,
+            group_instance_id = instance,
+            error_code = error
+        ));
+    }
+    let bodies = left.into_iter().filter_map(|member| told(response.error_code, member)).collect();
+    Sample { bodies, ..dice.sample(&request, &response, None) }
 }
 
 pub fn consumer_heartbeat(dice: &mut Dice) -> Sample {
-    let topics = dice.rng.bool().then(|| dice.topics());
+    use consumer_group_heartbeat_response::{Assignment, TopicPartitions};
+
+    let (topics, given) = (dice.rng.bool().then(|| dice.topics()), dice.rng.bool().then(|| dice.topics()));
     let owned = |dice: &mut Dice| build!(dice, consumer_group_heartbeat_request::TopicPartitions, partitions = vec![4]);
+    let (epoch, next_epoch, step) = dice.pick(&[
+        (0, 1, Step::Joined),
+        (5, 5, Step::Stays),
+        (5, 6, Step::Stays),
+        (-1, -1, Step::Left),
+        (-2, -2, Step::Left),
+    ]);
     let request = build!(
         dice,
         ConsumerGroupHeartbeatRequest,
         group_id = dice.word().into(),
-        member_epoch = dice.pick(&[0, 0, 5, 5, -1, -2]),
+        member_id = dice.word(),
+        member_epoch = epoch,
         instance_id = dice.maybe_word(),
         rack_id = dice.maybe_word(),
         subscribed_topic_names = topics.as_ref().map(|topics| topics.iter().map(|topic| topic.name()).collect()),
@@ -84,18 +170,31 @@ pub fn consumer_heartbeat(dice: &mut Dice) -> Sample {
         server_assignor = dice.maybe_word(),
         topic_partitions = dice.rng.bool().then(|| dice.some(owned)),
     );
-    let response =
-        build!(dice, ConsumerGroupHeartbeatResponse, throttle_time_ms = 0x0101_0101, error_code = dice.error());
-    let subscription = topics.map(|topics| topics.into_iter().map(|topic| topic.name).collect());
-    let body = match request.member_epoch {
-        0.. if request.subscribed_topic_names.is_none() && request.topic_partitions.is_some() => {
-            let group = request.group_id.as_str().into();
-            (response.error_code == 0).then_some(Body::Membership(Membership::Reassigned { group }))
-        }
-        0.. => member(response.error_code, &request.group_id, subscription),
-        _ => left(response.error_code, &request.group_id),
+    let listed = given.as_ref().map(|given| {
+        let listed = given
+            .iter()
+            .map(|topic| build!(dice, TopicPartitions, topic_id = topic.uuid(), partitions = numbers(topic)));
+        let listed = listed.collect();
+        build!(dice, Assignment, topic_partitions = listed)
+    });
+    let response = build!(
+        dice,
+        ConsumerGroupHeartbeatResponse,
+        throttle_time_ms = 0x0101_0101,
+        error_code = dice.error(),
+        member_id = dice.maybe_word(),
+        member_epoch = next_epoch,
+        assignment = listed,
+    );
+    let id = response.member_id.as_ref().unwrap_or(&request.member_id);
+    let is_reconciled = step == Step::Stays && topics.is_none() && request.topic_partitions.is_some();
+    let step = if is_reconciled { Step::Reconciled } else { step };
+    let beating = Membership {
+        subscription: topics.map(|topics| topics.into_iter().map(|topic| topic.name).collect()),
+        assignment: given.map(|given| assignment(&given, true)),
+        ..member(&request.group_id, id, &request.instance_id, next_epoch, step)
     };
-    dice.sample(&request, &response, body)
+    dice.sample(&request, &response, told(response.error_code, beating))
 }
 
 pub fn end_transaction(dice: &mut Dice) -> Sample {

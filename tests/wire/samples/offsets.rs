@@ -29,11 +29,13 @@ pub fn list_offsets(dice: &mut Dice) -> Sample {
                 ListOffsetsPartitionResponse,
                 partition_index = index,
                 error_code = error,
-                offset = offset
+                offset = offset,
+                leader_epoch[4..] = dice.pick(&[-1, 6]),
             );
+            let epoch = answer.leader_epoch.try_into().ok();
             answered.partitions.push(answer);
             if error == 0 && offset >= 0 {
-                listed.push(ListedOffset { topic: topic.name.clone(), partition, query, offset: offset as u64 });
+                listed.push(ListedOffset { topic: topic.name.clone(), partition, query, offset: offset as u64, epoch });
             }
         }
         request.topics.insert(0, asked);
@@ -106,8 +108,9 @@ macro_rules! commit_topics {
     }};
 }
 
-fn accepted(group: &str, by: Committer, offsets: Vec<CommittedOffset>) -> Option<Body> {
-    (!offsets.is_empty()).then(|| Body::Commit(Commit { group: group.into(), by, offsets }))
+fn accepted(group: &str, member: &str, by: Committer, offsets: Vec<CommittedOffset>) -> Option<Body> {
+    let member = (!member.is_empty()).then(|| member.into());
+    (!offsets.is_empty()).then(|| Body::Commit(Commit { group: group.into(), member, by, offsets }))
 }
 
 pub fn commit(dice: &mut Dice) -> Sample {
@@ -126,7 +129,7 @@ pub fn commit(dice: &mut Dice) -> Sample {
     let mut response = build!(dice, OffsetCommitResponse);
     let offsets = commit_topics!(dice, request, response, Asked, Stated, Answered, Verdict);
     let by = if generation == -1 { Committer::NonMember } else { Committer::Member };
-    dice.sample(&request, &response, accepted(&request.group_id, by, offsets))
+    dice.sample(&request, &response, accepted(&request.group_id, &request.member_id, by, offsets))
 }
 
 pub fn transactional_commit(dice: &mut Dice) -> Sample {
@@ -148,7 +151,7 @@ pub fn transactional_commit(dice: &mut Dice) -> Sample {
     let mut response = build!(dice, TxnOffsetCommitResponse);
     let offsets = commit_topics!(dice, request, response, Asked, Stated, Answered, Verdict);
     let by = Committer::Transaction { producer: 4000, producer_epoch: 3 };
-    dice.sample(&request, &response, accepted(&request.group_id, by, offsets))
+    dice.sample(&request, &response, accepted(&request.group_id, &request.member_id, by, offsets))
 }
 
 /// The topics of an OffsetFetch response, and the commits that they hand out.
@@ -182,16 +185,22 @@ pub fn offset_fetch(dice: &mut Dice) -> Sample {
         (request.group_id, request.topics) = (dice.word().into(), Some(asked).filter(|asked| !asked.is_empty()));
         let (topics, offsets) = stored_topics!(dice, OffsetFetchResponseTopic, OffsetFetchResponsePartition);
         response.topics = topics;
-        groups
-            .extend((response.error_code == 0).then(|| Committed { group: request.group_id.as_str().into(), offsets }));
+        let (group, is_of_all_topics) = (request.group_id.as_str().into(), request.topics.is_none());
+        groups.extend((response.error_code == 0).then_some(Committed { group, offsets, is_of_all_topics }));
     }
     for group in if dice.version < 8 { Vec::new() } else { dice.some(Dice::word) } {
         let asked = dice.some(|dice| build!(dice, OffsetFetchRequestTopics, partition_indexes = vec![0, 1]));
-        let asked = build!(dice, OffsetFetchRequestGroup, member_id[9..] = dice.maybe_word(), topics = Some(asked));
+        let (group, is_of_all_topics) = (super::text(&format!("{group}-{}", request.groups.len())), dice.rng.bool());
+        let asked = (!is_of_all_topics).then_some(asked);
+        let asked = build!(dice, OffsetFetchRequestGroup, member_id[9..] = dice.maybe_word(), topics = asked);
         request.groups.push(asked.with_group_id(group.clone().into()));
         let (topics, offsets) = stored_topics!(dice, OffsetFetchResponseTopics, OffsetFetchResponsePartitions);
         let answer = build!(dice, OffsetFetchResponseGroup, topics = topics, error_code = dice.error());
-        groups.extend((answer.error_code == 0).then(|| Committed { group: group.as_str().into(), offsets }));
+        groups.extend((answer.error_code == 0).then(|| Committed {
+            group: group.as_str().into(),
+            offsets,
+            is_of_all_topics,
+        }));
         response.groups.push(answer.with_group_id(group.into()));
     }
     dice.sample(&request, &response, (!groups.is_empty()).then_some(Body::Committed(groups)))

@@ -16,30 +16,40 @@
   {{- $_ := merge $own (dict "tls-cert" "/run/gapwatch/tls/tls.crt" "tls-key" "/run/gapwatch/tls/tls.key") -}}
 {{- end -}}
 {{- if $values.tls.clientCaSecretName }}{{ $_ := set $own "tls-client-ca" "/run/gapwatch/client-ca/ca.crt" }}{{ end -}}
+{{- if $values.tls.clientCrlSecretName }}{{ $_ := set $own "tls-client-crl" "/run/gapwatch/client-crl/ca.crl" }}{{ end -}}
 {{- with $values.tls.sniHost }}{{ $_ := set $own "sni-host" . }}{{ end -}}
+{{- if $values.upstreamTls.signerSecretName -}}
+  {{- $_ := merge $own (dict "upstream-signer-cert" "/run/gapwatch/signer/tls.crt" "upstream-signer-key" "/run/gapwatch/signer/tls.key") -}}
+{{- end -}}
+{{- if $values.upstreamTls.identitiesSecretName }}{{ $_ := set $own "upstream-identities" "/run/gapwatch/identities" }}{{ end -}}
 {{- if $values.upstreamTls.secretName -}}
+  {{- if not (get $values.config "lend-upstream-identity") -}}
+    {{- fail "upstreamTls.secretName gives every client its rights: use signerSecretName or identitiesSecretName, or set config.lend-upstream-identity" -}}
+  {{- end -}}
   {{- $_ := merge $own (dict "upstream-cert" "/run/gapwatch/upstream/tls.crt" "upstream-key" "/run/gapwatch/upstream/tls.key") -}}
 {{- end -}}
 {{- if $values.upstreamTls.caSecretName }}{{ $_ := set $own "upstream-ca" "/run/gapwatch/upstream-ca/ca.crt" }}{{ end -}}
-{{- if include "gapwatch.balanced" . -}}
-  {{- if not $values.postgres.secretName }}{{ fail "replicas share their findings through PostgreSQL: set postgres.secretName" }}{{ end -}}
-  {{- $_ := set $own "proxy-protocol-from" $values.balancer.networks -}}
+{{- if and (gt (int $values.replicas) 1) (not $values.postgres.secretName) -}}
+  {{- fail "replicas share their findings through PostgreSQL: set postgres.secretName" -}}
 {{- end -}}
+{{- if include "gapwatch.balanced" . }}{{ $_ := set $own "proxy-protocol-from" $values.balancer.networks }}{{ end -}}
 {{- if and $values.admin.private (not $values.admin.secretName) }}{{ fail "admin.private needs admin.secretName" }}{{ end -}}
 {{- range $key, $value := $values.config -}}
-  {{- if or (hasKey $own $key) (has $key (list "admin-token" "postgres-url")) -}}
+  {{- if or (hasKey $own $key) (has $key (list "admin-token" "postgres-url" "webhook")) -}}
     {{- fail (printf "config.%s is set by the chart: see its own value for that in values.yaml" $key) -}}
   {{- end -}}
-  {{- if ne $key "ignore" }}{{ $_ := set $own $key $value }}{{ end -}}
+  {{- if not (has $key (list "consumer" "ignore")) }}{{ $_ := set $own $key $value }}{{ end -}}
 {{- end -}}
 {{- range $key, $value := $own }}
 {{ $key }} = {{ toJson $value }}
 {{- end }}
-{{- range $values.config.ignore }}
+{{- range $table := list "consumer" "ignore" }}
+{{- range index $values.config $table }}
 
-[[ignore]]
+[[{{ $table }}]]
 {{- range $key, $glob := . }}
 {{ $key }} = {{ toString $glob | toJson }}
+{{- end }}
 {{- end }}
 {{- end }}
 {{- end }}

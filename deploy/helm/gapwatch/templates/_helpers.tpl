@@ -22,8 +22,16 @@ labels:
   app.kubernetes.io/managed-by: {{ $root.Release.Service }}
 {{- end }}
 
+{{/* As JSON. */}}
+{{- define "gapwatch.witnessArguments" -}}
+{{- $brokers := .Values.witness.bootstrap | default .Values.bootstrap | toStrings | join "," -}}
+{{- $arguments := list "witness" (print "--bootstrap=" $brokers) (print "--interval=" .Values.witness.interval) -}}
+{{- if .Values.witness.secretName }}{{ $arguments = append $arguments "--command-config=/run/gapwatch/witness/client.properties" }}{{ end -}}
+{{ toJson $arguments }}
+{{- end }}
+
 {{- define "gapwatch.balanced" -}}
-{{- if gt (int .Values.replicas) 1 }}true{{ end -}}
+{{- if and (or (gt (int .Values.replicas) 1) .Values.balancer.always) (not .Values.witness.alone) }}true{{ end -}}
 {{- end }}
 
 {{- define "gapwatch.domain" -}}
@@ -50,7 +58,16 @@ labels:
 {{/* The Secrets to mount, by the folder that each is mounted as, as JSON. */}}
 {{- define "gapwatch.certificates" -}}
 {{- $mounted := dict -}}
-{{- range $folder, $secret := dict "tls" .Values.tls.secretName "client-ca" .Values.tls.clientCaSecretName "upstream" .Values.upstreamTls.secretName "upstream-ca" .Values.upstreamTls.caSecretName -}}
+{{- range $folder, $secret := dict
+      "tls" .Values.tls.secretName
+      "client-ca" .Values.tls.clientCaSecretName
+      "client-crl" .Values.tls.clientCrlSecretName
+      "upstream" .Values.upstreamTls.secretName
+      "upstream-ca" .Values.upstreamTls.caSecretName
+      "signer" .Values.upstreamTls.signerSecretName
+      "identities" .Values.upstreamTls.identitiesSecretName
+      "witness" (ternary .Values.witness.secretName "" .Values.witness.alone)
+      "postgres-ca" .Values.postgres.caSecretName -}}
   {{- if $secret }}{{ $_ := set $mounted $folder $secret }}{{ end -}}
 {{- end -}}
 {{ toJson $mounted }}

@@ -1,3 +1,4 @@
+{{- if not .Values.witness.alone }}
 apiVersion: v1
 kind: Service
 metadata: {{- include "gapwatch.metadata" (list . "") | nindent 2 }}
@@ -17,6 +18,7 @@ spec:
     - {name: {{ $name }}, port: {{ int $port }}, appProtocol: tcp}
     {{- end }}
 ---
+{{- end }}
 # It also gives each replica the name under which the balancer finds it, ready or not.
 apiVersion: v1
 kind: Service

@@ -12,9 +12,7 @@ metadata: {{- include "gapwatch.metadata" (list . "") | nindent 2 }}
 spec:
   serviceName: {{ $name }}-admin
   replicas: {{ int .Values.replicas }}
-  # Parallel, so that a pod that cannot start keeps no other from starting. Kubernetes refuses a change of this field.
-  {{- $running := lookup "apps/v1" "StatefulSet" .Release.Namespace $name }}
-  podManagementPolicy: {{ .Values.podManagementPolicy | default (dig "spec" "podManagementPolicy" "Parallel" $running) }}
+  podManagementPolicy: {{ .Values.podManagementPolicy | default "Parallel" }}
   selector:
     matchLabels: {{- include "gapwatch.selector" (list . "proxy") | nindent 6 }}
   template:
@@ -32,11 +30,18 @@ spec:
         - name: gapwatch
           image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
           imagePullPolicy: {{ .Values.image.pullPolicy }}
-          args: [run, --config=/etc/gapwatch/gapwatch.toml]
+          {{- $command := ternary (include "gapwatch.witnessArguments" . | fromJsonArray) (list "run") .Values.witness.alone }}
+          args: {{ append $command "--config=/etc/gapwatch/gapwatch.toml" | toJson }}
           env:
+            {{- if hasKey $certificates "witness" }}
+            - {name: KRB5_CONFIG, value: /run/gapwatch/witness/krb5.conf}
+            {{- end }}
             # So that `kubectl exec ... gapwatch findings` finds the admin port.
             - {name: GAPWATCH_ADMIN, value: "0.0.0.0:{{ int .Values.admin.port }}"}
-            {{- range $variable, $from := dict "GAPWATCH_ADMIN_TOKEN" .Values.admin "GAPWATCH_POSTGRES_URL" .Values.postgres }}
+            {{- if .Values.postgres.caSecretName }}
+            - {name: PGSSLROOTCERT, value: /run/gapwatch/postgres-ca/ca.crt}
+            {{- end }}
+            {{- range $variable, $from := dict "GAPWATCH_ADMIN_TOKEN" .Values.admin "GAPWATCH_POSTGRES_URL" .Values.postgres "GAPWATCH_WEBHOOK" .Values.webhook }}
             {{- if $from.secretName }}
             - name: {{ $variable }}
               valueFrom:

@@ -1,0 +1,234 @@
+//! What has been reported of one consumer in one partition. It outlasts the book's copies, so a record is lost only once.
+
+use std::ops::Range;
+
+use super::draft::{Draft, Setting, instant};
+use super::findings::Book;
+use crate::event::{Name, Offset, Time};
+use crate::ledger::claim::gap::{Cause, Gap};
+use crate::ledger::claim::state::Claim;
+use crate::ledger::collections::{List, outside, push_bounded};
+use crate::ledger::finding::{Finding, Kind, Verdict};
+use crate::ledger::log::history::Count;
+use crate::ledger::verdict::{self, Part};
+
+/// Past this, the oldest is left to the book and the store.
+const ENTRIES_MAX: usize = 32;
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub id: Name,
+    pub kind: Kind,
+    pub verdict: Verdict,
+    pub range: Range<Offset>,
+    pub records_min: u64,
+    pub records_max: u64,
+    /// It is about records of this log that the consumer went without.
+    pub is_skip: bool,
+    pub at: Time,
+}
+
+impl Entry {
+    pub fn of(id: Name, finding: &Finding, now: Time) -> Self {
+        let Finding { kind, verdict, from, records_min, records_max, .. } = *finding;
+        Self {
+            id,
+            kind,
+            verdict,
+            range: from..finding.to.unwrap_or(from),
+            records_min,
+            records_max,
+            is_skip: false,
+            at: now,
+        }
+    }
+
+    pub fn end_at(&mut self, offset: Offset) {
+        let end = offset.max(self.range.start);
+        self.records_min = self.records_min.saturating_sub(self.range.end - end);
+        (self.range.end, self.records_max) = (end, self.records_max.min(end - self.range.start));
+    }
+
+    fn is_lost(&self) -> bool {
+        self.is_skip && self.verdict == Verdict::Loss
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Account(pub List<Entry>);
+
+impl Account {
+    pub fn find(&self, kind: Kind, from: Offset) -> Option<&Entry> {
+        self.0.iter().find(|entry| (entry.kind, entry.range.start) == (kind, from))
+    }
+
+    /// A loss is not replaced by less.
+    pub fn record(&mut self, entry: Entry) {
+        match self.0.iter_mut().find(|known| known.id == entry.id) {
+            Some(known)
+                if known.verdict == Verdict::Loss
+                    && (entry.verdict, entry.range.end) < (known.verdict, known.range.end) => {}
+            Some(known) => *known = Entry { at: known.at, ..entry },
+            None => push_bounded(&mut self.0, entry, ENTRIES_MAX),
+        }
+    }
+
+    pub fn withdraw(&mut self, book: &mut Book, why: &str, now: Time, goes: impl Fn(&Entry) -> bool) {
+        for entry in self.0.extract_if(.., |entry| goes(entry)) {
+            book.withdraw(&entry.id, why, now);
+        }
+    }
+
+    /// Brings the findings of a claim's gaps up to date. Says whether a loss is new or has grown.
+    pub fn settle(
+        &mut self,
+        claim: &Claim,
+        gaps: &mut [Gap],
+        book: &mut Book,
+        setting: Setting<'_>,
+        max: usize,
+    ) -> bool {
+        let updates = book.updates.len();
+        let mut standing = Vec::new();
+        gaps.sort_by_key(|gap| gap.from);
+        for gap in gaps.iter_mut() {
+            for part in verdict::parts(gap, setting.log, setting.now) {
+                for (part, count, is_met_again) in self.revisions(part, gap, claim, setting) {
+                    // Two gaps can begin at one offset, and the narrower takes nothing from the wider's finding.
+                    let is_wider = |entry: &&Entry| entry.range.end > part.range.end && standing.contains(&entry.id);
+                    if part.verdict() != Verdict::Loss
+                        && self.find(part.kind, part.range.start).filter(is_wider).is_some()
+                    {
+                        continue;
+                    }
+                    standing.push(self.enter(&part, count, is_met_again, (gap, claim), book, (setting, max)));
+                }
+            }
+            gap.is_new = false;
+        }
+        for gap in gaps {
+            let why = if gap.is_void {
+                "the consumer was served that offset after all"
+            } else {
+                "later traffic has explained it"
+            };
+            // Only a broker's word withdraws a loss.
+            let is_over =
+                |entry: &Entry| (gap.is_void || entry.verdict != Verdict::Loss) && !standing.contains(&entry.id);
+            self.withdraw(book, why, setting.now, |entry| {
+                gap.findings.contains(&(entry.id.clone(), true)) && is_over(entry)
+            });
+        }
+        book.updates.range(updates..).any(|update| update.newly_lost > 0)
+    }
+
+    /// The findings that a part makes or revises, each with its count, and whether it was reported before.
+    fn revisions(&self, part: Part, gap: &Gap, claim: &Claim, setting: Setting<'_>) -> Vec<(Part, Count, bool)> {
+        let count_of = |range: Range<Offset>| match gap.counted {
+            Some(count) if range == part.range => count,
+            // Offsets beyond the end hold nothing yet, whatever an earlier log held there.
+            _ if part.kind == Kind::PastEnd => Count { max: range.end - range.start, ..Count::default() },
+            _ => claim.count(range, &gap.who, &setting.log.history),
+        };
+        let weigh = |part: Part| {
+            let count = count_of(part.range.clone());
+            Some((verdict::weigh(part, count, gap, setting.log, setting.about.is_compacted())?, count, false))
+        };
+        if !part.is_skip() {
+            return weigh(part.clone()).into_iter().collect();
+        }
+        if gap.cause == Cause::Moved && part.is_recoverable {
+            // A tool that mirrors a group's progress moves it every minute.
+            let is_before = |entry: &&Entry| {
+                (entry.kind, entry.verdict, entry.range.end) == (Kind::Jump, Verdict::Notice, part.range.start)
+            };
+            if let Some(before) =
+                self.0.iter().find(is_before).filter(|entry| Some(entry.range.start) >= setting.log.start())
+            {
+                return weigh(Part { range: before.range.start..part.range.end, ..part.clone() }).into_iter().collect();
+            }
+        }
+        let lost = || self.0.iter().filter(|entry| entry.is_lost());
+        let mut pieces = outside(part.range.clone(), lost().map(|entry| entry.range.clone()));
+        let mut revisions = Vec::new();
+        let is_met = |entry: &&Entry| {
+            entry.kind == part.kind && entry.range.start < part.range.end && part.range.start < entry.range.end
+        };
+        for entry in lost().filter(is_met).filter(|_| part.verdict() == Verdict::Loss) {
+            let more = pieces.iter().position(|piece| piece.start == entry.range.end).map(|at| pieces.remove(at));
+            let added = more.clone().map(count_of).unwrap_or_default();
+            let range = entry.range.start..more.map_or(entry.range.end, |more| more.end);
+            let count =
+                Count { min: entry.records_min + added.min, max: entry.records_max + added.max, ..Count::default() };
+            // It was counted before a Fetch showed that the consumer reads uncommitted records too.
+            let afresh = Some(count_of(range.clone())).filter(|afresh| afresh.min > count.max);
+            revisions.push((Part { range, ..part.clone() }, afresh.unwrap_or(count), true));
+        }
+        revisions.extend(pieces.into_iter().filter_map(|range| weigh(Part { range, ..part.clone() })));
+        revisions
+    }
+
+    fn enter(
+        &mut self,
+        part: &Part,
+        count: Count,
+        is_met_again: bool,
+        (gap, claim): (&mut Gap, &Claim),
+        book: &mut Book,
+        (setting, max): (Setting<'_>, usize),
+    ) -> Name {
+        let mut draft = Draft::new(part.kind, part.verdict(), &gap.who, part.range.clone(), setting);
+        let finding = &mut draft.finding;
+        (finding.recoverable, finding.polled, finding.records_saved) =
+            (part.is_recoverable, gap.is_polled, gap.records_saved);
+        (finding.records_min, finding.records_max) = (count.min, count.max);
+        finding.doubts = if part.is_notice { Vec::new() } else { part.doubts.to_vec() };
+        finding.evidence =
+            gap.evidence.iter().chain(claim.guarded.iter().flat_map(|guarded| &guarded.evidence)).cloned().collect();
+        finding.evidence.sort();
+        let nearest = gap
+            .before
+            .into_iter()
+            .chain(setting.log.timestamps.from(part.range.end))
+            .filter(|(at, _)| *at >= part.range.end)
+            .min();
+        finding.before = instant(nearest.map(|(_, millis)| millis));
+        finding.after = instant(gap.after).filter(|_| part.range.start == gap.from).or(finding.after);
+        if part.is_open_ended {
+            (finding.to, finding.before) = (None, None);
+        }
+        // The log that the setting shows is another.
+        if matches!(gap.cause, Cause::OldTail | Cause::Cut) {
+            (finding.after, finding.before) = (instant(gap.after), None);
+        }
+        if let Some(id) = gap.old_topic {
+            (finding.topic_id, finding.log_start, finding.log_end) = (Some(id.to_string()), None, Some(part.range.end));
+        }
+        let known = self.find(part.kind, part.range.start).filter(|_| gap.old_topic.is_none());
+        draft.id = known.map(|entry| entry.id.clone());
+        draft.counted = known.filter(|entry| entry.verdict == Verdict::Loss).map_or(0, |entry| entry.records_max);
+        let has_counted = draft.id.as_ref().is_some_and(|id| gap.findings.iter().any(|(counted, _)| counted == id));
+        // A hole is the log's doing, however often it is read over.
+        draft.is_new_occurrence = (!has_counted || gap.is_new) && gap.cause != Cause::Hole;
+        let entry = Entry {
+            is_skip: part.is_skip(),
+            range: part.range.clone(),
+            ..Entry::of(Name::default(), &draft.finding, setting.now)
+        };
+        let is_same = |known: &&Entry| {
+            (known.verdict, &known.range, known.records_max) == (entry.verdict, &entry.range, entry.records_max)
+        };
+        // What the book has left to the store comes back only with news.
+        let id = match known.filter(is_same).filter(|known| !draft.is_new_occurrence && !book.has(&known.id)) {
+            Some(known) => known.id.clone(),
+            None => book.enter(draft, max),
+        };
+        if gap.findings.iter().all(|(counted, _)| *counted != id) {
+            push_bounded(&mut gap.findings, (id.clone(), !is_met_again), ENTRIES_MAX);
+        }
+        if gap.old_topic.is_none() {
+            self.record(Entry { id: id.clone(), ..entry });
+        }
+        id
+    }
+}

@@ -1,0 +1,303 @@
+//! A group's commit: who moves it, who is handed it, and what the witness finds.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::arrival::Arrival;
+use super::facts::{Facts, Stamp};
+use super::gap::{Cause, Gap, Landing};
+use super::state::{Claim, Commit, Handed, Origin};
+use crate::event::{Offset, Peer, Time};
+use crate::ledger::doubt::{Doubt, Doubts};
+use crate::ledger::intake::names::Who;
+use crate::ledger::timing::{COMMIT_RETENTION, GRACE, JUST_NOW, POLL_INTERVAL};
+
+/// EndTxn succeeds before its markers are written, and until then OffsetFetch can give the old commit.
+const MARKER_DELAY: Duration = Duration::from_secs(2);
+
+impl Claim {
+    /// The group itself has committed `offset`.
+    pub fn commit_own(&mut self, offset: Offset, origin: Origin, at: Time, facts: Facts<'_>) {
+        self.commit_a_reset(offset, at, facts);
+        let (old, end) = (self.commit, facts.log.end().max(facts.log.start()));
+        let commit = self.set_commit(offset, origin, at);
+        // An offset beyond the end is of another log, and would excuse every loss until this one has grown past it.
+        if Some(offset) <= end {
+            let is_replaced = old.is_some_and(|old| Some(old.offset) > end);
+            commit.processed = if is_replaced { offset } else { commit.processed.max(offset) };
+        }
+        self.handed.take_if(|handed| handed.offset.is_some_and(|handed| handed < offset));
+        for gap in &mut self.gaps {
+            match gap.landing {
+                Some(landing) if offset >= landing.offset => gap.ripen(),
+                // It stops before its first Fetch there returns, or commits before it sends one.
+                None if offset > gap.offset && gap.given_at(offset).is_some() => {
+                    gap.landing = Some(Landing { offset, at: facts.now, reader: None, is_reset: true });
+                    gap.awaits_start = true;
+                    gap.note(at, format_args!("it committed {offset}, which ListOffsets had answered"));
+                }
+                None if offset > gap.offset && origin == Origin::Member => gap.relieve(facts.now),
+                _ => {}
+            }
+        }
+    }
+
+    /// A member that was handed no commit stores the offset of its reset before any Fetch there has returned.
+    fn commit_a_reset(&mut self, offset: Offset, at: Time, facts: Facts<'_>) {
+        let Some(handed) = self.handed.as_ref().filter(|handed| handed.offset.is_none() && !handed.may_be_followed)
+        else {
+            return;
+        };
+        let peer = self.peer_of(handed);
+        let stamp = Stamp { peer: &peer, asked: at, answered: at };
+        if !handed.is_followed_by(stamp) || !handed.led_to_reset(stamp, offset, facts) {
+            return;
+        }
+        let handed_at = handed.at;
+        let (who, known) = (Arc::new(Who { client: peer.client.clone(), ..(*self.who).clone() }), self.gaps.len());
+        self.arrive(Arrival::first(stamp, &who, offset), facts);
+        // Its Fetch there may be on its way already.
+        self.hand(Stamp { answered: handed_at, ..stamp }, Some(offset), facts);
+        let is_skip = |(at, gap): &(usize, &mut Gap)| {
+            gap.cause == Cause::NoCommit && *at >= known
+                || gap.cause.is_refusal() && gap.landing.is_some_and(|landing| landing.at == facts.now)
+        };
+        self.gaps.iter_mut().enumerate().filter(is_skip).for_each(|(_, gap)| gap.awaits_start = true);
+    }
+
+    /// A client that is no member and does not read has committed `offset`. `tool` is that client.
+    pub fn commit_from_outside(&mut self, offset: Offset, tool: &Arc<Who>, at: Time, facts: Facts<'_>) {
+        let old = self.current_commit().copied();
+        // With no commit, the group stands where it last read.
+        if let Some(stood) =
+            self.position.filter(|position| old.is_none() && position.next < offset && !position.is_foreign)
+        {
+            let mut gap = Gap::over(Cause::Moved, tool, stood.next..offset, facts);
+            gap.note(stood.at, format_args!("the group stood at {}, with no commit", stood.next));
+            gap.note(at, format_args!("a client that is no member and does not fetch committed {offset}"));
+            self.gaps.push(gap);
+        }
+        let commit = self.set_commit(offset, Origin::Tool, at);
+        let Some(old) = old.filter(|old| old.offset != offset) else { return };
+        if offset < old.offset {
+            commit.processed = commit.processed.max(old.offset.min(facts.log.end().unwrap_or(old.offset)));
+        }
+        self.handed = None;
+        self.gaps.iter_mut().filter(|gap| gap.is_open()).for_each(|gap| gap.close(facts.now));
+        let mut gap = moved(tool, &old, offset, facts);
+        gap.note(at, format_args!("a client that is no member and does not fetch committed {offset}"));
+        self.gaps.push(gap);
+    }
+
+    /// OffsetFetch shows the commit. Says whether it has advanced unseen.
+    pub fn see_commit(&mut self, offset: Option<Offset>, origin: Origin, asked: Time, answered: Time) -> bool {
+        match (offset, &mut self.commit) {
+            (_, Some(old)) if old.changed_at > asked => false,
+            (None, old) => {
+                old.iter_mut().for_each(|old| (old.has_vanished, old.seen_at) = (true, answered));
+                if let Some(carried) = self.carried.as_mut().filter(|_| old.is_none()) {
+                    carried.is_surely_old |=
+                        carried.was_committed && answered.is_within(COMMIT_RETENTION, carried.position.at);
+                }
+                false
+            }
+            (Some(offset), Some(old))
+                if offset < old.offset
+                    && old.origin == Origin::Member
+                    && asked.is_within(MARKER_DELAY, old.changed_at) =>
+            {
+                false
+            }
+            (Some(offset), Some(old)) if offset == old.offset => {
+                (old.seen_at, old.has_vanished) = (answered, false);
+                old.origin = if old.origin == Origin::Polled { origin } else { old.origin };
+                self.seen_at = answered;
+                false
+            }
+            (Some(offset), old) => {
+                let has_advanced = old.is_some_and(|old| offset > old.offset);
+                self.set_commit(offset, origin, answered);
+                has_advanced
+            }
+        }
+    }
+
+    /// OffsetFetch answers a member.
+    pub fn hand(&mut self, stamp: Stamp<'_>, offset: Option<Offset>, facts: Facts<'_>) {
+        let (client, connection, at) = (&stamp.peer.client, stamp.peer.connection, stamp.answered);
+        // A member that rejoins in a loop must not start its grace again each time.
+        let is_repeated = |old: &&mut Box<Handed>| {
+            (&old.client, old.offset) == (client, offset)
+                && offset.is_some()
+                && !old.may_be_followed
+                && at.is_within(GRACE, old.at)
+                && !facts.missed_fetches(old.at, client)
+        };
+        match self.handed.as_mut().filter(is_repeated) {
+            Some(old) => (old.connection, old.repeated) = (connection, at),
+            None => {
+                let earlier = self.handed.as_ref().filter(|old| old.client == *client && !old.may_be_followed);
+                let (client, waiting_since) = (client.clone(), earlier.map_or(at, |old| old.waiting_since));
+                self.handed = Some(Box::new(Handed {
+                    waiting_since,
+                    client,
+                    connection,
+                    offset,
+                    at,
+                    repeated: at,
+                    may_be_followed: false,
+                    is_past_grace: false,
+                }));
+            }
+        }
+        for gap in self.gaps.iter_mut().filter(|gap| gap.is_open() && offset != Some(gap.offset)) {
+            if !gap.cause.is_refusal() {
+                gap.close(facts.now);
+            } else if offset.is_some_and(|offset| offset > gap.offset && gap.given_at(offset).is_none()) {
+                gap.relieve(facts.now);
+            }
+        }
+    }
+
+    /// When the member's grace ends. A rebalance puts that off, until the partition's next owner has had as long to show.
+    pub fn grace_ends(&self, facts: Facts<'_>) -> Option<Time> {
+        let handed = self
+            .handed
+            .as_ref()
+            .filter(|handed| handed.offset.is_some() && !handed.is_past_grace && !handed.may_be_followed)?;
+        let rebalanced_at = facts.intake.groups.get(self.group()?)?.rebalanced_at;
+        Some(if rebalanced_at > handed.repeated { rebalanced_at } else { handed.at } + GRACE)
+    }
+
+    /// A member that has not fetched since it was handed its commit is stranded once that has expired.
+    pub fn end_grace(&mut self, facts: Facts<'_>) {
+        if self.grace_ends(facts).is_none_or(|at| at > facts.now) {
+            return;
+        }
+        let (Some(mut handed), Some(group)) = (self.handed.take(), self.group().cloned()) else { return };
+        handed.is_past_grace = true;
+        let (client, rebalanced_at) = (&handed.client, facts.rebalanced_at(&group, &handed.client));
+        // With no assignment in sight, what a member asks about on its way into the group is its own.
+        let has_just_joined = rebalanced_at <= handed.repeated && handed.at.is_within(JUST_NOW, rebalanced_at);
+        let has_it = facts.assigns(&group, client).unwrap_or(
+            has_just_joined && facts.intake.groups.get(&group).is_some_and(|group| !group.has_assignments()),
+        );
+        // With a reader since it got the partition, it has asked only to measure its lag.
+        let is_reading = self.position.is_some_and(|position| position.at > rebalanced_at || position.is_foreign);
+        let is_watched =
+            !facts.missed_fetches(handed.at, client) && self.commit.is_none_or(|commit| !commit.is_bypassing);
+        if has_it
+            && !is_reading
+            && is_watched
+            && facts.is_member(&group, client)
+            && facts.is_open(Some(handed.connection))
+        {
+            let who = Arc::new(Who { client: client.clone(), ..(*self.who).clone() });
+            self.leave_commit(
+                &Handed { repeated: handed.repeated.max(rebalanced_at), ..(*handed).clone() },
+                &who,
+                facts,
+            );
+            // kafka-go waits at a commit beyond the new topic's end, and sends no Fetch to be refused.
+            if let Some(commit) = handed.offset.filter(|&commit| handed.end_below(commit, facts.now, facts).is_some()) {
+                let stamp = Stamp { peer: &self.peer_of(&handed), asked: facts.now, answered: facts.now };
+                self.leave_tail(Arrival::first(stamp, &who, commit), facts);
+            }
+        }
+        self.handed = Some(handed);
+    }
+
+    /// The witness has read the commit, after the log start and after whether the group has members.
+    pub fn poll(&mut self, offset: Offset, has_members: bool, stamp: (Time, Time), facts: Facts<'_>) {
+        let ((asked, answered), old) = (stamp, self.current_commit().copied());
+        self.see_commit(Some(offset), Origin::Polled, asked, answered);
+        if self.commit.is_none_or(|commit| commit.offset != offset) {
+            return;
+        }
+        let who = Arc::clone(&self.who);
+        if let Some(old) =
+            old.filter(|old| offset < old.offset && old.origin == Origin::Polled && self.position.is_none())
+        {
+            let mut gap = moved(&who, &old, offset, facts);
+            gap.note(answered, format_args!("the witness found the commit at {offset}"));
+            self.gaps.push(Gap { is_polled: true, ..gap });
+        }
+        for gap in
+            self.gaps.iter_mut().filter(|gap| gap.is_open() && gap.cause == Cause::PolledCommit && gap.offset != offset)
+        {
+            if offset > gap.offset && Some(offset) < gap.start && gap.doubts.has(Doubt::Prefetched) {
+                gap.void(facts.now);
+            } else if gap.end_before.is_some_and(|end| offset >= end) && self.position.is_none() {
+                gap.landing = Some(Landing { offset, at: facts.now, reader: None, is_reset: true });
+                gap.left_doubts = gap.left_doubts.with(Doubt::ReadBetweenPolls);
+                gap.note(answered, format_args!("the witness found the commit at {offset}, the end of the log"));
+            } else {
+                gap.close(facts.now);
+            }
+        }
+
+        // The proxy knows better about a reader that it serves, or has only just served.
+        let is_served = self.position.is_some_and(|position| {
+            position.reader.is_some_and(|reader| facts.is_fetching(reader))
+                || position.at >= asked
+                || (has_members || position.is_foreign) && facts.now.is_within(POLL_INTERVAL, position.at)
+        });
+        let start = facts.log.start.filter(|start| start.offset > offset && start.answered <= answered);
+        let Some(start) = start.filter(|_| !is_served) else { return };
+        let doubts = Doubts::NONE.with_if(has_members, Doubt::Prefetched);
+        let at = self.gaps.iter().position(|gap| gap.is_open() && gap.offset == offset).unwrap_or_else(|| {
+            let mut gap = Gap {
+                is_polled: true,
+                is_weighed: true,
+                doubts,
+                ..self.gap_at(Cause::PolledCommit, &who, offset, facts)
+            };
+            gap.note(
+                answered,
+                format_args!(
+                    "the witness found the commit {offset}, and {} members",
+                    if has_members { "some" } else { "no" }
+                ),
+            );
+            self.gaps.push(gap);
+            self.gaps.len() - 1
+        });
+        let gap = &mut self.gaps[at];
+        if gap.cause == Cause::PolledCommit {
+            (gap.doubts, gap.end_before) = (doubts, facts.log.end());
+        } else if has_members {
+            return;
+        }
+        gap.given.clear();
+        gap.take_start(start);
+    }
+
+    /// Stands for the member where it has sent no Fetch.
+    fn peer_of(&self, handed: &Handed) -> Arc<Peer> {
+        let (client, principal) = (handed.client.clone(), self.who.principal.clone());
+        Arc::new(Peer { connection: handed.connection, broker: None, client, principal, library: None })
+    }
+
+    fn set_commit(&mut self, offset: Offset, origin: Origin, at: Time) -> &mut Commit {
+        let old = self.commit;
+        self.seen_at = self.seen_at.max(at);
+        self.commit.insert(Commit {
+            offset,
+            processed: old.map_or(0, |old| old.processed),
+            origin,
+            changed_at: old.filter(|old| old.offset == offset && !old.has_vanished).map_or(at, |old| old.changed_at),
+            seen_at: at,
+            has_vanished: false,
+            is_bypassing: old.is_some_and(|old| old.is_bypassing),
+            expires: old.filter(|old| old.offset == offset).and_then(|old| old.expires),
+        })
+    }
+}
+
+fn moved(who: &Arc<Who>, old: &Commit, offset: Offset, facts: Facts<'_>) -> Gap {
+    let (cause, range) =
+        if offset < old.offset { (Cause::Rewound, offset..old.offset) } else { (Cause::Moved, old.offset..offset) };
+    let mut gap = Gap::over(cause, who, range, facts);
+    gap.note(old.changed_at, format_args!("the group's commit was {}", old.offset));
+    gap
+}

@@ -1,0 +1,111 @@
+//! What a claim may read: the earlier stages, as they concern one partition.
+
+use std::sync::Arc;
+
+use crate::event::{Client, ConnectionId, Name, Offset, OffsetQuery, Peer, Time};
+use crate::ledger::collections::SmallMap;
+use crate::ledger::cursor::Cursor;
+use crate::ledger::intake::Intake;
+use crate::ledger::intake::answers::{Answer, Told};
+use crate::ledger::intake::topics::About;
+use crate::ledger::log::Log;
+use crate::ledger::timing::{JUST_NOW, POLL_INTERVAL};
+
+/// Who asked, and when.
+#[derive(Clone, Copy)]
+pub struct Stamp<'a> {
+    pub peer: &'a Arc<Peer>,
+    pub asked: Time,
+    pub answered: Time,
+}
+
+#[derive(Clone, Copy)]
+pub struct Facts<'a> {
+    pub intake: &'a Intake,
+    pub about: &'a About,
+    pub partition: u32,
+    pub log: &'a Log,
+    pub cursors: &'a SmallMap<ConnectionId, Cursor>,
+    pub now: Time,
+}
+
+impl<'a> Facts<'a> {
+    /// What the client has been told about this log since `since`, and can still act on in a request sent at `asked`.
+    pub fn told(self, client: &Client, since: Time, asked: Time) -> impl Iterator<Item = &'a Answer> + use<'a> {
+        let since = since.max(self.about.replaced_after);
+        self.intake.answers.to(client, &self.about.name, self.partition).filter(move |answer| {
+            let lasts = if self.is_open(Some(answer.connection)) { POLL_INTERVAL } else { JUST_NOW };
+            answer.at >= since && asked.is_within(lasts, answer.at)
+        })
+    }
+
+    /// The question to which ListOffsets has answered `offset`, and the answer.
+    pub fn given(self, stamp: Stamp<'_>, offset: Offset, since: Time) -> Option<(OffsetQuery, &'a Answer)> {
+        let client = &stamp.peer.client;
+        let enumerator = self.intake.names.flink_source(&client.id).and_then(|(_, source)| source.enumerator.as_ref());
+        let told =
+            [Some(client), enumerator].into_iter().flatten().flat_map(|asker| self.told(asker, since, stamp.asked));
+        let answers = told.filter_map(|answer| Some((answer.listed().filter(|listed| listed.1 == offset)?.0, answer)));
+        answers.max_by_key(|(_, answer)| answer.at)
+    }
+
+    /// Libraries that check an offset of their own, and Spark, ask for both ends.
+    pub fn has_asked_for_start(self, stamp: Stamp<'_>, since: Time) -> bool {
+        self.told(&stamp.peer.client, since, stamp.asked)
+            .any(|answer| matches!(answer.told, Told::Listed(OffsetQuery::Earliest, _)))
+    }
+
+    /// It has just asked for the end alone, so `offset` may be "the last n".
+    pub fn may_count_from_end(self, stamp: Stamp<'_>, offset: Offset, since: Time) -> bool {
+        let (used_before, since) = (since, stamp.asked - JUST_NOW);
+        let is_unused = |answer: &&Answer| answer.at >= used_before || self.is_open(Some(answer.connection));
+        let is_above =
+            |answer: &Answer| matches!(answer.told, Told::Listed(OffsetQuery::Latest(_), end) if end > offset);
+        let unused = || self.told(&stamp.peer.client, since, stamp.asked).filter(is_unused);
+        // A connection that has closed may be that of an earlier run.
+        let has_asked_for_both = |end: &Answer| {
+            unused().any(|start| {
+                matches!(start.told, Told::Listed(OffsetQuery::Earliest, _))
+                    && (start.connection == end.connection || self.is_open(Some(start.connection)))
+            })
+        };
+        unused().any(|end| is_above(end) && !has_asked_for_both(end))
+    }
+
+    /// The leader has told the client that its epoch ends at `offset`.
+    pub fn was_sent_back(self, stamp: Stamp<'_>, offset: Offset, since: Time) -> bool {
+        self.told(&stamp.peer.client, since, stamp.asked).any(|answer| answer.told == Told::EpochEnd(offset))
+    }
+
+    pub fn is_open(self, connection: Option<ConnectionId>) -> bool {
+        self.intake.connections.is_open(connection)
+    }
+
+    /// The connection still asks for this partition. A cursor outlasts that, as when the partition is revoked.
+    pub fn is_fetching(self, connection: ConnectionId) -> bool {
+        let key = self.intake.connections.get(connection).and_then(|connection| connection.session);
+        let session = key
+            .and_then(|key| self.intake.sessions.open.get(&key))
+            .filter(|session| self.now.is_within(JUST_NOW, session.at));
+        let mut topics = session.into_iter().flat_map(|session| session.offsets.entries());
+        self.cursors.get(&connection).is_some_and(|cursor| self.now.is_within(JUST_NOW, cursor.at))
+            || topics.any(|(topic, offsets)| self.about.is_meant_by(topic) && offsets.get(&self.partition).is_some())
+    }
+
+    pub fn is_member(self, group: &Name, client: &Client) -> bool {
+        self.intake.groups.get(group).is_some_and(|group| group.includes(client, &self.intake.connections, self.now))
+    }
+
+    /// When a member with this client id and host last joined, left or got other partitions.
+    pub fn rebalanced_at(self, group: &Name, client: &Client) -> Time {
+        self.intake.groups.get(group).map_or(Time::default(), |group| group.changed_at(client))
+    }
+
+    pub fn assigns(self, group: &Name, client: &Client) -> Option<bool> {
+        self.intake.groups.get(group)?.assigns(client, &self.about.name, self.partition)
+    }
+
+    pub fn missed_fetches(self, since: Time, client: &Client) -> bool {
+        self.intake.sight.missed_fetches(since, client)
+    }
+}

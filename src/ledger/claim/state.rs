@@ -1,0 +1,366 @@
+//! What a claim remembers.
+
+use std::ops::{Range, RangeInclusive};
+use std::sync::Arc;
+
+use super::facts::{Facts, Stamp};
+use super::gap::{Cause, Gap};
+use super::reads::{Read, Reads};
+use crate::event::{Client, ConnectionId, Name, Offset, Served, Span, Time, Timestamp, TopicId};
+use crate::ledger::collections::List;
+use crate::ledger::cursor::State;
+use crate::ledger::intake::names::Who;
+use crate::ledger::log::history::{Count, History};
+use crate::ledger::timing::JUST_NOW;
+
+#[derive(Clone, Debug)]
+pub struct Claim {
+    /// As its last reader had it.
+    pub who: Arc<Who>,
+    pub position: Option<Position>,
+    pub reads: Reads,
+    pub commit: Option<Commit>,
+    pub handed: Option<Box<Handed>>,
+    pub carried: Option<Box<Carried>>,
+    pub gaps: List<Gap>,
+    /// What follows its commit and its position, kept when the log's history is merged for room.
+    pub ahead: List<Ahead>,
+    pub guarded: Option<Box<Guarded>>,
+    pub shared: Option<Box<Shared>>,
+    pub since: Time,
+    pub seen_at: Time,
+    pub rank: Rank,
+}
+
+/// Who makes room first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rank {
+    /// It has sent one Fetch.
+    Once,
+    /// It has had one connection, for less than a minute.
+    Brief,
+    /// It has a group, a name or a history.
+    Known,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Position {
+    pub reader: Option<ConnectionId>,
+    /// Its last fetch offset, and the end of what it was served there.
+    pub asked: Offset,
+    pub next: Offset,
+    pub at: Time,
+    /// When it last began somewhere, and when it last did that or got records.
+    pub began: Time,
+    pub moved_at: Time,
+    /// When two of its readers last took turns.
+    pub shared_at: Time,
+    /// Of the batch that ends at `next`.
+    pub timestamp: Option<Timestamp>,
+    /// The log end in its last response.
+    pub end: Option<Offset>,
+    /// Where a cut ends what it had been served.
+    pub cut_at: Option<Offset>,
+    pub by_id: bool,
+    /// Another replica serves it.
+    pub is_foreign: bool,
+    /// The last stable offset holds it at `next`.
+    pub waits_on_transaction: bool,
+}
+
+impl Position {
+    pub fn at(offset: Offset, now: Time) -> Self {
+        Self {
+            reader: None,
+            asked: offset,
+            next: offset,
+            at: now,
+            began: now,
+            moved_at: now,
+            shared_at: Time::default(),
+            timestamp: None,
+            end: None,
+            cut_at: None,
+            by_id: false,
+            is_foreign: false,
+            waits_on_transaction: false,
+        }
+    }
+
+    pub fn stands_at(&self, offset: Offset) -> bool {
+        (self.asked..=self.next).contains(&offset)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Commit {
+    pub offset: Offset,
+    /// The highest offset that the group itself has committed. It has processed what lies below.
+    pub processed: Offset,
+    pub origin: Origin,
+    pub changed_at: Time,
+    pub seen_at: Time,
+    /// OffsetFetch no longer knows it.
+    pub has_vanished: bool,
+    /// It last advanced with no Fetch seen.
+    pub is_bypassing: bool,
+    /// By the topic's retention, as the witness reckons, when its first record can go.
+    pub expires: Option<Time>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Member,
+    /// A client that is no member and reads. It keeps offsets of its own, as Flink does.
+    Assigner,
+    Tool,
+    /// Only OffsetFetch has shown it.
+    Unseen,
+    /// Only the witness has.
+    Polled,
+}
+
+/// An OffsetFetch answer to a member, until a Fetch follows it.
+#[derive(Clone, Debug)]
+pub struct Handed {
+    pub client: Client,
+    pub connection: ConnectionId,
+    pub offset: Option<Offset>,
+    /// When it was first given this answer, and when last.
+    pub at: Time,
+    pub repeated: Time,
+    /// When its client got the first answer that no Fetch has followed. One that was sent since can still be on its way.
+    pub waiting_since: Time,
+    /// A Fetch that may be this member's has followed, so it is not waiting.
+    pub may_be_followed: bool,
+    pub is_past_grace: bool,
+}
+
+/// A position in a topic that has been replaced.
+#[derive(Clone, Debug)]
+pub struct Carried {
+    pub position: Position,
+    /// The offsets at which it has stood.
+    pub reached: RangeInclusive<Offset>,
+    pub topic_id: TopicId,
+    pub history: Arc<History>,
+    pub replaced_at: Time,
+    /// A Fetch by name may have crossed over before the new id showed.
+    pub is_surely_old: bool,
+    /// Its group had a commit, which went with the old topic.
+    pub had_commit: bool,
+    /// That commit covered all that it had read. If the new topic lacks it, all of that was of the old one.
+    pub was_committed: bool,
+    pub processed: Offset,
+}
+
+/// From `from` up to `empty_to` there is no record.
+#[derive(Clone, Copy, Debug)]
+pub struct Ahead {
+    pub from: Offset,
+    pub empty_to: Offset,
+    pub is_record_there: bool,
+}
+
+/// What the guard has done about the consumer since it last went on.
+#[derive(Clone, Debug, Default)]
+pub struct Guarded {
+    pub evidence: Vec<String>,
+    pub rescued_at: Option<Time>,
+    /// The old offset that the guard had the broker refuse.
+    pub diverted: Option<Offset>,
+}
+
+/// Of a share group.
+#[derive(Clone, Debug, Default)]
+pub struct Shared {
+    pub last_attempts: List<Range<Offset>>,
+    /// The range that it last gave up on.
+    pub given_up: Option<Range<Offset>>,
+}
+
+/// Offsets that a Fetch was served.
+#[derive(Clone, Copy)]
+pub struct Delivery<'a> {
+    pub offset: Offset,
+    pub next: Offset,
+    pub served: &'a Served,
+    pub by_id: bool,
+}
+
+impl Claim {
+    pub fn new(who: Arc<Who>, now: Time) -> Self {
+        let rank = if who.is_anonymous() { Rank::Once } else { Rank::Known };
+        let (position, reads, commit, handed, carried, gaps, ahead, guarded, shared) = Default::default();
+        Self {
+            who,
+            position,
+            reads,
+            commit,
+            handed,
+            carried,
+            gaps,
+            ahead,
+            guarded,
+            shared,
+            since: now,
+            seen_at: now,
+            rank,
+        }
+    }
+
+    pub fn group(&self) -> Option<&Name> {
+        self.who.group.as_ref()
+    }
+
+    pub fn current_commit(&self) -> Option<&Commit> {
+        self.commit.as_ref().filter(|commit| !commit.has_vanished)
+    }
+
+    pub fn open_gaps(&self) -> impl Iterator<Item = &Gap> {
+        self.gaps.iter().filter(|gap| gap.is_open())
+    }
+
+    /// A consumer that has been served what this one has may stand at `offset`.
+    pub fn has_reached(&self, offset: Offset) -> bool {
+        self.reads.leads_to(offset) || self.position.is_some_and(|position| position.stands_at(offset))
+    }
+
+    /// Another connection to the same broker reads for it, and its member has kept its partitions since.
+    pub fn has_another_reader(&self, stamp: Stamp<'_>, facts: Facts<'_>) -> bool {
+        let reader =
+            self.position.and_then(|position| position.reader).filter(|&reader| reader != stamp.peer.connection);
+        reader.and_then(|reader| facts.cursors.get(&reader)).is_some_and(|cursor| {
+            let is_current = |group| cursor.at > facts.rebalanced_at(group, &cursor.who.client);
+            cursor.state == State::Reading && cursor.broker == stamp.peer.broker && self.group().is_none_or(is_current)
+        })
+    }
+
+    /// The records in a range, by the log's history and by what the claim has kept of it.
+    pub fn count(&self, range: Range<Offset>, who: &Who, history: &History) -> Count {
+        let Some(ahead) = self.ahead.iter().find(|ahead| (ahead.from..=ahead.empty_to).contains(&range.start)) else {
+            return history.count(range, who.isolation);
+        };
+        let count = history.count(ahead.empty_to..range.end, who.isolation);
+        Count { min: count.min.max(u64::from(ahead.is_record_there).min(count.max)), ..count }
+    }
+
+    /// To be called before the history is merged. Says whether it has yet to show what follows.
+    pub fn look_ahead(&mut self, history: &History) -> bool {
+        let offsets = [self.commit.map(|commit| commit.offset), self.position.map(|position| position.next)];
+        self.ahead.retain(|ahead| offsets.contains(&Some(ahead.from)));
+        let mut is_waiting = false;
+        for from in offsets.into_iter().flatten() {
+            let at = self.ahead.iter().position(|ahead| ahead.from == from).unwrap_or_else(|| {
+                self.ahead.reserve_exact(1);
+                self.ahead.push(Ahead { from, empty_to: from, is_record_there: false });
+                self.ahead.len() - 1
+            });
+            let ahead = &mut self.ahead[at];
+            if !ahead.is_record_there {
+                (ahead.empty_to, ahead.is_record_there) = history.first_record(ahead.empty_to, self.who.isolation);
+                is_waiting |= ahead.empty_to >= history.tip();
+            }
+        }
+        is_waiting
+    }
+
+    /// Moves the position. Says whether it is anywhere new.
+    pub fn advance(&mut self, stamp: Stamp<'_>, delivery: Delivery<'_>, has_begun: bool, facts: Facts<'_>) -> bool {
+        let (Delivery { offset, next, served, by_id }, now) = (delivery, stamp.answered);
+        let reader = Some(stamp.peer.connection);
+        if self.rank != Rank::Known {
+            let is_brief =
+                self.position.is_none_or(|last| last.reader == reader) && now.is_within(JUST_NOW, self.since);
+            let is_first = self.position.is_none();
+            self.rank = if !is_brief {
+                Rank::Known
+            } else if is_first {
+                Rank::Once
+            } else {
+                Rank::Brief
+            };
+        }
+        let position = self.position.get_or_insert_with(|| Position::at(offset, now));
+        if position.reader != reader && facts.is_open(position.reader) {
+            position.shared_at = now;
+        }
+        let has_moved = has_begun || (position.asked, position.next) != (offset, next);
+        if has_begun {
+            position.timestamp.take_if(|_| position.next != offset);
+            (position.began, position.moved_at) = (now, now);
+        }
+        if let Some(last) = served.spans.last() {
+            (position.timestamp, position.moved_at, position.cut_at) = (last.last_timestamp, now, None);
+        }
+        (position.reader, position.asked, position.next, position.at) = (reader, offset, next, now);
+        (position.by_id, position.is_foreign, self.seen_at) = (by_id, false, now);
+        if let Some(end) = served.high_watermark {
+            position.end = Some(end);
+            position.waits_on_transaction = served.last_stable.is_some_and(|stable| stable <= next && stable < end);
+        }
+        let mut from = offset;
+        for alike in served.spans.chunk_by(|one, other| one.epoch == other.epoch) {
+            let Span { to, epoch, .. } = alike[alike.len() - 1];
+            if to > from {
+                self.reads.add(Read { range: from..to, epoch, at: now });
+                from = to;
+            }
+        }
+        has_moved
+    }
+
+    /// A gap at `offset`, with what the claim knows of that place.
+    pub fn gap_at(&self, cause: Cause, who: &Arc<Who>, offset: Offset, facts: Facts<'_>) -> Gap {
+        let mut gap = Gap::open(cause, who, offset, facts.now);
+        // A group has processed what it once committed, unless it restores offsets of its own.
+        let commit = self.commit.filter(|commit| commit.origin != Origin::Assigner);
+        gap.from = offset.max(commit.map_or(0, |commit| commit.processed));
+        gap.end_before = facts
+            .log
+            .end
+            .filter(|end| !facts.about.has_elected_since(facts.partition, end.answered))
+            .map(|end| end.offset);
+        if let Some(position) = self.position {
+            gap.after = position.timestamp.filter(|_| position.next == gap.from);
+            gap.begins_in_transaction = position.waits_on_transaction && position.next == gap.from;
+            let served_to = self.reads.ranges().map(|read| read.end).max().unwrap_or(0).min(position.next);
+            gap.begins_at_last_record = self.commit.is_some_and(|commit| commit.offset == gap.from)
+                && self.reads.contains(gap.from)
+                && self.count(gap.from + 1..served_to, who, &facts.log.history).max == 0;
+        }
+        gap
+    }
+
+    /// Takes in what was known of the same consumer under another name, or on another replica. The newer word holds.
+    pub fn absorb(&mut self, other: Self) {
+        if let Some(theirs) = other.position {
+            let was_served = |gap: &&mut Gap| {
+                gap.is_open()
+                    && theirs.at > gap.repeated
+                    && other.reads.contains(gap.from)
+                    && !self.reads.contains(gap.from)
+            };
+            self.gaps.iter_mut().filter(was_served).for_each(|gap| gap.void(theirs.at));
+        }
+        if other.position.map(|theirs| theirs.at) > self.position.map(|own| own.at) {
+            (self.position, self.ahead) = (other.position, other.ahead);
+        }
+        if other.commit.map(|theirs| theirs.changed_at) > self.commit.map(|own| own.changed_at) {
+            self.commit = other.commit;
+        }
+        if other.carried.as_ref().map(|theirs| theirs.position.at) > self.carried.as_ref().map(|own| own.position.at) {
+            self.carried = other.carried;
+        }
+        // It has come over to the new topic under one of the two.
+        self.carried.take_if(|carried| self.position.is_some_and(|position| position.at > carried.replaced_at));
+        for read in other.reads.iter() {
+            self.reads.add(read.clone());
+            self.gaps.iter_mut().filter(|gap| !gap.is_open()).for_each(|gap| _ = gap.fill(read.range.clone()));
+        }
+        self.gaps.extend(other.gaps);
+        self.guarded = self.guarded.take().or(other.guarded);
+        (self.since, self.seen_at) = (self.since.min(other.since), self.seen_at.max(other.seen_at));
+        self.rank = self.rank.max(other.rank);
+    }
+}

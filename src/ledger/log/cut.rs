@@ -1,0 +1,204 @@
+//! The proofs that a log has lost its tail, as after an unclean election.
+
+use super::Log;
+use super::epochs::Divergence;
+use super::writes::Run;
+use crate::event::{Acks, Epoch, NodeId, Offset, Span, Time};
+use crate::ledger::intake::topics::About;
+
+#[derive(Clone, Debug)]
+pub struct Cut {
+    pub divergence: Divergence,
+    /// What was read under those epochs is gone if it was read by then.
+    pub read_before: Time,
+    /// What was written or committed by then is of the tail that is gone.
+    pub written_before: Time,
+    /// A new topic of the same name would show the same.
+    pub may_be_recreated: bool,
+    pub proof: String,
+}
+
+/// What an answer shows of the log's past.
+pub enum Change {
+    Cut(Cut),
+    /// It has shrunk with no election, which only a new topic does.
+    Replaced,
+}
+
+/// Where a question is asked: the partition, and the broker that answers.
+#[derive(Clone, Copy)]
+pub struct Site<'a> {
+    pub about: &'a About,
+    pub partition: u32,
+    pub broker: Option<NodeId>,
+    pub asked: Time,
+    pub by_id: bool,
+}
+
+impl Log {
+    pub fn apply(&mut self, cut: &Cut, now: Time) {
+        let at = cut.divergence.at;
+        let old_end = self.end().unwrap_or(at).max(self.history.tip());
+        self.last_cut = Some(Box::new((at..old_end, now)));
+        // No log is cut below its start, so this is another.
+        self.start.take_if(|start| at < start.offset);
+        self.history.forget_from(at);
+        self.epochs.cut(&cut.divergence);
+        self.timestamps.forget_from(at);
+        self.transactions.forget_from(at);
+        self.holes.take_if(|holes| holes.end > at);
+        (self.end, self.end_floor, self.sure_end) = (None, Some((at, now)), None);
+    }
+
+    /// The leader says that the largest epoch up to `asked` is `epoch`, and ends at `end`.
+    pub fn cut_by_epoch_end(&self, site: Site<'_>, asked: Epoch, epoch: Epoch, end: Offset) -> Option<Cut> {
+        let divergence = self.epochs.refuted_by_end(asked, epoch, end, site.asked)?;
+        // No election takes anything from the epoch that is still the leader's, but a new topic starts it again.
+        let is_current = match site.about.leaders.get(&site.partition) {
+            Some(leader) => leader.epoch == Some(asked),
+            None => site.about.id.is_some(),
+        };
+        Some(self.cut(
+            divergence,
+            is_current && !site.by_id,
+            format!("the leader says that epoch {asked} ends at {end}"),
+        ))
+    }
+
+    /// How many of the spans are of the log that the leader has now, and the cut that the next one shows.
+    pub fn cut_by_batches(&self, site: Site<'_>, is_leader: bool, spans: &[Span]) -> (usize, Option<Cut>) {
+        for (at, span) in spans.iter().enumerate() {
+            if self.was_overtaken(site, span) {
+                return (at, None);
+            }
+            if let Some(cut) = self.cut_by_writer(site, span).filter(|_| is_leader) {
+                return (at, Some(cut));
+            }
+            let Some(epoch) = span.epoch.filter(|_| !self.epochs.is_continued_by(span)) else { continue };
+            let (divergence, may_be_recreated) = if let Some(newer) = self.epochs.newer_than(span) {
+                // A deposed leader or a follower can still serve what the election took back.
+                if !is_leader || newer.grown_at >= site.asked || self.was_taken_back(span) {
+                    return (at, None);
+                }
+                // Epochs start again in a recreated topic, which a Fetch by name does not reveal.
+                (Divergence { at: newer.from, epochs: newer.epoch..=Epoch::MAX }, !site.by_id)
+            } else if let Some(divergence) = self.epochs.refuted_by_newer(span) {
+                (divergence, false)
+            } else {
+                continue;
+            };
+            let proof = format!("offset {} came back under leader epoch {epoch}", divergence.at);
+            return (at, Some(self.cut(divergence, may_be_recreated, proof)));
+        }
+        (spans.len(), None)
+    }
+
+    /// The leader acknowledges `range`. Within one log, only an idempotent retry gets offsets that were taken before.
+    pub fn change_by_acknowledgement(&self, site: Site<'_>, new: &Run) -> Option<Change> {
+        let (range, writer) = (new.range.clone(), &new.writer);
+        let is_earlier = |run: &&Run| run.at <= site.asked;
+        let seen_at = if writer.producer.is_some() {
+            let is_anothers = |run: &&Run| run.is_exact() && !run.may_be_retried_by(new);
+            self.writes.overlapping(range.clone()).filter(is_earlier).find(is_anothers)?.at
+        } else {
+            let written = self.writes.overlapping(range.start..Offset::MAX).filter(is_earlier).map(|run| run.at).max();
+            let read = self.end.filter(|end| end.offset > range.start && end.answered <= site.asked);
+            written.or(read.map(|end| end.answered))?
+        };
+        Some(self.change(site, range.start, seen_at, format!("offset {} was acknowledged again", range.start)))
+    }
+
+    /// ListOffsets gives a new leader's end only once its high watermark has reached what it inherited (KIP-207).
+    pub fn change_by_listed_end(&self, site: Site<'_>, end: Offset) -> Option<Change> {
+        let is_gone = |run: &&Run| {
+            // What the same broker took with acks=1 may only be waiting for its followers.
+            run.at <= site.asked
+                && (run.writer.acks == Acks::All
+                    || run.writer.broker.zip(site.broker).is_some_and(|(then, now)| then != now))
+        };
+        let proof = || format!("the leader's log ends at {end}");
+        if let Some(run) = self.writes.overlapping(end..Offset::MAX).find(is_gone) {
+            return Some(self.change(site, end, run.at, proof()));
+        }
+        let elected_at = site.about.leaders.get(&site.partition)?.changed_at;
+        let served = self.epochs.iter().map(|seen| (seen.to, seen.grown_at));
+        let mut ends = served.chain(self.end.map(|end| (end.offset, end.answered)));
+        let (_, seen_at) = ends.find(|&(former, at)| former > end && at < elected_at.min(site.asked))?;
+        let Change::Cut(cut) = self.change(site, end, seen_at, proof()) else { return None };
+        Some(Change::Cut(Cut { may_be_recreated: !site.by_id && site.about.confirmed_at < elected_at, ..cut }))
+    }
+
+    /// Since an election, another producer's batch or a marker lies where a batch was acknowledged.
+    fn cut_by_writer(&self, site: Site<'_>, span: &Span) -> Option<Cut> {
+        let writer = span.writer.filter(|_| span.from < self.writes.end())?;
+        let elected_at = site.about.leaders.get(&site.partition)?.changed_at;
+        let is_anothers = |run: &&Run| {
+            run.at < elected_at.min(site.asked)
+                && run.is_exact()
+                && run.writer.epoch < span.epoch
+                && (span.content.markers > 0 || run.writer.producer.is_none_or(|(id, _)| id != writer))
+        };
+        let run = self.writes.overlapping(span.from..span.to).find(is_anothers)?;
+        let at = span.from.max(run.range.start);
+        Some(Cut {
+            divergence: Divergence { at, epochs: 0..=span.epoch?.checked_sub(1)? },
+            read_before: Time(u64::MAX),
+            written_before: elected_at,
+            may_be_recreated: !site.by_id && site.about.confirmed_at < elected_at,
+            proof: format!("offset {at} holds a batch of producer {writer}"),
+        })
+    }
+
+    /// The log ended at `at` when it was asked, and had been longer at `seen_at`.
+    fn change(&self, site: Site<'_>, at: Offset, seen_at: Time, proof: String) -> Change {
+        let leader = site.about.leaders.get(&site.partition);
+        let is_elected = leader.is_some_and(|leader| leader.changed_at > seen_at);
+        if !is_elected && !site.by_id {
+            return Change::Replaced;
+        }
+        Change::Cut(Cut {
+            divergence: Divergence { at, epochs: 0..=Epoch::MAX },
+            read_before: site.asked,
+            written_before: site.asked,
+            // With no id in sight, the leader of a new topic looks like an elected one. Its log begins anew.
+            may_be_recreated: !site.by_id
+                && Some(site.about.confirmed_at) < leader.map(|leader| leader.changed_at)
+                && at <= self.start().unwrap_or(0),
+            proof,
+        })
+    }
+
+    fn cut(&self, divergence: Divergence, may_be_recreated: bool, proof: String) -> Cut {
+        let written_before = self.epochs.last_refuted_by(&divergence).map_or(Time::default(), |seen| seen.grown_at);
+        Cut { divergence, read_before: Time(u64::MAX), written_before, may_be_recreated, proof }
+    }
+
+    /// The batch was on its way from the old leader when the cut that took it showed.
+    fn was_overtaken(&self, site: Site<'_>, span: &Span) -> bool {
+        self.last_cut.as_ref().is_some_and(|cut| {
+            let elected = site.about.leaders.get(&site.partition).filter(|leader| leader.changed_at > site.asked);
+            let epoch = elected.and_then(|leader| leader.epoch);
+            cut.1 >= site.asked
+                && span.to > cut.0.start
+                && span.epoch.zip(epoch).is_some_and(|(own, newest)| own < newest)
+        })
+    }
+
+    fn was_taken_back(&self, span: &Span) -> bool {
+        self.last_cut.as_ref().is_some_and(|cut| {
+            let kept_epoch = cut.0.start.checked_sub(1).and_then(|last| Some(self.epochs.of(last)?.epoch));
+            span.to.checked_sub(1).is_some_and(|last| cut.0.contains(&last)) && span.epoch == kept_epoch
+        })
+    }
+}
+
+impl Cut {
+    /// `leader` is the broker that has the log now.
+    pub fn takes(&self, run: &Run, leader: Option<NodeId>) -> bool {
+        let is_deposed = run.writer.broker.zip(leader).is_some_and(|(then, now)| then != now);
+        let is_refuted = run.writer.epoch.is_some_and(|epoch| self.divergence.epochs.contains(&epoch));
+        // The cut may be an old one, which a later leader's writes have followed.
+        let is_later = run.writer.epoch.is_some_and(|epoch| epoch > *self.divergence.epochs.end());
+        run.at <= self.written_before && !is_later || is_deposed && is_refuted
+    }
+}

@@ -1,0 +1,124 @@
+//! Whether a chain leads to a trusted authority.
+//!
+//! OpenSSL judges, as it does for libpq and librdkafka. rustls's own checker refuses certificates that Java and they
+//! accept: those of X.509 version 1, and a self-signed one that is its own CA.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use openssl::error::ErrorStack;
+use openssl::nid::Nid;
+use openssl::pkey::Id;
+use openssl::stack::Stack;
+use openssl::x509::store::{X509Store, X509StoreBuilder};
+use openssl::x509::verify::X509VerifyFlags;
+use openssl::x509::{CrlStatus, X509, X509Crl, X509PurposeId, X509StoreContext, X509VerifyResult};
+use rustls::pki_types::CertificateDer;
+use rustls::{CertificateError, DistinguishedName, OtherError};
+
+use super::{Error, Passwords, files};
+
+const SYSTEM_ROOTS: &str = "the system's trust store";
+/// As in Java's `jdk.certpath.disabledAlgorithms`. OpenSSL's own levels have no step that allows SHA-1 and bars MD5.
+const RSA_BITS_MIN: u32 = 1024;
+const CURVE_BITS_MIN: u32 = 224;
+const BROKEN_DIGESTS: [Nid; 3] = [Nid::MD2, Nid::MD4, Nid::MD5];
+
+pub(super) struct Trust {
+    store: X509Store,
+    /// By these a client with several certificates chooses one.
+    pub(super) subjects: Vec<DistinguishedName>,
+    /// They can only refuse, so each counts whoever signed it and however old it is.
+    pub(super) revoked: Vec<X509Crl>,
+}
+
+impl Trust {
+    /// Without a file, the system's authorities.
+    pub(super) fn load(path: Option<&Path>, passwords: &Passwords, purpose: X509PurposeId) -> Result<Self, Error> {
+        let certificates = match path {
+            Some(path) => files::read_authorities(path, passwords)?,
+            None => rustls_native_certs::load_native_certs().certs,
+        };
+        let path = path.unwrap_or(Path::new(SYSTEM_ROOTS));
+        let authorities: Vec<X509> = certificates.iter().filter_map(|der| X509::from_der(der).ok()).collect();
+        if authorities.is_empty() {
+            return Err(Error::new(path, "it holds no usable certificate; name a PEM file with the CA's certificate"));
+        }
+        Self::new(authorities, purpose).map_err(|error| Error::new(path, error))
+    }
+
+    pub(super) fn new(authorities: Vec<X509>, purpose: X509PurposeId) -> Result<Self, ErrorStack> {
+        let (mut store, mut subjects) = (X509StoreBuilder::new()?, Vec::new());
+        // As in a Java trust store, each certificate is an anchor, whether or not it is a root.
+        store.set_flags(X509VerifyFlags::PARTIAL_CHAIN)?;
+        store.set_purpose(purpose)?;
+        for authority in authorities {
+            subjects.push(authority.subject_name().to_der()?.into());
+            store.add_cert(authority)?;
+        }
+        Ok(Self { store: store.build(), subjects, revoked: Vec::new() })
+    }
+
+    pub(super) fn verify(&self, own: &CertificateDer<'_>, others: &[CertificateDer<'_>]) -> Result<(), rustls::Error> {
+        let chain = self.build_chain(own, others).map_err(|_| CertificateError::BadEncoding)?.map_err(refusal)?;
+        let is_revoked = |link| self.revoked.iter().any(|list| matches!(list.get_by_cert(link), CrlStatus::Revoked(_)));
+        if chain.iter().any(is_revoked) {
+            return Err(CertificateError::Revoked.into());
+        }
+        let is_signed_weakly = |certificate: &X509| {
+            let algorithms = certificate.signature_algorithm().object().nid().signature_algorithms();
+            algorithms.is_some_and(|algorithms| BROKEN_DIGESTS.contains(&algorithms.digest))
+        };
+        let has_weak_key = |certificate: &X509| {
+            certificate.public_key().is_ok_and(|key| {
+                key.bits()
+                    < if matches!(key.id(), Id::RSA | Id::RSA_PSS | Id::DSA) { RSA_BITS_MIN } else { CURVE_BITS_MIN }
+            })
+        };
+        // Nothing rests on the anchor's own signature.
+        if chain.iter().rev().skip(1).any(is_signed_weakly) || chain.iter().any(has_weak_key) {
+            return Err(refused("it rests on MD5, or on a key that is too small"));
+        }
+        Ok(())
+    }
+
+    /// From the peer's own certificate to the anchor.
+    fn build_chain(
+        &self,
+        own: &CertificateDer<'_>,
+        others: &[CertificateDer<'_>],
+    ) -> Result<Result<Vec<X509>, X509VerifyResult>, ErrorStack> {
+        let (own, mut untrusted) = (X509::from_der(own)?, Stack::new()?);
+        others.iter().try_for_each(|other| untrusted.push(X509::from_der(other)?))?;
+        X509StoreContext::new()?.init(&self.store, &own, &untrusted, |context| {
+            Ok(match (context.verify_cert()?, context.chain()) {
+                (true, Some(chain)) => Ok(chain.iter().map(ToOwned::to_owned).collect()),
+                _ => Err(context.error()),
+            })
+        })
+    }
+}
+
+impl fmt::Debug for Trust {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Trust({} authorities)", self.subjects.len())
+    }
+}
+
+/// In rustls's terms, which decide the alert that the peer gets. The numbers are OpenSSL's `X509_V_ERR_*`.
+fn refusal(result: X509VerifyResult) -> rustls::Error {
+    match result.as_raw() {
+        2 | 18..=21 => CertificateError::UnknownIssuer.into(),
+        7 => CertificateError::BadSignature.into(),
+        9 => CertificateError::NotValidYet.into(),
+        10 => CertificateError::Expired.into(),
+        26 => CertificateError::InvalidPurpose.into(),
+        _ => refused(result.error_string()),
+    }
+}
+
+fn refused(why: &str) -> rustls::Error {
+    let why: Box<dyn std::error::Error + Send + Sync> = format!("the certificate is refused: {why}").into();
+    rustls::Error::Other(OtherError(Arc::from(why)))
+}

@@ -1,0 +1,4 @@
+//! What a finding says, and when two reports are one.
+
+mod fields;
+mod revisions;

@@ -1,0 +1,211 @@
+//! `--hold` for a library that skips by itself, and is held where it lands.
+
+use super::*;
+
+impl World {
+    /// The group "billing" has committed 10, and its library is held at the log start, 40.
+    fn held_where_it_landed() -> Self {
+        let mut world = guarded(true, false, false);
+        let member = world.join("lib", "billing");
+        world.hand(&member, "billing", Some(10));
+        let app = world.check_both_ends("lib", 40..100);
+        assert!(world.is_diverted(&app, 40));
+        assert_eq!(world.guard_refusal(&app, 40), HELD);
+        world
+    }
+}
+
+#[test]
+fn a_library_that_skips_by_itself_is_held_where_it_lands() {
+    let mut world = guarded(true, false, false);
+    let member = world.join("lib", "billing");
+    world.hand(&member, "billing", Some(10));
+    let mut app = member;
+    for _ in 0..2 {
+        app = world.check_both_ends("lib", 40..100);
+        assert!(world.is_diverted(&app, 40));
+        assert_eq!(world.guard_refusal(&app, 40), HELD);
+    }
+    let tail = world.connect_to(2, "lib");
+    world.list(&tail, LATEST, 100);
+    assert!(!world.is_diverted(&tail, 100));
+
+    let hold = world.ledger.holds().remove(0);
+    assert_eq!((&*hold.group, hold.offset), ("billing", 10));
+    world.ledger.release(&hold.id, world.now);
+    assert!(!world.is_diverted(&app, 40));
+    world.read(&app, 40, 40..100);
+    world.expect(&[(Expired, Loss, 10..40)]);
+}
+
+#[test]
+fn a_library_stays_held_where_it_landed_across_restarts() {
+    for lapse in [Unobserved::Restart, Unobserved::Crash] {
+        let mut world = World::held_where_it_landed();
+        world.expect(&[(Expired, Loss, 10..40)]);
+        world.restart(lapse);
+        let app = world.connect_to(2, "lib");
+        assert!(world.is_diverted(&app, 40), "{lapse:?}");
+        assert_eq!(world.guard_refusal(&app, 40), HELD, "{lapse:?}");
+    }
+}
+
+#[test]
+fn a_release_does_not_cover_a_later_purge_of_where_it_landed() {
+    let mut world = World::held_where_it_landed();
+    world.release();
+    let app = world.connect_to(2, "lib");
+    world.read(&app, 40, 40..40);
+    assert_eq!(world.guard_refusal(&app, 40), HELD);
+    assert_eq!(world.ledger.holds()[0].offset, 40);
+}
+
+#[test]
+fn a_hold_follows_its_partition_to_another_member() {
+    let mut world = World::held_where_it_landed();
+    let member = world.join("successor", "billing");
+    world.hand(&member, "billing", Some(10));
+    let app = world.check_both_ends("successor", 40..100);
+    assert!(world.is_diverted(&app, 40));
+    assert_eq!(world.guard_refusal(&app, 40), HELD);
+    world.check_both_ends("other", 40..100);
+    assert_eq!(world.ledger.holds().iter().map(|hold| &*hold.client_id).collect::<Vec<_>>(), ["successor"]);
+    world.expect(&[(Expired, Loss, 10..40)]);
+}
+
+#[test]
+fn a_hold_never_moves_an_offset_that_a_session_would_keep() {
+    let mut world = World::held_where_it_landed();
+    let app = world.check_both_ends("lib", 40..100);
+    let request = Arc::new(FetchRequest { opens_session: true, ..(*world.request(40)).clone() });
+    assert_eq!(world.ask(&app, Subject::Fetch(request)), Answer::Pass);
+}
+
+#[test]
+fn the_refusal_of_a_fetch_that_was_moved_before_the_release_causes_no_reset() {
+    let mut world = World::held_where_it_landed();
+    let (peer, asked) = (world.connect_to(2, "lib"), world.now);
+    world.release();
+    world.wait(1);
+    let about = Subject::OutOfRange { request: world.request(40), topic: world.topic(), partition: 0 };
+    assert_eq!(world.ledger.decide(&Question { peer: peer.clone(), asked, about }, world.now), HELD);
+    assert!(!world.is_diverted(&peer, 40));
+}
+
+#[test]
+fn a_library_stays_held_where_it_landed_when_the_leader_moves() {
+    let mut world = World::held_where_it_landed();
+    let twin = world.connect_to(2, "lib");
+    assert!(!world.is_diverted(&twin, 40));
+    world.metadata(None, 1, 3);
+    let app = world.connect_to(3, "lib");
+    assert!(world.is_diverted(&app, 40));
+    assert_eq!(world.guard_refusal(&app, 40), HELD);
+}
+
+#[test]
+fn the_refusal_of_a_fetch_that_was_moved_before_its_hold_was_outgrown_makes_no_hold() {
+    let mut world = World::held_where_it_landed();
+    let (peer, asked) = (world.connect_to(2, "lib"), world.now);
+    let member = world.join("successor", "billing");
+    world.hand(&member, "billing", Some(60));
+    world.read(&member, 60, 40..100);
+    assert_eq!(world.ledger.holds(), []);
+    let about = Subject::OutOfRange { request: world.request(40), topic: world.topic(), partition: 0 };
+    assert_eq!(world.ledger.decide(&Question { peer, asked, about }, world.now), HELD);
+    assert_eq!(world.ledger.holds(), []);
+}
+
+#[test]
+fn a_library_is_held_at_its_own_groups_commit_and_not_at_a_twins() {
+    let mut world = guarded(true, false, false);
+    let (twin, member) = (world.join("lib", "audit"), world.join("lib", "billing"));
+    world.hand(&twin, "audit", Some(5));
+    world.hand(&member, "billing", Some(10));
+    world.list(&member, OffsetQuery::Earliest, 40);
+    world.list(&member, LATEST, 100);
+    assert!(world.is_diverted(&member, 40));
+    let hold = world.ledger.holds().remove(0);
+    assert_eq!((&*hold.group, hold.offset), ("billing", 10));
+}
+
+#[test]
+fn a_library_is_held_although_another_client_has_since_had_the_same_answers() {
+    let mut world = guarded(true, false, false);
+    let member = world.join("lib", "billing");
+    world.hand(&member, "billing", Some(10));
+    let app = world.check_both_ends("lib", 40..100);
+    world.check_both_ends("monitor", 40..100);
+    assert!(world.is_diverted(&app, 40));
+}
+
+#[test]
+fn the_loss_of_a_library_that_is_held_where_it_landed_follows_the_log_start() {
+    let mut world = World::held_where_it_landed();
+    world.wait(120);
+    world.show_start(40);
+    let app = world.connect_to(2, "lib");
+    assert_eq!(world.guard_refusal(&app, 40), HELD);
+    world.show_start(60);
+    world.expect(&[(Expired, Loss, 10..60)]);
+}
+
+#[test]
+fn a_reader_that_is_being_served_may_seek_to_where_a_hold_has_landed() {
+    let mut world = World::held_where_it_landed();
+    let twin = world.connect("lib");
+    world.read(&twin, 70, 40..100);
+    assert!(!world.is_diverted(&twin, 40));
+}
+
+#[test]
+fn a_commit_that_was_handed_out_before_blindness_holds_nobody() {
+    for is_blind in [false, true] {
+        let mut world = guarded(true, false, false);
+        let member = world.join("sarama", "billing");
+        world.hand(&member, "billing", Some(10));
+        if is_blind {
+            world.blind(Unobserved::QueueFull);
+        }
+        world.wait(10);
+        let reader = world.check_both_ends("sarama", 40..100);
+        assert_eq!(world.is_diverted(&reader, 100), !is_blind);
+        assert_eq!(world.actions(GuardAction::Undecided), u64::from(is_blind));
+    }
+}
+
+#[test]
+fn a_reader_that_is_being_served_is_held_only_after_an_error_or_a_new_assignment() {
+    for (is_handed, has_failed, offset, is_held) in
+        [(false, false, 100, false), (true, false, 100, true), (false, true, 100, true), (true, false, 60, false)]
+    {
+        let mut world = guarded(true, false, false);
+        let (held, reader) = (world.connect("lib"), world.connect_to(2, "lib"));
+        let (member, stranger) = (world.join("lib", "billing"), world.join("stranger", "shipping"));
+        world.hand(&member, "billing", Some(70));
+        world.read(&reader, 50, 0..60);
+        assert_eq!(world.guard_refusal(&held, 10), HELD);
+        world.hand(&stranger, "shipping", Some(70));
+        if is_handed {
+            world.hand(&member, "billing", Some(10));
+        }
+        if has_failed {
+            world.fetch(&reader, 60, FetchOutcome::Failed);
+        }
+        world.list(&reader, OffsetQuery::Earliest, 40);
+        world.list(&reader, LATEST, offset);
+        assert_eq!(world.is_diverted(&reader, offset), is_held, "{is_handed} {has_failed} {offset}");
+    }
+}
+
+#[test]
+fn a_library_is_held_although_another_consumer_has_been_released() {
+    let mut world = guarded(true, false, false);
+    let other = world.connect("other");
+    assert_eq!(world.guard_refusal(&other, 10), HELD);
+    world.release();
+    let member = world.join("lib", "billing");
+    world.hand(&member, "billing", Some(10));
+    let app = world.check_both_ends("lib", 40..100);
+    assert!(world.is_diverted(&app, 40));
+}

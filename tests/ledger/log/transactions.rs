@@ -1,0 +1,76 @@
+//! Open transactions: the readers that they block, and the ranges that they put in doubt.
+
+use crate::*;
+
+/// A read_committed Fetch at the last stable offset.
+fn wait_at(world: &mut World, peer: &Arc<Peer>, last_stable: Offset, end: Offset) {
+    world.isolation = Isolation::ReadCommitted;
+    let served =
+        Served { log_start: Some(0), high_watermark: Some(end), last_stable: Some(last_stable), ..Served::default() };
+    world.fetch(peer, last_stable, FetchOutcome::Served(served));
+}
+
+#[test]
+fn a_transaction_that_stays_open_is_a_notice_until_it_ends() {
+    let mut world = World::new();
+    let (producer, member) = (world.connect("producer"), world.join("app", "billing"));
+    let open = Batch { producer: Some(7), is_transactional: true, ..batch(5) };
+    world.produce(&producer, open, ProduceOutcome::Acknowledged { base: 10, log_start: Some(0) });
+    for minute in 0..=21 {
+        assert_eq!(world.standing().is_empty(), minute < 20, "{minute}");
+        wait_at(&mut world, &member, 10, 50);
+        world.wait(61);
+    }
+    let found = world.finding(Blocked);
+    assert_eq!((found.from, found.to, found.transactional_id.as_deref()), (10, Some(50), Some("payments")));
+    assert_eq!((&found.readers[..], found.ended, world.survey().blocked.len()), (&["billing".into()][..], None, 1));
+    wait_at(&mut world, &member, 51, 51);
+    assert!(world.finding(Blocked).ended.is_some() && world.survey().blocked.is_empty());
+}
+
+#[test]
+fn a_last_stable_offset_that_moves_blocks_nobody() {
+    let mut world = World::new();
+    let app = world.connect("app");
+    for minute in 0..60 {
+        let served = Served {
+            log_start: Some(0),
+            high_watermark: Some(minute + 5),
+            last_stable: Some(minute + 1),
+            spans: vec![records(minute..minute + 1)],
+            ..Served::default()
+        };
+        world.fetch(&app, minute, FetchOutcome::Served(served));
+        world.wait(60);
+    }
+    assert_eq!(world.standing(), []);
+}
+
+#[test]
+fn an_unseen_range_that_begins_in_an_open_transaction_may_have_been_aborted() {
+    for (end, verdict) in [(40, Suspect), (10, Loss)] {
+        let mut world = World::new();
+        let app = world.connect("app");
+        wait_at(&mut world, &app, 10, end);
+        world.refuse(&app, 10);
+        world.reset_to_earliest(&app, 41..50);
+        world.expect(&[(Expired, verdict, 10..41)]);
+    }
+}
+
+#[test]
+fn the_offset_that_redpanda_never_serves_before_a_transaction_is_no_hole() {
+    let mut world = World::new();
+    let app = world.connect("app");
+    world.fetch(&app, 0, served(0..12, vec![undecided(1..5, 1), marker(5), undecided(7..11, 1), marker(11)]));
+    world.expect(&[]);
+}
+
+#[test]
+fn a_stall_that_nobody_would_see_end_is_no_finding() {
+    let mut world = World::new();
+    let app = world.connect("app");
+    wait_at(&mut world, &app, 10, 50);
+    world.wait(30 * 60);
+    assert_eq!(world.standing(), []);
+}
