@@ -13,7 +13,7 @@ SHARD ?= 0/90
 export GAPWATCH ?= $(DEBUG)
 kill-loop chaos limits bench: export GAPWATCH := $(if $(filter $(DEBUG),$(GAPWATCH)),$(RELEASE),$(GAPWATCH))
 
-.PHONY: help demo test e2e lint licences install-check kill-loop chaos guard-table limits fuzz soak mutants bench debug release lab
+.PHONY: help demo test e2e lint licences install-check kill-loop chaos peers frameworks guard-table recordings limits fuzz soak mutants bench debug release lab
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -44,11 +44,20 @@ install-check: lab ## Installs from the package and from a git URL, outside the 
 kill-loop: lab release ## 200 kill -9s under load lose no shown finding and invent none
 	$(LAB) -s tests/e2e/trials/kill_loop.py
 
-chaos: lab release ## A million records through broker kills, proxy kills, cut connections and slow readers
-	$(LAB) -s tests/e2e/trials/chaos.py
+chaos: lab release ## A million records through kills, cuts and slow readers; acknowledged writes through killed leaders
+	$(LAB) -s tests/e2e/trials/chaos.py tests/e2e/trials/acknowledgements.py
+
+peers: lab debug ## Other projects' integration suites, directly and through gapwatch; ARGS='-k sarama' selects one
+	$(LAB) -s tests/e2e/trials/peers.py $(ARGS)
+
+frameworks: lab debug ## Real Spark and real Flink, healthy and losing records; ARGS='-k flink' selects some
+	$(LAB) tests/e2e/trials/spark.py tests/e2e/trials/flink.py $(ARGS)
 
 guard-table: lab debug ## What each client family does under the guard's fatal code
 	$(LAB) -n $(WORKERS) tests/e2e/trials/guard_table.py
+
+recordings: lab debug ## Records the nine client families again, for tests/recorded to replay; ARGS='-k sarama' selects some
+	$(LAB) -n $(WORKERS) tests/e2e/trials/record.py $(ARGS)
 
 limits: lab release ## Each limit under a cap on memory and time, and ten times the load
 	$(LAB) -s -vv tests/e2e/trials/limits.py
@@ -64,20 +73,22 @@ fuzz: ## Each parser under libFuzzer for FUZZ_SECONDS (600)
 
 soak: ## The simulator on SEEDS seeds (a million), with a count of each kind and verdict
 	@scripts/need rust
-	SIM_SEEDS=$(SEEDS) cargo test --locked --release --test sim seeds -- --nocapture
+	SIM_SEEDS=$(SEEDS) cargo test --locked --profile bench --test sim seeds -- --nocapture
 
 mutants: ## Mutants of the ledger against its tests and the simulator; SHARD=0/1 runs them all
 	@scripts/need rust
 	@cargo mutants --version >/dev/null 2>&1 || cargo install --locked cargo-mutants
-	cargo mutants --in-place --file 'src/ledger/**' --shard $(SHARD) --sharding round-robin --output $(TARGET) \
-	  --cargo-arg=--lib --cargo-arg=--test=sim -- -- ledger:: seeds_uphold
+	cargo mutants --in-place --file 'src/ledger/**' --file 'src/decide/**' --shard $(SHARD) --sharding round-robin --output $(TARGET) \
+	  --cargo-arg=--test=ledger --cargo-arg=--test=recorded --cargo-arg=--test=sim
 
-bench: ## Micro-benchmarks, the cost beside HAProxy, and Kafka's own perf tools
+bench: ## Micro-benchmarks, the cost beside HAProxy, and Kafka's own perf tools; BASELINE=PATH adds another gapwatch
 	@scripts/need rust python java servers
 	cargo bench --locked --bench '*'
 	cargo build --locked --release
-	$(LAB) --python benches/side_by_side.py
+	$(LAB) --python benches/side_by_side.py $(if $(BASELINE),--baseline $(BASELINE))
 	$(LAB) --python benches/guard_cost.py
+	$(LAB) --python benches/witness_cost.py
+	$(LAB) --python benches/identities.py
 	$(LAB) --python benches/kafka_perf.py
 
 debug:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 import time
 import urllib.parse
@@ -12,6 +13,7 @@ import yaml
 
 from lab import clients
 from lab.admin import expire, overrun_group, request
+from lab.commands import json_server
 from lab.proxy import ROOT, watch
 from lab.streams import run_streams
 from lab.system import free_ports, serving
@@ -45,17 +47,41 @@ class Prometheus:
 
 @pytest.fixture(scope="module")
 def proxy(cluster):
-    with watch(cluster, "--ignore", "client-id=skips-on-purpose") as started:
+    with watch(cluster, "--ignore", "client-id=skips-on-purpose",
+               "--consumer", "client-id=indexer-*,name=indexer,owner=search-team") as started:
         yield started
 
 
 @pytest.fixture(scope="module")
-def prometheus(proxy, tmp_path_factory):
+def alertmanager(tmp_path_factory):
+    """With the runbook's route. Gives its port, and the receiver and body of each notification."""
+    folder, port, received = tmp_path_factory.mktemp("alertmanager"), free_ports(1), []
+
+    def receive(sent):
+        received.append((sent.path[1:], json.loads(sent.rfile.read(int(sent.headers["Content-Length"])))))
+        return {}
+
+    config = yaml.safe_load(re.search(r"```yaml\n(.*?)```", (ROOT / "docs/runbook.md").read_text(), re.S)[1])
+    config["route"] |= {"group_wait": "0s", "group_interval": "1s"}
+    with json_server(receive) as address:
+        config["receivers"] = [{"name": name, "webhook_configs": [{"url": f"http://{address}/{name}"}]}
+                               for name in ("platform", "search-team")]
+        (folder / "config.yml").write_text(json.dumps(config))
+        command = [shutil.which("prometheus-alertmanager") or "alertmanager", f"--config.file={folder}/config.yml",
+                   f"--storage.path={folder}/data", f"--web.listen-address=127.0.0.1:{port}",
+                   "--cluster.listen-address="]
+        with serving(command, port, folder / "log"):
+            yield port, received
+
+
+@pytest.fixture(scope="module")
+def prometheus(proxy, alertmanager, tmp_path_factory):
     folder, port = tmp_path_factory.mktemp("prometheus"), free_ports(1)
     replicas = [{"targets": [proxy.admin], "labels": {"instance": name}} for name in ("a", "b")]
     (folder / "config.yml").write_text(json.dumps({
         "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
         "rule_files": [str(RULES)],
+        "alerting": {"alertmanagers": [{"static_configs": [{"targets": [f"127.0.0.1:{alertmanager[0]}"]}]}]},
         "scrape_configs": [{"job_name": "kafka-east", "static_configs": replicas}],
     }))
     command = ["prometheus", f"--config.file={folder}/config.yml", f"--storage.tsdb.path={folder}/data",
@@ -84,6 +110,23 @@ def test_a_first_loss_pages_once_until_it_is_acknowledged(cluster, proxy, promet
     assert until(lambda: prometheus.firing(topic)) == ["GapwatchDataLoss"]
     assert request(proxy, f"/api/v1/incidents/{proxy.findings(topic)[0]['id']}/acknowledge", {})[0] == 200
     until(lambda: not prometheus.firing(topic))
+
+
+def test_alertmanager_routes_a_loss_by_its_owner_with_a_link_to_its_part(cluster, proxy, prometheus, alertmanager):
+    topic = expire(cluster, proxy, "indexer-7", "stray & co")
+
+    def notified(status):
+        return {(receiver, alert["labels"]["consumer"]): alert for receiver, body in alertmanager[1]
+                for alert in body["alerts"] if (alert["labels"].get("topic"), alert["status"]) == (topic.name, status)}
+
+    until(lambda: len(notified("firing")) >= 2)
+    assert notified("firing").keys() == {("search-team", "indexer"), ("platform", "stray & co@127.0.0.1")}
+    for (_, consumer), alert in notified("firing").items():
+        query = alert["annotations"]["page_url"].partition("?")[2]
+        (incident,) = request(proxy, f"/api/v1/incidents?{query}")[1]["incidents"]
+        assert ([part["consumer"] for part in incident["consumers"]], incident["records_max"]) == ([consumer], 30)
+    assert request(proxy, f"/api/v1/incidents/{incident['id']}/acknowledge", {"consumer": "indexer"})[0] == 200
+    assert until(lambda: notified("resolved")).keys() == {("search-team", "indexer")}
 
 
 def test_a_suspect_is_a_ticket_and_an_ignored_consumer_is_nothing(cluster, proxy, prometheus):
@@ -117,14 +160,18 @@ def test_quiet_on_an_idle_transactional_topic_and_on_streams(cluster, proxy, pro
 
 def test_each_query_of_the_dashboard_has_data_and_counts_a_loss_once(cluster, proxy, prometheus):
     topic = overrun_group(cluster, proxy)
+    expire(cluster, proxy, "indexer-1")
     topic.write(5)
     with Reader(proxy.bootstrap, topic, 150) as reader:
         reader.offsets()
     prometheus.await_evaluation()
     dashboard = json.loads(DASHBOARD.read_text())
 
+    variables = {"$job": "kafka-east", "$topic": topic.name, "$owner": ".*", "$consumer": ".*",
+                 "$__rate_interval": "1m"}
+
     def run(query):
-        for variable, value in {"$job": "kafka-east", "$topic": topic.name, "$__rate_interval": "1m"}.items():
+        for variable, value in variables.items():
             query = query.replace(variable, value)
         return prometheus.query(query)
 
@@ -136,7 +183,7 @@ def test_each_query_of_the_dashboard_has_data_and_counts_a_loss_once(cluster, pr
     assert (figures["Records lost"], figures["Recoverable"], figures["Replicas up"]) == (lost, 73, 2)
     for variable in dashboard["templating"]["list"][1:]:
         selector, label = re.fullmatch(r"label_values\((.+), (\w+)\)", variable["query"]).groups()
-        assert run(selector)[0]["metric"][label]
+        assert any(label in series["metric"] for series in run(selector)), label
 
 
 def test_the_dashboard_counts_a_loss_once_while_replicas_disagree(tmp_path):
@@ -146,10 +193,11 @@ def test_the_dashboard_counts_a_loss_once_while_replicas_disagree(tmp_path):
               ("b", "audit", "one", "false", 100),
               ("a", "", "flink", "false", 5), ("b", "", "flink", "false", 5), ("b", "", "spark", "true", 2)]
     series = [{"series": f'{name}{{job="g", instance="{instance}", pod="{instance}", topic="t", group="{group}", '
-                         f'client_id="{client_id}", recoverable="{recoverable}"}}', "values": str(records)}
+                         f'client_id="{client_id}", consumer="{group or client_id}", recoverable="{recoverable}"}}',
+               "values": str(records)}
               for name in ("gapwatch_open_loss_records", "gapwatch_lost_records_total")
               for instance, group, client_id, recoverable, records in losses]
-    totals = {panel["title"]: f"sum({panel['targets'][0]['expr']})".replace("$job", "g").replace("$topic", "t")
+    totals = {panel["title"]: re.sub(r"\$\w+", ".*", f"sum({panel['targets'][0]['expr']})".replace("$job", "g"))
               for panel in json.loads(DASHBOARD.read_text())["panels"] if "_los" in json.dumps(panel["targets"])}
     wanted = {"Records lost": 337, "Recoverable": 32, "Open losses": 337, "Records in open losses": 337}
     cases = [{"expr": query, "eval_time": "0m", "exp_samples": [{"labels": "{}", "value": wanted[title]}]}

@@ -48,27 +48,27 @@ def test_the_description_is_valid_and_has_every_route(staged):
 def test_every_operation_answers_as_described(staged):
     _, description = request(staged, "/api/v1/openapi.json")
     components = description["components"]
-    examples = {"topic": staged.overrun.name, "group": staged.overrun.name, "client_id": "billing-1", "since": "1h",
+    found = staged.findings(staged.overrun)[0]
+    examples = {"topic": staged.overrun.name, "group": staged.overrun.name, "consumer": staged.overrun.name,
+                "client_id": "*", "owner": "", "principal": "", "host": "*", "name": "t-*", "q": "T-", "since": "1h",
                 "active_since": "1h", "until": "2999-01-01T00:00:00Z", "verdict": "loss", "kind": "expired",
-                "withdrawn": "true", "limit": 5, "cursor": request(staged, "/api/v1/findings?limit=1")[1]["next"]}
+                "state": "open", "withdrawn": "true", "limit": 5, "partition": 0, "offset": 40, "incident": found["id"]}
     staged.post("/api/v1/switches", {"tracking": False})
     staged.post("/api/v1/switches", {"tracking": True})
     until(lambda: request(staged, "/api/v1/coverage")[1]["blind"])
     for path, operations in description["paths"].items():
-        for method, operation in operations.items():
-            parameters = [components["parameters"][given["$ref"].rpartition("/")[2]] if "$ref" in given else given
-                          for given in operation.get("parameters", [])]
-            query = "&".join(f"{given['name']}={examples[given['name']]}" for given in parameters
-                             if given["in"] == "query")
-            subject = staged.hold if "holds" in path else staged.findings(staged.overrun)[0]
-            url = f"{path.format(id=subject['id'])}?{query}"
-            status, answer = request(staged, url, {} if method == "post" else None)
+        for method, operation in operations.items() if path != "/api/v1/witness" else ():
+            names = {given["name"] for given in operation.get("parameters", []) if given["in"] == "query"}
+            url = path.format(id=(staged.hold if "holds" in path else found)["id"])
+            if names:
+                known = request(staged, f"{url}?misspelt=")[1]["error"].partition("this path takes ")[2]
+                assert set(known.split(", ")) == names, url
+            query = "" if "holds" in path else "&".join(f"{name}={examples[name]}" for name in names - {"cursor"})
+            status, answer = request(staged, f"{url}?{query}", {} if method == "post" else None)
             assert status == 200, (url, answer)
             (content,) = operation["responses"]["200"]["content"].values()
             jsonschema.validate(answer, content["schema"] | {"components": components})
-            if isinstance(answer, dict) and "openapi" not in answer:
-                empty = {key for key, value in answer.items() if value == []}
-                assert empty <= {"bypassing", "aliases"}, f"{url} left a schema unchecked"
+            assert not names or any(isinstance(value, list) and value for value in answer.values()), (url, answer)
 
 
 def test_pages_give_each_finding_once_newest_first(staged):
@@ -101,6 +101,8 @@ def test_filters(staged, query, count):
     ("incidents/nothing/acknowledge", {}, 404, "no finding"),
     ("incidents/nothing/acknowledge", {"note": "é" * 1001}, 400, "at most 2000"),
     ("switches", {"handback": True}, 400, "hand_back"),
+    ("switches", [False, True], 400, "a JSON object"),
+    ("trace?topic=a&partition=0", None, 400, "`offset`"),
     ("switches", b"{", 400, "line 1"),
     ("switches", {"tracking": "x" * 20_000}, 413, "limit"),
     ("findings", {}, 405, "method"),
@@ -121,7 +123,7 @@ def test_one_cause_is_one_incident_and_each_finding_leads_to_it(staged):
 
 
 def test_metrics_pass_promtool_and_are_all_documented(staged):
-    assert staged.series("gapwatch_consumer_lag_records", client_id=HOSTILE) == [0, 0]
+    assert staged.series("gapwatch_consumer_stranded", client_id=HOSTILE, consumer=f"{HOSTILE}@127.0.0.1") == [0, 0]
     text = staged.get("/metrics")
     subprocess.run(["promtool", "check", "metrics"], input=text, text=True, check=True)
     manual = (ROOT / "docs/metrics.md").read_text()
@@ -139,9 +141,9 @@ def test_an_acknowledgement_is_kept_and_covers_only_what_was_seen(cluster, proxy
         return [client for client in ("first", "second")
                 if proxy.series("gapwatch_last_loss_timestamp_seconds", client_id=client)]
 
-    _, answer = request(proxy, f"{path}/acknowledge", {"note": "mine", "seen": incident["last_time"]})
+    _, answer = request(proxy, f"{path}/acknowledge", {"all": True, "note": "mine", "seen": incident["last_time"]})
     assert (answer["incident"]["state"], paging()) == ("open", ["second"])
-    request(proxy, f"{path}/acknowledge", {"note": "both"})
+    request(proxy, f"{path}/acknowledge", {"all": True, "note": "both"})
     proxy.stop(kill=True)
     proxy.start()
     incident = request(proxy, path)[1]["incident"]

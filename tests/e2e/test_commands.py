@@ -11,6 +11,7 @@ import pytest
 from lab.commands import FINDING, gapwatch, json_server
 from lab.proxy import BINARY, finding, watch
 from lab.system import free_ports, spawn
+from lab.teams import skip, trimmed_partitions
 from lab.topic import Reader, Topic
 from lab.wait import until
 
@@ -69,6 +70,9 @@ def test_a_report_tells_of_losses_and_blind_times(proxy, incident):
 
     until(lambda: "| restart |" in report())
     assert f"## {topic.name}: " in report() and "| loss | 2 | up to 90 | up to 60 |" in report()
+    assert "so it knows nothing of this period before that" in report()
+    assert "has never been seen" in report("--topic", "other") and topic.name not in report("--topic", "other")
+    assert f"| {topic.name} |" in report("--topic", "t-*").partition("## Coverage")[2]
     assert r"=1+1\|\<b\>" in report() and "<b>" not in report()
     assert "There was no finding" in report("--until", "1h") and "restart" not in report("--until", "1h")
 
@@ -77,6 +81,74 @@ def test_a_report_tells_of_losses_and_blind_times(proxy, incident):
         ("expired", "10", "40"), ("reset_skip", "40", "100")]
     assert all(row["client_id"].startswith("'=1+1") and row["note"].startswith("'@once") for row in rows)
     assert [len(json.loads(report("--json"))[part]) for part in ("incidents", "findings")] == [1, 2]
+
+
+def test_each_consumers_part_is_listed_acknowledged_and_reopened(cluster, tmp_path):
+    topic = trimmed_partitions(cluster, 2)
+    fraud, billing = (f"{team}-{topic.name}" for team in ("fraud", "billing"))
+    with watch(cluster, "--consumer", "group=fraud-*,owner=risk") as proxy:
+        def run(*arguments, code=0):
+            done = gapwatch(*arguments, "--admin", proxy.admin, env={"USER": "oncall"})
+            assert done.returncode == code, done.stderr
+            return done
+
+        def rows(*filters):
+            return [line.split() for line in run("incidents", *filters).stdout.splitlines()[1:]]
+
+        skip(proxy, topic, fraud, {0: 30})
+        skip(proxy, topic, billing, {0: 10, 1: 10})
+        assert len(rows()) == 2 and [row[5] for row in rows("--consumer", "bill*")] == [billing]
+        ((id_, seen, *_, consumer, owner, _, _, lost, _, _, _, _),) = rows("--owner", "r?sk", "--topic", "t-*")
+        assert (consumer, owner, lost) == (fraud, "risk", "70")
+        assert all(name in run("ack", id_, code=2).stderr for name in (fraud, billing, "--all"))
+        run("ack", id_, "--consumer", "nobody", code=4)
+
+        skip(proxy, topic, fraud, {1: 30})
+        assert "stays open" in run("ack", id_, "--consumer", fraud, "--seen", seen, code=1).stderr
+        link = f"http://{proxy.admin}/#/incidents/{id_}?consumer={fraud}"
+        run("ack", link, "--note", "- replayed")
+        assert {row[5]: row[-1] for row in rows()} == {fraud: "acknowledged", billing: "open"}
+        run("ack", id_, "--all")
+        assert rows("--state", "open") == []
+        run("reopen", id_, "--consumer", billing, "--by", "payments")
+        assert {row[5]: row[-1] for row in rows()} == {fraud: "acknowledged", billing: "open"}
+
+        explained = run("explain", link).stdout
+        assert "by oncall" in explained and ": - replayed" in explained and billing not in explained
+        subprocess.run(explained.splitlines()[-1].replace("gapwatch", BINARY, 1), shell=True, check=True, cwd=tmp_path)
+        assert [len(file.read_text().splitlines()) for file in tmp_path.glob("*.jsonl")] == [120]
+
+
+def test_coverage_and_status_answer_in_words_and_exit_codes(cluster, proxy):
+    def ask(*arguments):
+        done = gapwatch("coverage", *arguments, "--check", "--admin", proxy.admin)
+        return done.returncode, done.stdout.partition("\n")[0]
+
+    topic = trimmed_partitions(cluster, 2)
+    with Reader(proxy.bootstrap, topic, 40, client_id="pinot") as reader:
+        reader.offsets()
+        for name in ("pinot", "pin*", "127.0.0.1", topic.name):
+            until(lambda name=name: ask(name)[0] == 0)
+            assert ask(name)[1].startswith(f'"{name}" is watched: pinot@')
+        assert ask("--group", "pinot")[0] == 1 and 'Group "pinot" has never been seen' in ask("--group", "pinot")[1]
+        topic.set_commit("stopped", 50, through=proxy.bootstrap)
+        until(lambda: "is partly watched" in ask("--topic", topic.name)[1])
+    until(lambda: "is not watched now. It was last seen at" in ask("--client-id", "pinot")[1])
+    status = gapwatch("status", "--admin", proxy.admin)
+    assert status.returncode == 0 and "No warnings" in status.stdout
+
+
+def test_a_long_filter_or_an_odd_token_is_answered(cluster):
+    with watch(cluster, "--admin-private", env={"GAPWATCH_ADMIN_TOKEN": "a-token-of-some-length"}) as proxy:
+        def run(token, *arguments):
+            return gapwatch("findings", "--admin", proxy.admin, *arguments, env={"GAPWATCH_ADMIN_TOKEN": token})
+
+        for name, code in (("a" * 16_000, 0), (" " * 16_000, 0), ("語" * 16_000, 2)):
+            done = run("a-token-of-some-length", "--topic", name)
+            assert done.returncode == code, done.stderr[:500]
+        assert "too long" in done.stderr
+        for token in ("“a-token-of-some-length”", "a-token-of\u200b-some-length"):
+            assert "the admin token is wrong" in run(token).stderr
 
 
 def test_a_hold_is_listed_and_released(cluster):
@@ -121,7 +193,7 @@ def test_a_long_list_is_read_page_by_page():
 
 def test_tls_and_the_token_and_no_http_proxy(cluster, tmp_path):
     certificate, key = cluster.certificate("admin")
-    (tmp_path / "token").write_text("a-long-enough-admin-token\n")
+    (tmp_path / "token").write_text("a-long-enough-admin-token\r\n", "utf-16")  # As PowerShell writes it.
     port = free_ports(8)
     admin = f"127.0.0.1:{port}"
     token, ca = ["--admin-token-file", tmp_path / "token"], ["--admin-ca", cluster.ca]

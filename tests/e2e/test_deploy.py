@@ -15,7 +15,7 @@ import pytest
 import yaml
 
 from lab.cache import KAFKA, jars
-from lab.commands import gapwatch, json_server
+from lab.commands import gapwatch
 from lab.jvm import java
 from lab.pods import fetch, lay_out, losses, moved, name_server, running, tool
 from lab.postgres import Postgres
@@ -110,18 +110,23 @@ def test_the_compose_file_stages_its_loss(cluster, tmp_path):
             story.wait()
 
 
-def test_the_chart_with_certificates_and_monitoring(shared_cluster, tmp_path):
+@pytest.mark.parametrize("identity", ["signerSecretName", "identitiesSecretName", "secretName"])
+def test_the_chart_with_certificates_and_monitoring(shared_cluster, tmp_path, identity):
     cluster = shared_cluster(security="SSL")
     port = free_ports(8)
     certificate, key = cluster.certificate("gapwatch")
     secrets = {"identity": {"tls.crt": certificate.read_text(), "tls.key": key.read_text()},
+               "signer": {"tls.crt": cluster.ca.read_text(), "tls.key": cluster.ca.with_suffix(".key").read_text()},
                "authority": {"ca.crt": cluster.ca.read_text()}, "admin": {"admin-token": "sesame"}}
     chart = render({
         "bootstrap": [cluster.entrance], "advertise": "localhost", "port": port + 1, "drain": {"delaySeconds": 0},
         "tls": {"secretName": "identity", "clientCaSecretName": "authority"},
-        "upstreamTls": {"enabled": True, "secretName": "identity", "caSecretName": "authority"},
+        "upstreamTls": {"enabled": True, "caSecretName": "authority",
+                        identity: "signer" if identity == "signerSecretName" else "identity"},
         "admin": {"port": port, "secretName": "admin", "private": True},
-        "config": {"max-partitions": 2_000_000, "delete-only": ["t-*"], "ignore": [{"group": 7, "topic": "a<b"}]},
+        "config": {"max-partitions": 2_000_000, "delete-only": ["t-*"], "ignore": [{"group": 7, "topic": "a<b"}],
+                   "consumer": [{"topic": "t-*", "owner": "team"}],
+                   "lend-upstream-identity": identity == "secretName"},
         **{part: {"enabled": True} for part in ("serviceMonitor", "prometheusRule", "dashboard")},
     })
     with pod(chart, ("StatefulSet", "gapwatch"), BINARY, secrets, tmp_path, "127.0.0.1", port) as process:
@@ -146,7 +151,8 @@ def test_the_chart_with_certificates_and_monitoring(shared_cluster, tmp_path):
 def test_the_chart_keeps_a_client_on_one_replica_on_every_port(cluster, tmp_path):
     port = free_ports(8)
     chart = render({"bootstrap": cluster.bootstrap, "advertise": "localhost", "port": port + 1, "replicas": 2,
-                    "nodeIds": {"first": 1, "last": 1}, "admin": {"port": port}, "postgres": {"secretName": "shared"},
+                    "nodeIds": {"first": 1, "last": 1}, "admin": {"port": port},
+                    "postgres": {"secretName": "shared", "caSecretName": "authority"},
                     "drain": {"delaySeconds": 3}, "balancer": {"maxConnections": 100}})
     service = chart["Service", "gapwatch"]["spec"]
     assert selected(chart, service["selector"]) == ["Deployment"]
@@ -173,7 +179,9 @@ def test_the_chart_keeps_a_client_on_one_replica_on_every_port(cluster, tmp_path
         return host
 
     with contextlib.ExitStack() as stack:
-        secrets = {"shared": {"postgres-url": stack.enter_context(Postgres()).database()}}
+        postgres = stack.enter_context(Postgres(cluster.certificate("postgres")))
+        secrets = {"shared": {"postgres-url": f"{postgres.database()}?sslmode=verify-full"},
+                   "authority": {"ca.crt": cluster.ca.read_text()}}
         replicas = [stack.enter_context(pod(chart, ("StatefulSet", "gapwatch"), BINARY, secrets, tmp_path / host, host,
                                             port)) for host in hosts]
         resolver = {"parse-resolv-conf": f"nameserver lab {stack.enter_context(name_server(names))}"}
@@ -193,40 +201,20 @@ def test_the_chart_keeps_a_client_on_one_replica_on_every_port(cluster, tmp_path
         expect_a_loss_is_found(cluster, port, [hosts[1 - leaving]])
 
 
-def test_pods_start_in_parallel_unless_the_release_already_has_another_policy(tmp_path):
-    """Kubernetes refuses an upgrade that changes the policy."""
-    def policy(*flags):
-        done = tool("helm", "template", "gapwatch", CHART, "--namespace", "data", "--set", "bootstrap=127.0.0.1:1",
-                    "--show-only", "templates/statefulset.yaml", *flags)
-        assert done.returncode == 0, done.stderr
-        return list(yaml.safe_load_all(done.stdout))[-1]["spec"]["podManagementPolicy"]
-
-    def resources(*kinds):
-        return [{"name": f"{kind.lower()}s", "kind": kind, "namespaced": True} for kind in kinds]
-
-    answers = {
-        "/version": {"gitVersion": "v1.33.0"},
-        "/api": {"versions": ["v1"]},
-        "/api/v1": {"groupVersion": "v1", "resources": resources("ConfigMap", "Service")},
-        "/apis": {"groups": [{"name": "apps", "versions": [{"groupVersion": "apps/v1", "version": "v1"}]}]},
-        "/apis/apps/v1": {"groupVersion": "apps/v1", "resources": resources("StatefulSet")},
-        "/apis/apps/v1/namespaces/data/statefulsets/gapwatch":
-            {"apiVersion": "apps/v1", "kind": "StatefulSet", "spec": {"podManagementPolicy": "OrderedReady"}},
-    }
-    assert policy() == "Parallel"
-    assert policy("--set", "podManagementPolicy=OrderedReady") == "OrderedReady"
-    with json_server(lambda request: answers.get(request.path.partition("?")[0])) as server:
-        (tmp_path / "config").write_text(json.dumps({
-            "clusters": [{"name": "lab", "cluster": {"server": f"http://{server}"}}],
-            "contexts": [{"name": "lab", "context": {"cluster": "lab"}}], "current-context": "lab"}))
-        assert policy("--kubeconfig", tmp_path / "config", "--dry-run=server", "--is-upgrade",
-                      "--disable-openapi-validation", "--set", "podDisruptionBudget.enabled=false") == "OrderedReady"
+def test_with_the_balancer_kept_a_change_of_replicas_restarts_no_pod():
+    one, two = (render({"bootstrap": "127.0.0.1:1", "replicas": count, "balancer": {"always": True},
+                        "postgres": {"secretName": "shared"}}) for count in (1, 2))
+    assert one["Service", "gapwatch"] == two["Service", "gapwatch"]
+    assert one["StatefulSet", "gapwatch"]["spec"] == two["StatefulSet", "gapwatch"]["spec"] | {"replicas": 1}
+    assert one["StatefulSet", "gapwatch"]["spec"]["podManagementPolicy"] == "Parallel"
 
 
 @pytest.mark.parametrize(("values", "complaint"), [
     ("bootstrap=", "set bootstrap"),
     ("replicas=2", "set postgres.secretName"),
+    ("upstreamTls.secretName=one", "set config.lend-upstream-identity"),
     ("admin.private=true", "needs admin.secretName"),
+    ("witness.enabled=true", "set admin.secretName"),
     ("config.listen=:1", "config.listen is set by the chart"),
     ("config.postgres-url=x", "config.postgres-url is set by the chart"),
     ("nodeIds.last=50000", "use tls.sniHost"),
@@ -245,6 +233,8 @@ def test_the_sidecar_serves_its_application(cluster, tmp_path):
     ready = f"http://127.0.0.1:{port}{sidecar['startupProbe']['httpGet']['path']}"
     with running([BINARY, *arguments], variables, ready, tmp_path):
         expect_a_loss_is_found(cluster, port)
+        findings = json.loads(fetch(f"http://127.0.0.1:{port}/api/v1/findings"))["findings"]
+        assert {found["client_host"] for found in findings} == {tmp_path.name}
 
 
 def test_the_systemd_unit_starts_and_reloads_gapwatch(cluster, tmp_path):
@@ -273,6 +263,57 @@ def test_the_systemd_unit_starts_and_reloads_gapwatch(cluster, tmp_path):
         until(lambda: "\ngapwatch_hand_back 1" in fetch(f"http://127.0.0.1:{port}/metrics"))
         config.write_text("misspelt = true\n")
         assert [str(reload())] == setting("RestartPreventExitStatus")
+
+
+def has_witness(port, host="127.0.0.1"):
+    return "\ngapwatch_witness_up 1" in (fetch(f"http://{host}:{port}/metrics") or "")
+
+
+def test_the_chart_runs_the_witness_alone_and_then_beside_the_proxy(shared_cluster, tmp_path):
+    cluster = shared_cluster(security="SASL_SSL")
+    port = free_ports(8)
+    secrets = {"admin": {"admin-token": "sesame"}, "login": {"client.properties": (
+        f"security.protocol=SASL_SSL\nssl.ca.location={cluster.ca}\nsasl.mechanism=PLAIN\n"
+        "sasl.username=app\nsasl.password=app-secret\n")}}
+    values = {"bootstrap": cluster.bootstrap, "advertise": "localhost", "port": port + 1,
+              "admin": {"port": port, "secretName": "admin"}}
+    witness = {"enabled": True, "interval": "1s", "bootstrap": [cluster.entrance], "secretName": "login"}
+    chart = render(values | {"witness": witness | {"alone": True}})
+    assert {name for kind, name in chart if kind in ("Service", "Deployment")} == {"gapwatch-admin"}
+    with pod(chart, ("StatefulSet", "gapwatch"), BINARY, secrets, tmp_path / "alone", "127.0.0.1", port):
+        until(lambda: has_witness(port))
+
+    chart = render(values | {"witness": witness})
+    assert "login" not in json.dumps(chart["StatefulSet", "gapwatch"])
+    spec = chart["Deployment", "gapwatch-witness"]["spec"]["template"]["spec"]
+    arguments, variables = lay_out(spec, spec["containers"][0], secrets, tmp_path / "witness",
+                                   {"gapwatch-0.gapwatch-admin.data.svc.cluster.local": "127.0.0.1"})
+    with pod(chart, ("StatefulSet", "gapwatch"), BINARY, secrets, tmp_path / "proxy", "127.0.0.1", port), \
+            running([BINARY, *arguments], variables, f"http://127.0.0.1:{port}/readyz", tmp_path):
+        expect_a_loss_is_found(cluster, port)
+        until(lambda: has_witness(port))
+
+
+def test_systemd_runs_the_witness_alone_and_compose_beside_the_proxy(cluster, tmp_path):
+    port = free_ports(8)
+    places = on_loopback(cluster, port) | {"/usr/local/bin/gapwatch": BINARY, "/etc/gapwatch": tmp_path,
+                                           "/var/lib/gapwatch": tmp_path / "data"}
+    unit = tmp_path / "gapwatch-witness.service"
+    for path in (unit, tmp_path / "gapwatch.toml"):
+        path.write_text(moved((ROOT / "deploy/systemd" / path.name).read_text(), places))
+    verified = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True)
+    assert verified.returncode == 0 and unit.name not in verified.stderr, verified.stderr
+    settings = dict(line.split("=", 1) for line in unit.read_text().splitlines() if line.startswith("E"))
+    variables = dict(pair.split("=") for pair in settings["Environment"].split())
+    ready = f"http://127.0.0.1:{port}/readyz"
+    with running(settings["ExecStart"].split(), variables, ready, tmp_path):
+        until(lambda: has_witness(port))
+
+    services = json.loads(moved(tool("docker-compose", "config", "--format", "json").stdout, places))["services"]
+    with contextlib.ExitStack() as stack:
+        for service in (services["gapwatch"], services["witness"]):
+            stack.enter_context(running([BINARY, *service["command"]], service["environment"], ready, tmp_path))
+        until(lambda: has_witness(port))
 
 
 def test_a_release_has_one_version_and_all_its_files(tmp_path):

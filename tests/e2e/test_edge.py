@@ -38,6 +38,7 @@ def test_sasl_passes_through(shared_cluster, security):
         wrong = {"sasl.mechanism": "PLAIN", "sasl.password": "wrong"}
         with Reader(proxy.bootstrap, topic, 10, **login, **wrong) as reader:
             assert reader.refusal() == "_AUTHENTICATION"
+        until(lambda: "its PLAIN login failed: the broker refused the user name" in proxy.log())
         proxy.expect(topic)
         assert "app-secret" not in proxy.log()
 
@@ -45,7 +46,8 @@ def test_sasl_passes_through(shared_cluster, security):
 def test_mutual_tls_on_both_sides(shared_cluster):
     cluster = shared_cluster(security="SSL")
     (own, own_key), (app, app_key) = cluster.certificate("upstream"), cluster.certificate("app")
-    flags = ["--tls-client-ca", str(cluster.ca), "--upstream-cert", str(own), "--upstream-key", str(own_key)]
+    flags = ["--tls-client-ca", str(cluster.ca), "--upstream-cert", str(own), "--upstream-key", str(own_key),
+             "--lend-upstream-identity"]
     with watch(cluster, *tls_flags(cluster), *flags) as proxy:
         tls = {"security.protocol": "SSL", "ssl.ca.location": str(cluster.ca)}
         loss_is_found(proxy, trimmed(cluster), **tls,

@@ -12,7 +12,7 @@ from lab.wait import until
 pytestmark = pytest.mark.groups
 
 
-def test_a_member_that_rejoins_is_stranded_only_if_it_asks_for_the_partition_again(cluster, proxy):
+def test_a_member_that_never_fetches_is_stranded_only_while_it_has_the_partition(cluster, proxy):
     """The one that asks again is the last to begin its grace, so its finding shows that both have ended."""
     lost, kept = left_behind(cluster), left_behind(cluster)
     with connect(proxy, lost, "first")[0] as first, connect(proxy, kept, "second")[0] as second:
@@ -20,7 +20,10 @@ def test_a_member_that_rejoins_is_stranded_only_if_it_asks_for_the_partition_aga
             member = Member(connection, topic)
             assert ask.committed(connection, topic) == 10
             assert list_offset(connection, topic, EARLIEST) == 40
-            member.join()
+            if topic is kept:
+                member.join()
+            else:
+                member.leave()
         assert ask.committed(second, kept) == 10
         until(lambda: proxy.findings(kept))
         proxy.expect(kept, finding("expired", "loss", 10, 40))

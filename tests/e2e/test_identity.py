@@ -118,7 +118,8 @@ def test_a_java_client_with_a_certificate_finds_its_broker_by_sni(cluster, tmp_p
     (tmp_path / "app.pem").write_text("".join(path.read_text() for path in cluster.certificate("app")))
     (tmp_path / "client.properties").write_text(
         f"security.protocol=SSL\nssl.truststore.type=PEM\nssl.truststore.location={cluster.ca}\n"
-        f"ssl.keystore.type=PEM\nssl.keystore.location={tmp_path / 'app.pem'}\nauto.offset.reset=earliest\n")
+        f"ssl.keystore.type=PEM\nssl.keystore.location={tmp_path / 'app.pem'}\n"
+        "auto.offset.reset=earliest\nclient.id=app\n")
     flags = ["--tls-cert", certificate, "--tls-key", key, "--tls-client-ca", cluster.ca]
     with watch(cluster, *map(str, flags), "--sni-host", "b{id}.kafka.test") as proxy:
         consumer = java(cluster.class_path, f"-Djdk.net.hosts.file={tmp_path / 'hosts'}",

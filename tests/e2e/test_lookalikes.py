@@ -58,13 +58,12 @@ def test_an_offset_that_the_new_topic_sent_it_back_to_before_its_id_passed_is_ke
     proxy.expect(topic, finding("recreated", "loss", 0, 20))
 
 
-@pytest.mark.parametrize(("room", "verdict"), [(2, "suspect"), (4, "notice")])
-def test_a_position_that_made_room_in_the_new_topic_may_have_been_its_own(cluster, room, verdict):
+def test_a_member_that_may_have_read_the_new_topic_is_only_suspected_of_keeping_its_offset(cluster):
     """The member has read all of the new topic, on a connection that showed no group."""
     topic = Topic(cluster)
     topic.write(20)
     topic.set_commit(topic.name, 10)
-    with watch(cluster, "--max-consumers-per-partition", str(room)) as proxy:
+    with watch(cluster) as proxy:
         coordinator, old_id = connect(proxy, topic, "app")
         with coordinator:
             Member(coordinator, topic)
@@ -75,10 +74,9 @@ def test_a_position_that_made_room_in_the_new_topic_may_have_been_its_own(cluste
                 connection, new_id = connect(proxy, topic, client_id)
                 with connection:
                     assert fetch(connection, new_id, 0)
-            proxy.expect_metric("gapwatch_ledger_consumers_evicted_total", int(room == 2))
             topic.write(10)
             assert fetch(coordinator, new_id, 20)
-        proxy.expect(topic, finding("recreated", verdict, 0, 20, group=topic.name))
+        proxy.expect(topic, finding("recreated", "suspect", 0, 20, group=topic.name, doubts=["identity"]))
 
 
 def test_a_refusal_by_a_new_topic_that_then_grows_is_not_unreachable(cluster, proxy):
@@ -178,7 +176,8 @@ def test_a_tail_that_was_stranded_may_want_only_the_last_few_each_time_it_starts
         topic.write(written)
         with connect(proxy, topic)[0] as again:
             assert fetch_by_name(again, topic, list_offset(again, topic, LATEST) - 11) == OFFSET_OUT_OF_RANGE
-    proxy.expect(topic, finding("expired", "suspect", 11, 17), finding("expired", "loss", 15, 17))
+    proxy.expect(topic, finding("expired", "suspect", 7, 15), finding("expired", "suspect", 11, 15),
+                 finding("expired", "loss", 15, 17))
 
 
 def test_a_twin_that_starts_at_the_end_is_not_the_reset_of_a_reader_that_has_gone(cluster, proxy):

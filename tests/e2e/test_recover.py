@@ -2,7 +2,9 @@
 
 import base64
 import json
+import os
 import random
+import re
 import subprocess
 import time
 import urllib.parse
@@ -12,10 +14,12 @@ from confluent_kafka import Consumer, Producer, TopicPartition
 from confluent_kafka.admin import AclBinding, AclOperation, AclPermissionType, ResourcePatternType, ResourceType
 
 from lab.commands import gapwatch, json_server, staged_finding
+from lab.kerberos import Realm
 from lab.proxy import BINARY, finding
 from lab.system import free_ports
 from lab.topic import Reader, Topic
 from lab.wait import PATIENCE, until
+from lab.witness import recording
 
 pytestmark = pytest.mark.operator
 
@@ -151,11 +155,14 @@ def test_every_byte_header_and_timestamp_is_kept(cluster):
     assert all("progress" in json.loads(line) for line in done.stderr.splitlines())
     consumer = Consumer({"bootstrap.servers": cluster.bootstrap, "group.id": "unused", "enable.auto.commit": False})
     consumer.assign([TopicPartition(copy.name, 1, 0)])
-    assert [(m.key(), m.value(), m.headers(), m.timestamp()[1]) for m in consumer.consume(4, PATIENCE)] == records
+    copies = consumer.consume(4, PATIENCE)
+    assert [(m.key(), m.value(), m.headers()[:-1] or None, m.timestamp()[1]) for m in copies] == records
+    name, source = copies[3].headers()[-1]
+    assert name == "gapwatch.source" and re.fullmatch(rf"{topic.name}:[\w-]{{22}}:1:3", source.decode())
     consumer.close()
 
 
-def test_a_copy_that_fails_says_where_to_go_on(cluster):
+def test_a_copy_that_fails_goes_on_where_it_stopped(cluster):
     topic, copy = Topic(cluster), Topic(cluster, {"max.message.bytes": "20000"})
     topic.write(5)
     producer = Producer({"bootstrap.servers": cluster.bootstrap})
@@ -164,9 +171,9 @@ def test_a_copy_that_fails_says_where_to_go_on(cluster):
     topic.write(5)
 
     done = recover(cluster, topic, 0, 11, "--to-topic", copy.name)
-    assert done.returncode == 3 and "--start-at 5" in done.stderr and copy.end() == 5, done.stderr
+    assert done.returncode == 3 and "offset 5" in done.stderr and copy.end() == 5, done.stderr
     copy.configure({"max.message.bytes": "100000"})
-    until(lambda: recover(cluster, topic, 0, 11, "--to-topic", copy.name, "--start-at", 5).returncode == 0)
+    until(lambda: recover(cluster, topic, 0, 11, "--to-topic", copy.name).returncode == 0)
     assert copy.end() == 11
 
     done = recover(cluster, topic, 0, 11, "--to-topic", f"{copy.name}-typo")
@@ -241,6 +248,7 @@ def test_java_properties_log_in_over_sasl_ssl(shared_cluster, tmp_path):
         module = "plain.Plain" if mechanism == "PLAIN" else "scram.Scram"
         (tmp_path / "client.properties").write_text(
             f"\ufeffsecurity.protocol=SASL_SSL\r\nsasl.mechanism={mechanism}\r\ngroup.id={topic.name}\r\n"
+            "connections.max.idle.ms=-1\r\nrequest.timeout.ms=1200000\r\nretry.backoff.ms=0\r\nmetadata.max.age.ms=0\r\n"
             + JAAS.format(module, f'username="app" password="{password}"')
             + (f"ssl.truststore.location={store}\r\nssl.truststore.password=changeit\r\n" if store else ""))
         return "--command-config", tmp_path / "client.properties"
@@ -255,11 +263,8 @@ def test_java_properties_log_in_over_sasl_ssl(shared_cluster, tmp_path):
     done = recover(cluster, topic, 4, 10, *config("PLAIN", None))
     assert done.returncode == 3 and "certificate verify failed" in done.stderr
 
-    done = recover(cluster, topic, 4, 10, *config("PLAIN", tmp_path / "JKS"))
-    assert done.returncode == 2
-    conversion = done.stderr.splitlines()[-1] + " -srcstorepass changeit -deststorepass changeit"
-    subprocess.run(conversion, shell=True, check=True, capture_output=True)
-    done = recover(cluster, topic, 4, 10, *config("PLAIN", tmp_path / "truststore-converted.p12"))
+    (tmp_path / "password").write_text("app-secret\n")
+    done = recover(cluster, topic, 4, 10, *config("SCRAM-SHA-256", tmp_path / "JKS", f"${{dir:{tmp_path}:password}}"))
     assert (done.returncode, offsets(done)) == (0, list(range(4, 10)))
 
 
@@ -273,12 +278,31 @@ def test_a_client_certificate_comes_from_a_key_store(shared_cluster, tmp_path):
     subprocess.run([*export, tmp_path / "rc2.p12", "-legacy"], check=True)
     encrypted = subprocess.check_output(["openssl", "pkcs8", "-topk8", "-in", key, "-passout", "pass:changeit"])
     (tmp_path / "both.pem").write_bytes(encrypted + certificate.read_bytes())
-    for store in ("new.p12", "rc2.p12", "both.pem"):
+    subprocess.run(["keytool", "-importkeystore", "-srckeystore", tmp_path / "new.p12", "-srcstorepass", "changeit",
+                    "-destkeystore", tmp_path / "app.jks", "-deststoretype", "JKS", "-deststorepass", "gehëim",
+                    "-srcalias", "1", "-destkeypass", "changeit"],
+                   check=True, capture_output=True, env=os.environ | {"LC_ALL": "C.UTF-8"})
+    for store in ("new.p12", "rc2.p12", "both.pem", "app.jks"):
+        password = "geh\\u00ebim" if store == "app.jks" else "changeit"
         (tmp_path / "client.properties").write_text(
             f"security.protocol=SSL\nssl.truststore.location={cluster.ca}\nssl.keystore.location={tmp_path / store}\n"
-            "ssl.keystore.password=changeit\nssl.key.password=changeit\n")
+            f"ssl.keystore.password={password}\nssl.key.password=changeit\n")
         done = recover(cluster, topic, 0, 3, "--command-config", tmp_path / "client.properties")
         assert (done.returncode, offsets(done)) == (0, [0, 1, 2]), (store, done.stderr)
+
+    # One store for both. The key's issuer is trusted only once it has an entry of its own.
+    both = tmp_path / "both.p12"
+    subprocess.run([*export, tmp_path / "chain.p12", "-certfile", cluster.ca], check=True)
+    (tmp_path / "client.properties").write_text("security.protocol=SSL\n" + "".join(
+        f"ssl.{role}.location={both}\nssl.{role}.password=changeit\n" for role in ("keystore", "truststore")))
+    for code, flags in [
+        (3, ["-importkeystore", "-srckeystore", tmp_path / "chain.p12", "-srcstorepass", "changeit"]),
+        (0, ["-importcert", "-noprompt", "-alias", "CARoot", "-file", cluster.ca]),
+    ]:
+        subprocess.run(["keytool", *flags, "-keystore", both, "-storepass", "changeit"], check=True,
+                       capture_output=True)
+        done = recover(cluster, topic, 0, 3, "--command-config", tmp_path / "client.properties")
+        assert done.returncode == code and (code == 0 or "certificate verify failed" in done.stderr), done.stderr
 
 
 def test_an_oauth_login_with_the_fewest_rights(shared_cluster, tmp_path):
@@ -299,12 +323,12 @@ def test_an_oauth_login_with_the_fewest_rights(shared_cluster, tmp_path):
         asked = form == {"grant_type": ["client_credentials"], "scope": ["kafka read"]}
         return {"access_token": token} if known and asked else None
 
-    def run(options, url=""):
+    def run(options, url="", again=("--again",)):
         (tmp_path / "client.properties").write_text(
             f"security.protocol=SASL_SSL\nsasl.mechanism=OAUTHBEARER\nssl.truststore.location={cluster.ca}\n"
             f"sasl.oauthbearer.token.endpoint.url={url}\n" + JAAS.format("oauthbearer.OAuthBearer", options))
         return recover(cluster, topic, 0, 3, "--command-config", tmp_path / "client.properties",
-                       "--to-topic", copy.name)
+                       "--to-topic", copy.name, *again)
 
     def allow(operation, name):
         rule = AclBinding(ResourceType.TOPIC, name, ResourcePatternType.LITERAL, "User:app", "*", operation,
@@ -321,6 +345,8 @@ def test_an_oauth_login_with_the_fewest_rights(shared_cluster, tmp_path):
         assert done.returncode == 3 and "authorization failed" in done.stderr, done.stderr
         allow(operation, name)
     until(lambda: run(unsigned).returncode == 0)
+    done = run(unsigned, again=())
+    assert done.returncode == 3 and "To write without looking, add --again" in done.stderr, done.stderr
     done = audit()
     assert done.returncode == 3 and "Not checked: the settings of" in done.stdout, done.stdout
     allow(AclOperation.DESCRIBE_CONFIGS, "*")
@@ -333,6 +359,60 @@ def test_an_oauth_login_with_the_fewest_rights(shared_cluster, tmp_path):
         done = run(login.format("hunter2"), f"http://{address}/token")
     assert copy.end() == 9
     assert done.returncode == 3 and "answered 401" in done.stderr and "hunter2" not in done.stderr
+
+
+def test_kerberos_logs_in_with_a_keytab_or_a_ticket_cache(tmp_path):
+    with Realm() as realm, realm.cluster() as cluster:
+        topic = Topic(cluster)
+        topic.write(3)
+        env = {"KRB5_CONFIG": str(realm.config), "KRB5CCNAME": str(tmp_path / "none")}
+        login = ["--command-config", tmp_path / "client.properties"]
+
+        def run(settings, **more):
+            (tmp_path / "client.properties").write_text(f"security.protocol=SASL_PLAINTEXT\n{settings}\n")
+            with staged_finding(topic.name, 0, 3) as command:
+                return gapwatch(*command, "--bootstrap", cluster.entrance, *login, env=env | more)
+
+        cache = "sasl.jaas.config=com.sun.security.auth.module.Krb5LoginModule required useTicketCache=true"
+        for settings, wanted in [
+            (f"{cache};", "No Kerberos credentials available"),
+            (f"sasl.kerberos.service.name=other\nsasl.jaas.config={realm.jaas('app')}", "other/localhost"),
+            (f"sasl.kerberos.keytab={realm.keytab('app')}\nsasl.kerberos.principal=stranger", "GSSAPI login failed"),
+        ]:
+            done = run(settings)
+            assert done.returncode == 3 and wanted in done.stderr, done.stderr
+        for done in [
+            run(f"{cache};", KRB5CCNAME=str(realm.ccache("app"))),
+            run(f'{cache} ticketCache="{realm.ccache("app")}";'),
+            run(f"sasl.mechanism=GSSAPI\nsasl.kerberos.keytab={realm.keytab('app')}\nsasl.kerberos.principal=app"),
+            run(f"sasl.kerberos.service.name=kafka\nsasl.jaas.config={realm.jaas('app')}"),
+        ]:
+            assert (done.returncode, offsets(done)) == (0, [0, 1, 2]), done.stderr
+        assert not (tmp_path / "none").exists()
+        assert gapwatch("audit", "--bootstrap", cluster.entrance, *login, env=env).returncode == 0
+
+        # The witness outlives its tickets, and logs in anew when the broker is back.
+        (tmp_path / "short.conf").write_text("[libdefaults]\nticket_lifetime = 5s\n")
+        env["KRB5_CONFIG"] = f"{tmp_path / 'short.conf'}:{realm.config}"
+        with recording(cluster.entrance, *login, env=os.environ | env) as (reports, _):
+            assert reports.next()["poll"]["topics"]
+            tickets = (realm.dir / "log").read_text().count("app@LAB.TEST for krbtgt")
+            cluster.stop(1)
+            cluster.start(1)
+            until(lambda: reports.next()["poll"]["topics"])
+            assert (realm.dir / "log").read_text().count("app@LAB.TEST for krbtgt") > tickets
+
+
+def test_recover_and_audit_on_the_oldest_broker(shared_cluster):
+    cluster = shared_cluster(version="3.6.1")
+    topic, copy = Topic(cluster), Topic(cluster)
+    topic.write(10)
+    topic.set_commit(topic.name, 1)
+    topic.delete_below(4)
+    for _ in range(2):
+        assert recover(cluster, topic, 4, 10, "--to-topic", copy.name).returncode == 0 and copy.end() == 6
+    done = gapwatch("audit", "--bootstrap", cluster.bootstrap)
+    assert done.returncode == 1 and f"group {topic.name} has no members and stands at offset 1 " in done.stdout
 
 
 def test_brokers_that_are_down_are_named():

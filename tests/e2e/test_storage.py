@@ -2,6 +2,7 @@
 
 import json
 import resource
+import shutil
 import time
 
 import pytest
@@ -47,6 +48,29 @@ def test_a_loss_pages_while_the_disk_takes_nothing_and_is_stored_once_it_does(cl
     proxy.start()
     proxy.expect(topic, finding("expired", "loss", 10, 40))
     assert proxy.metric("gapwatch_lost_records_total") == 30
+
+
+def test_a_stop_on_a_full_disk_logs_the_waiting_findings_and_fails(cluster):
+    with watch(cluster, "--log-format", "json") as proxy:
+        resource.prlimit(proxy.process.pid, resource.RLIMIT_FSIZE, (16_384, 16_384))
+        topic = lose(cluster, proxy)
+        proxy.expect_metric("gapwatch_lost_records_total", 30)
+        proxy.stop()
+        lines = [json.loads(line) for line in proxy.log().splitlines() if "could not be stored" in line]
+        (logged,) = [json.loads(line["finding"]) for line in lines]
+        assert proxy.process.returncode == 1
+        assert finding("expired", "loss", 10, 40, topic=topic.name).items() <= logged.items()
+
+
+def test_a_deleted_data_directory_is_written_again(cluster, proxy):
+    topic = lose(cluster, proxy)
+    proxy.expect(topic, finding("expired", "loss", 10, 40))
+    shutil.rmtree(proxy.dir / "data")
+    proxy.expect_metric("gapwatch_store_errors_total", 1, cause="missing")
+    proxy.stop()
+    proxy.start()
+    proxy.expect(topic, finding("expired", "loss", 10, 40))
+    assert "deleted, emptied or replaced" in proxy.log() and proxy.metric("gapwatch_lost_records_total") == 30
 
 
 @pytest.mark.parametrize("follows_one_clients", [False, True], ids=["alone", "after one client's"])
@@ -112,6 +136,11 @@ def test_a_finding_is_one_log_line_whatever_the_client_calls_itself(cluster, log
             assert finding("expired", "loss", 10, 40, client_id=name, held_back=0).items() <= logged.items()
 
 
+def as_released(new, old):
+    """Without the fields that were added since."""
+    return {name: as_released(new[name], old[name]) for name in old} if isinstance(old, dict) else new
+
+
 @pytest.mark.parametrize("dump", sorted(FIXTURES.glob("release-*.sql")), ids=lambda dump: dump.stem)
 def test_what_a_release_shared_reaches_a_new_replica(cluster, dump):
     released = json.loads(dump.with_suffix(".json").read_text())["findings"]
@@ -124,7 +153,7 @@ def test_what_a_release_shared_reaches_a_new_replica(cluster, dump):
             replica.expect_metric("gapwatch_ledger_entries", 1, table="partitions")
             replica.expect_metric("gapwatch_ledger_entries", 2, table="topics")
             shown = json.loads(replica.get("/api/v1/findings?withdrawn=true"))["findings"]
-            assert [{name: new[name] for name in old} for new, old in zip(shown, released, strict=True)] == released
+            assert [as_released(new, old) for new, old in zip(shown, released, strict=True)] == released
 
             lose(cluster, replica)
             until(lambda: query(url, "SELECT count(*) FROM gapwatch_findings") == [str(len(released) + 1)])

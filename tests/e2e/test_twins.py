@@ -20,12 +20,14 @@ def bounds(connection, topic):
     return list_offset(connection, topic, EARLIEST), list_offset(connection, topic, LATEST)
 
 
-def expect_suspected_skip(proxy, topic, withdrawn=()):
-    proxy.expect(topic, finding("expired", "loss", 10, 40), finding("reset_skip", "suspect", 40, 100))
-    assert [(found["kind"], found["verdict"]) for found in proxy.withdrawn(topic)] == list(withdrawn)
+def expect_no_paged_skip(proxy, topic):
+    """The member lost what had expired and read the rest, so the twin's start at the end is at most a suspect."""
+    until(lambda: any(found["verdict"] == "loss" for found in proxy.findings(topic)))
+    found = proxy.findings(topic) + proxy.withdrawn(topic)
+    assert [(one["kind"], one["from"], one["to"]) for one in found if one["verdict"] == "loss"] == [("expired", 10, 40)]
 
 
-def test_a_skip_is_withdrawn_when_the_member_turns_out_to_be_refused_at_its_commit(cluster, proxy):
+def test_no_skip_pages_when_the_member_turns_out_to_be_refused_at_its_commit(cluster, proxy):
     topic = left_behind(cluster)
     with WaitingMember(proxy.bootstrap, topic) as member, Reader(proxy.bootstrap, topic, None) as twin:
         assert (member.commit, twin.watermarks()) == (10, (40, 100))
@@ -33,10 +35,10 @@ def test_a_skip_is_withdrawn_when_the_member_turns_out_to_be_refused_at_its_comm
         assert twin.offsets() == []
         member.resume_at(member.commit)
         assert member.offsets(60) == KEPT
-        expect_suspected_skip(proxy, topic, withdrawn=[("reset_skip", "loss")])
+        expect_no_paged_skip(proxy, topic)
 
 
-def test_a_skip_is_withdrawn_when_the_member_turns_out_to_begin_at_the_log_start(cluster, proxy):
+def test_no_skip_pages_when_the_member_turns_out_to_begin_at_the_log_start(cluster, proxy):
     topic = left_behind(cluster)
     (coordinator, _), (member, _), (twin, _) = (connect(proxy, topic) for _ in range(3))
     with coordinator, member, twin:
@@ -45,7 +47,7 @@ def test_a_skip_is_withdrawn_when_the_member_turns_out_to_begin_at_the_log_start
         assert bounds(twin, topic) == (40, 100)
         assert delivered(twin, topic, 100) == []
         assert delivered(member, topic, list_offset(member, topic, EARLIEST), 100) == KEPT
-        expect_suspected_skip(proxy, topic, withdrawn=[("reset_skip", "loss")])
+        expect_no_paged_skip(proxy, topic)
 
 
 def test_a_twin_that_comes_back_at_the_end_is_not_the_members_reset(cluster, proxy):
@@ -59,7 +61,7 @@ def test_a_twin_that_comes_back_at_the_end_is_not_the_members_reset(cluster, pro
         assert twin.offsets() == []
         member.resume_at(member.commit)
         assert member.offsets(60) == KEPT
-        expect_suspected_skip(proxy, topic)
+        expect_no_paged_skip(proxy, topic)
 
 
 def test_a_twin_that_assigns_its_own_partition_and_has_no_commit_may_be_the_one_that_resets(cluster, proxy):
@@ -70,7 +72,7 @@ def test_a_twin_that_assigns_its_own_partition_and_has_no_commit_may_be_the_one_
         assert twin.offsets() == []
         member.resume_at(member.commit)
         assert member.offsets(60) == KEPT
-        expect_suspected_skip(proxy, topic)
+        expect_no_paged_skip(proxy, topic)
 
 
 @pytest.mark.parametrize("was_refused", [False, True])
@@ -93,7 +95,7 @@ def test_a_member_that_has_rejoined_reads_its_commit_before_it_asks_where_to_go(
         assert ask.committed(coordinator, topic) == 10
         with connect(proxy, topic)[0] as own:
             assert delivered(own, topic, list_offset(own, topic, EARLIEST), 100) == KEPT
-        expect_suspected_skip(proxy, topic)
+        expect_no_paged_skip(proxy, topic)
 
 
 def test_a_reader_that_is_refused_again_after_an_answer_did_not_ask_for_it(shared_cluster):
@@ -114,7 +116,7 @@ def test_a_reader_that_is_refused_again_after_an_answer_did_not_ask_for_it(share
             assert fetch_by_name(app, topic, 10) == OFFSET_OUT_OF_RANGE
             assert delivered(twin_at_follower, topic, 100) == []
             assert delivered(app, topic, list_offset(app, topic, EARLIEST), 100) == KEPT
-            expect_suspected_skip(proxy, topic)
+            expect_no_paged_skip(proxy, topic)
 
 
 def test_a_reader_that_only_reconnects_does_not_spend_the_answer_that_a_tail_was_given(cluster, proxy):

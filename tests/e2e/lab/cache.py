@@ -15,6 +15,7 @@ from pathlib import Path
 CACHE = Path(os.environ.get("LAB_CACHE", Path.home() / ".cache" / "gapwatch-lab"))
 DRIVERS = Path(__file__).resolve().parent.parent / "drivers"
 KAFKA = "4.4.0"
+SIMPLE_LOGGER = "org.slf4j:slf4j-simple:1.7.36"
 
 
 @contextlib.contextmanager
@@ -40,15 +41,19 @@ def cached(name: str, fill: Callable[[Path], None]) -> Path:
 
 
 def jars(version: str, *artifacts: str) -> str:
-    """The class path of one Kafka release's broker and tools, or else of its `artifacts`, from Maven Central."""
+    """The class path of one Kafka release's broker and tools, or else of its `artifacts`."""
     # The test jars have LocalTieredStorage.
     broker = [("kafka_2.13", ""), ("kafka-tools", ""), ("kafka-storage", "test"), ("kafka-clients", "test")]
-    wanted = [("org.apache.kafka", a, version, c) for a, c in [(a, "") for a in artifacts] or broker]
-    wanted.append(("org.slf4j", "slf4j-simple", "1.7.36", ""))
+    wanted = [f"org.apache.kafka:{a}:{version}:{c}" for a, c in [(a, "") for a in artifacts] or broker]
+    return f"{maven('-'.join((*(artifacts or ['kafka']), version)), *wanted, SIMPLE_LOGGER)}/*"
+
+
+def maven(name: str, *coordinates: str) -> Path:
+    """A folder with each GROUP:ARTIFACT:VERSION[:CLASSIFIER] from Maven Central, and all that they depend on."""
     dependencies = "".join(
         f"<dependency><groupId>{g}</groupId><artifactId>{a}</artifactId><version>{v}</version>"
         f"<classifier>{c}</classifier></dependency>"
-        for g, a, v, c in wanted
+        for g, a, v, c, *_ in (f"{each}:".split(":") for each in coordinates)
     )
 
     def download(folder: Path) -> None:
@@ -63,7 +68,7 @@ def jars(version: str, *artifacts: str) -> str:
                 cwd=folder.parent, check=True, stdin=subprocess.DEVNULL,
             )
 
-    return f"{cached('-'.join((*(artifacts or ['kafka']), version)), download)}/*"
+    return cached(name, download)
 
 
 def built(name: str, *command: str) -> Path:

@@ -118,18 +118,21 @@ class Running:
             for line in lines:
                 kind, _, rest = line.decode(errors="replace").removesuffix("\n").partition(" ")
                 with self._changed:
-                    if kind == "assigned":
-                        self._assigned = True
-                    elif kind == "record":
-                        partition, offset, value = rest.split(" ", 2)
-                        self._read.records.append((int(partition), int(offset), value))
-                    elif kind == "error":
-                        self._read.errors.append(rest)
+                    self._note(kind, rest)
                     self._changed.notify_all()
         self.process.wait()
         with self._changed:
             self._ended = True
             self._changed.notify_all()
+
+    def _note(self, kind: str, rest: str) -> None:
+        if kind == "assigned":
+            self._assigned = True
+        elif kind == "record":
+            partition, offset, value = rest.split(" ", 2)
+            self._read.records.append((int(partition), int(offset), value))
+        elif kind == "error":
+            self._read.errors.append(rest)
 
 
 def start(family: str, bootstrap: str, topic: str, group: str, *, client_id: str = "-", reset: str = "earliest",
@@ -157,10 +160,15 @@ def command(family: str) -> list[str]:
             return java_driver(f"-Dgroup.protocol={protocol}", "Driver")
         case "librdkafka" | "kafka-python" | "aiokafka":
             return [sys.executable, "-B", str(DRIVERS / "python" / f"with_{family.replace('-', '_')}.py")]
-        case "sarama" | "franz-go" | "kafka-go":
-            folder = built("go", "go", "build", "-buildvcs=false", "-trimpath", "-o", "bin/", "./...")
-            return [str(folder / "bin" / family)]
+        case "sarama" | "sarama-1.38" | "franz-go" | "kafka-go":
+            return go_driver(family)
         case "kafkajs":
             folder = built("kafkajs", "npm", "install", "--silent", "--no-audit", "--no-fund")
             return ["node", str(folder / "driver.js")]
     raise ValueError(f"unknown family {family!r}; choose from {FAMILIES}")
+
+
+def go_driver(name: str) -> list[str]:
+    """Runs a program of `drivers/go`."""
+    folder = built("go", "go", "build", "-buildvcs=false", "-trimpath", "-o", "bin/", "./...")
+    return [str(folder / "bin" / name)]

@@ -6,7 +6,7 @@ import json
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -52,7 +52,8 @@ class Cluster:
     """
 
     def __init__(self, brokers: int = 1, version: str = KAFKA, *, trace: bool = False, tiered: bool = False,
-                 security: str | None = None, settings: dict[str, Any] | None = None) -> None:
+                 security: str | None = None, settings: dict[str, Any] | None = None,
+                 java_flags: Sequence[str] = ()) -> None:
         self.version = version
         self.class_path = jars(version)
         self.nodes = range(1, brokers + 1)
@@ -61,6 +62,7 @@ class Cluster:
         self._certificates = self.dir
         self._first_port = free_ports(2 * BROKERS_MAX + 1)
         self._trace = trace
+        self._java_flags = java_flags
         self._security = security
         replicated = {f"{topic}.replication.factor": min(brokers, 3)
                       for topic in ("offsets.topic", "transaction.state.log", "share.coordinator.state.topic")}
@@ -126,7 +128,8 @@ class Cluster:
     def start(self, *nodes: int) -> None:
         for node in nodes:
             trace = ["-Dorg.slf4j.simpleLogger.log.kafka.request.logger=debug"] if self._trace else []
-            command = java(self.class_path, *trace, "kafka.Kafka", str(self.dir / f"{node}.properties"))
+            command = java(self.class_path, *trace, *self._java_flags, "kafka.Kafka",
+                           str(self.dir / f"{node}.properties"))
             with self.log(node).open("ab") as log:
                 self._processes[node] = spawn(command, stdout=log, stderr=log, cwd=self.dir)
         for node in nodes:

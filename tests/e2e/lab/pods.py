@@ -39,7 +39,7 @@ def lay_out(pod: dict[str, Any], container: dict[str, Any], objects: Mapping[str
             places: Mapping[str, object]) -> tuple[list[str], dict[str, str]]:
     """Writes the container's volumes below `root`, and gives its arguments and variables.
 
-    `objects` has the keys of each ConfigMap and Secret, by name.
+    `objects` has the keys of each ConfigMap and Secret, by name. The pod has the name of `root`.
     """
     mounts = {mount["name"]: mount["mountPath"] for mount in container["volumeMounts"] if mount["name"] != "tmp"}
     places = {**places, **{path: root / name for name, path in mounts.items()}}
@@ -52,6 +52,8 @@ def lay_out(pod: dict[str, Any], container: dict[str, Any], objects: Mapping[str
     for entry in container.get("env", []):
         if "value" in entry:
             variables[entry["name"]] = moved(entry["value"], places)
+        elif entry["valueFrom"].get("fieldRef") == {"fieldPath": "metadata.name"}:
+            variables[entry["name"]] = root.name
         elif (secret := entry["valueFrom"]["secretKeyRef"])["name"] in objects or not secret.get("optional"):
             variables[entry["name"]] = objects[secret["name"]][secret["key"]]
     return [moved(word, places) for word in container["args"]], variables

@@ -38,7 +38,7 @@ class Proxy:
     """
 
     def __init__(self, cluster: Cluster, *flags: str, upstream: str | None = None, env: dict[str, str] | None = None,
-                 wrapper: Sequence[str] = (), port: int = 0, admin_port: int = 0) -> None:
+                 wrapper: Sequence[str] = (), port: int = 0, admin_port: int = 0, binary: str = BINARY) -> None:
         self.dir = Path(tempfile.mkdtemp(prefix="lab-gapwatch-"))
         admin = admin_port or free_ports(BROKERS_MAX + 3)
         self.port = port or admin + 1
@@ -47,7 +47,7 @@ class Proxy:
         self.bootstrap = f"127.0.0.1:{self.port}"
         self.flags = list(flags)
         self._env = os.environ | (env or {})
-        self._command = [*wrapper, BINARY, "run", "--bootstrap", upstream or cluster.entrance,
+        self._command = [*wrapper, binary, "run", "--bootstrap", upstream or cluster.entrance,
                          "--listen", self.bootstrap, "--admin", self.admin, "--data-dir", str(self.dir / "data")]
 
     def __enter__(self) -> Proxy:

@@ -249,7 +249,9 @@ def test_consumers_and_series(cluster, wide):
     with Trial(cluster, wide, *flags) as trial:
         fetch_as_many_clients(trial, 5000)
         trial.proxy.expect_metric("gapwatch_offsets_total", 50_000, content="record")
-        trial.proxy.expect_metric("gapwatch_ledger_consumers_evicted_total", 4500)
+        # Readers that were seen once make room uncounted.
+        trial.proxy.expect_metric("gapwatch_ledger_consumers_evicted_total", 0)
+        assert 0 < trial.proxy.metric("gapwatch_ledger_entries", table="positions") <= 500
         assert len(trial.proxy.series("gapwatch_offsets_total", content="record")) <= 2 * 50 + 1
         assert 0 < len(trial.proxy.series("gapwatch_consumer_lag_records")) <= 2 * 50 + 1
         trial.proxy.expect(wide)
