@@ -1,6 +1,7 @@
 """Each way to install, checked by its own tool, and gapwatch started with what it renders."""
 
 import contextlib
+import http.server
 import json
 import os
 import shlex
@@ -9,6 +10,7 @@ import signal
 import socket
 import subprocess
 import tarfile
+import threading
 import tomllib
 
 import pytest
@@ -201,17 +203,83 @@ def test_the_chart_keeps_a_client_on_one_replica_on_every_port(cluster, tmp_path
         expect_a_loss_is_found(cluster, port, [hosts[1 - leaving]])
 
 
-def test_with_the_balancer_kept_a_change_of_replicas_restarts_no_pod():
-    one, two = (render({"bootstrap": "127.0.0.1:1", "replicas": count, "balancer": {"always": True},
-                        "postgres": {"secretName": "shared"}}) for count in (1, 2))
-    assert one["Service", "gapwatch"] == two["Service", "gapwatch"]
-    assert one["StatefulSet", "gapwatch"]["spec"] == two["StatefulSet", "gapwatch"]["spec"] | {"replicas": 1}
+def test_scaling_the_chart_changes_nothing_for_pod_0():
+    one, three = (render({"bootstrap": "127.0.0.1:1", "replicas": count, "postgres": {"secretName": "shared"}})
+                  for count in (1, 3))
+    assert one.keys() == three.keys()
+    for kind in ("ConfigMap", "Service", "NetworkPolicy"):
+        assert one[kind, "gapwatch"] == three[kind, "gapwatch"]
+    assert one["StatefulSet", "gapwatch"]["spec"] == three["StatefulSet", "gapwatch"]["spec"] | {"replicas": 1}
     assert one["StatefulSet", "gapwatch"]["spec"]["podManagementPolicy"] == "Parallel"
+    assert one["Deployment", "gapwatch-balancer"]["spec"]["strategy"]["rollingUpdate"]["maxUnavailable"] == 0
+
+
+def test_the_chart_leaves_one_replica_behind_a_balancer_of_your_own():
+    chart = render({"bootstrap": "127.0.0.1:1", "postgres": {"secretName": "shared"},
+                    "config": {"proxy-protocol-from": ["192.0.2.0/24"]}})
+    assert selected(chart, chart["Service", "gapwatch"]["spec"]["selector"]) == ["StatefulSet"]
+    assert not {"Deployment", "NetworkPolicy"} & {kind for kind, _ in chart}
+    config = tomllib.loads(chart["ConfigMap", "gapwatch"]["data"]["gapwatch.toml"])
+    assert config["proxy-protocol-from"] == ["192.0.2.0/24"]
+
+
+def render_over(installed, values, folder):
+    """Helm's result with as much of an API server as it needs to look the `installed` objects up."""
+    kinds = {"v1": {"Service": "services", "ConfigMap": "configmaps"},
+             "apps/v1": {"StatefulSet": "statefulsets", "Deployment": "deployments"},
+             "policy/v1": {"PodDisruptionBudget": "poddisruptionbudgets"},
+             "networking.k8s.io/v1": {"NetworkPolicy": "networkpolicies"}}
+    pages = {"/version": {"major": "1", "minor": "33", "gitVersion": "v1.33.0"}, "/api": {"versions": ["v1"]},
+             "/apis": {"groups": [{"name": group.removesuffix("/v1"),
+                                   "versions": [{"groupVersion": group, "version": "v1"}]}
+                                  for group in kinds if group != "v1"]}}
+    for group, plurals in kinds.items():
+        path = "/api/v1" if group == "v1" else f"/apis/{group}"
+        pages[path] = {"groupVersion": group, "resources": [{"name": plural, "kind": kind, "namespaced": True}
+                                                            for kind, plural in plurals.items()]}
+        pages |= {f"{path}/namespaces/data/{plurals[kind]}/{name}": found
+                  for (kind, name), found in installed.items() if kind in plurals}
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            page = pages.get(self.path.partition("?")[0])
+            self.send_response(200 if page else 404)
+            self.send_header("Content-Type", "application/json")
+            self.end_headers()
+            self.wfile.write(json.dumps(page or {}).encode())
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        (folder / "config").write_text(json.dumps({
+            "clusters": [{"name": "lab", "cluster": {"server": f"http://127.0.0.1:{server.server_port}"}}],
+            "contexts": [{"name": "lab", "context": {"cluster": "lab"}}], "current-context": "lab"}))
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        try:
+            return tool("helm", "template", "gapwatch", CHART, "--namespace", "data", "--dry-run=server",
+                        "--is-upgrade", "--disable-openapi-validation", "--kubeconfig", folder / "config",
+                        "--set", f"bootstrap=127.0.0.1:1,{values}")
+        finally:
+            server.shutdown()
+
+
+@pytest.mark.parametrize(("before", "replicas", "refused"), [
+    ("sqlite", 3, True), ("sqlite", 1, False), ("postgres", 3, False), ("nothing", 3, False)])
+def test_the_chart_adds_replicas_only_to_a_pod_that_has_the_balancer(tmp_path, before, replicas, refused):
+    installed = {} if before == "nothing" else render({
+        "bootstrap": "127.0.0.1:1", "postgres": {"secretName": "shared" if before == "postgres" else ""}})
+    done = render_over(installed, f"postgres.secretName=shared,replicas={replicas}", tmp_path)
+    assert (done.returncode, "with replicas=1 first" in done.stderr) == (int(refused), refused), done.stderr
+
+
+def test_the_chart_keeps_a_pod_management_policy_that_cannot_change(tmp_path):
+    installed = render({"bootstrap": "127.0.0.1:1", "podManagementPolicy": "OrderedReady"})
+    done = render_over(installed, "replicas=1", tmp_path)
+    assert "podManagementPolicy: OrderedReady" in done.stdout, done.stderr
 
 
 @pytest.mark.parametrize(("values", "complaint"), [
     ("bootstrap=", "set bootstrap"),
     ("replicas=2", "set postgres.secretName"),
+    ("replicas=2,postgres.secretName=shared,config.proxy-protocol-from=192.0.2.1", "remove config.proxy-protocol-from"),
     ("upstreamTls.secretName=one", "set config.lend-upstream-identity"),
     ("admin.private=true", "needs admin.secretName"),
     ("witness.enabled=true", "set admin.secretName"),

@@ -12,10 +12,10 @@ advertise: ""
 port: 19092
 clusterDomain: cluster.local
 
-# More than one needs `postgres`, and puts the `balancer` in front of them.
+# More than one needs `postgres`.
 replicas: 1
-# So that a pod that cannot start keeps no other from starting. Kubernetes refuses to change it later.
-podManagementPolicy: Parallel
+# The default is Parallel, or what the release's StatefulSet already has. Name that where Helm cannot look it up.
+podManagementPolicy: ""
 
 image:
   repository: gapwatch
@@ -63,7 +63,7 @@ admin:
   # Reading needs the token too.
   private: false
 
-# The URL of the database that replicas share.
+# The URL of the database that replicas share. It puts the `balancer` in front, even of one, so that scaling cuts nobody off.
 postgres:
   secretName: ""
   secretKey: postgres-url
@@ -100,11 +100,9 @@ service:
   loadBalancerSourceRanges: []
 
 # A Service's own affinity holds for one port only, and a client uses one port for each broker. So HAProxy hashes the
-# client's address over the replicas, on all ports alike.
+# client's address over the replicas, on all ports alike. It comes with `postgres`, unless config.proxy-protocol-from
+# names a balancer of your own for a single replica.
 balancer:
-  # Keeps it in front of a single replica too. Putting it in or taking it out cuts clients off until pod 0 has restarted,
-  # so set this from the start if `replicas` may ever change between 1 and more.
-  always: false
   replicas: 2
   image: haproxy:3.2-alpine
   maxConnections: 20000

@@ -32,6 +32,9 @@
 {{- if and (gt (int $values.replicas) 1) (not $values.postgres.secretName) -}}
   {{- fail "replicas share their findings through PostgreSQL: set postgres.secretName" -}}
 {{- end -}}
+{{- if and (gt (int $values.replicas) 1) (hasKey $values.config "proxy-protocol-from") -}}
+  {{- fail "replicas need the chart's balancer: remove config.proxy-protocol-from" -}}
+{{- end -}}
 {{- if include "gapwatch.balanced" . }}{{ $_ := set $own "proxy-protocol-from" $values.balancer.networks }}{{ end -}}
 {{- if and $values.admin.private (not $values.admin.secretName) }}{{ fail "admin.private needs admin.secretName" }}{{ end -}}
 {{- range $key, $value := $values.config -}}

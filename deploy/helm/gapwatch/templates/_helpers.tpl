@@ -30,8 +30,10 @@ labels:
 {{ toJson $arguments }}
 {{- end }}
 
+{{/* Never by `replicas`: a running pod either demands a PROXY header or refuses it, so scaling would cut clients off. */}}
 {{- define "gapwatch.balanced" -}}
-{{- if and (or (gt (int .Values.replicas) 1) .Values.balancer.always) (not .Values.witness.alone) }}true{{ end -}}
+{{- $ownBalancer := hasKey .Values.config "proxy-protocol-from" -}}
+{{- if and .Values.postgres.secretName (not $ownBalancer) (not .Values.witness.alone) }}true{{ end -}}
 {{- end }}
 
 {{- define "gapwatch.domain" -}}

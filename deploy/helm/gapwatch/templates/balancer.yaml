@@ -1,4 +1,11 @@
 {{- if include "gapwatch.balanced" . }}
+{{- /* Pod 0 rolls last, and until then would refuse the balancer's PROXY header. Alone, it rolls at once. */}}
+{{- if gt (int .Values.replicas) 1 }}
+  {{- $running := lookup "v1" "Service" .Release.Namespace (include "gapwatch.name" .) }}
+  {{- if eq (dig "spec" "selector" "app.kubernetes.io/component" "" $running) "proxy" }}
+    {{- fail "the running pod has no balancer yet, and would cut clients off: upgrade with replicas=1 first, then raise it" }}
+  {{- end }}
+{{- end }}
 apiVersion: v1
 kind: ConfigMap
 metadata: {{- include "gapwatch.metadata" (list . "-balancer") | nindent 2 }}

@@ -12,7 +12,9 @@ metadata: {{- include "gapwatch.metadata" (list . "") | nindent 2 }}
 spec:
   serviceName: {{ $name }}-admin
   replicas: {{ int .Values.replicas }}
-  podManagementPolicy: {{ .Values.podManagementPolicy | default "Parallel" }}
+  # Parallel, so that a pod that cannot start keeps no other from starting. Kubernetes refuses a change of this field.
+  {{- $running := lookup "apps/v1" "StatefulSet" .Release.Namespace $name }}
+  podManagementPolicy: {{ .Values.podManagementPolicy | default (dig "spec" "podManagementPolicy" "Parallel" $running) }}
   selector:
     matchLabels: {{- include "gapwatch.selector" (list . "proxy") | nindent 6 }}
   template:
