@@ -1,6 +1,6 @@
 """Other projects' integration suites, fetched into the cache, and the surroundings that each of them expects.
 
-Each comes from its language's package registry. aiokafka's is not among them, since its releases leave the tests out.
+Each comes from its language's package registry.
 """
 
 from __future__ import annotations
@@ -37,6 +37,8 @@ class Suite:
     """What gapwatch needs to stand where the suite looks for brokers."""
     wrong_verdicts: tuple[str, ...] = ("loss",)
     """None of its consumers loses a record. A suspect is right where a test seeks forward."""
+    unobservable: tuple[str, ...] = ()
+    """The reasons for which some of its traffic rightly counts as unobserved."""
 
     def fetch(self) -> None:
         """Downloads and builds what `run` needs."""
@@ -159,7 +161,54 @@ class KafkaPython(Suite):
                                                     "ExternalService, SpawnedService = lambda *_: Mock(), None\n")
 
 
-SUITES = (Sarama(), FranzGo(), KafkaPython())
+class Aiokafka(Suite):
+    """It speaks as to Kafka 0.9, and needs `python3.6`: it uses `async` as a name."""
+
+    name = "aiokafka"
+    # Releases after 0.1.0 leave the tests out, and 0.1.0 lacks a file that pip needs to install it.
+    _RELEASE, _PYTEST = "aiokafka==0.0.1", "pytest==4.6.11"
+    _DIALS_ANOTHER_HOST = "tests/test_client.py::TestKafkaClientIntegration::test_bootstrap"
+    _IN_PLACE_OF_DOCKER = """
+import os
+
+@pytest.fixture(scope="session")
+def kafka_server():
+    host, port = os.environ["KAFKA_BOOTSTRAP"].split(":")
+    return host, int(port)
+"""
+    unobservable = ("legacy_format",)
+
+    def fetch(self) -> None:
+        self._folder = cached(_slug(self._RELEASE), self._install)
+
+    def cluster(self) -> Cluster:
+        # Kafka 4 refuses its versions.
+        return Cluster(version="3.9.1", settings={"auto.create.topics.enable": "true", "num.partitions": 2})
+
+    def run(self, cluster: Cluster, proxy: Proxy | None, log: Path, only: Sequence[str] = ()) -> Outcomes:
+        # The suite takes the group coordinator for granted.
+        topic = Topic(cluster)
+        topic.set_commit(topic.name, 0)
+        report = log.with_suffix(".xml")
+        _run([str(self._folder / "bin" / "python"), "-m", "pytest", "-p", "no:cacheprovider", "--rootdir=.",
+              f"--junitxml={report}", "-k", "Integration", "--deselect", self._DIALS_ANOTHER_HOST,
+              *(only or ["tests"])], log, cwd=self._folder / "suite",
+             env=os.environ | {"KAFKA_BOOTSTRAP": (proxy or cluster).bootstrap, "PYTHONPATH": ""})
+        return {"{}/{}.py::{}::{}".format(*case.attrib["classname"].split("."), case.get("name")): _junit_outcome(case)
+                for case in ElementTree.parse(report).iter("testcase")}
+
+    def _install(self, folder: Path) -> None:
+        # pyenv's python3.6 runs only once that version is selected.
+        subprocess.run(["python3.6", "-m", "venv", folder], env={"PYENV_VERSION": "3.6"} | os.environ, check=True)
+        suite = folder / "suite"
+        subprocess.run([folder / "bin" / "python", "-m", "pip", "install", "--quiet", "--target", suite, self._RELEASE,
+                        self._PYTEST], check=True)
+        (suite / "docker.py").touch()
+        with (suite / "tests" / "conftest.py").open("a") as conftest:
+            conftest.write(self._IN_PLACE_OF_DOCKER)
+
+
+SUITES = (Sarama(), FranzGo(), KafkaPython(), Aiokafka())
 
 
 def _go_tests(module: str, package: str, files: Sequence[str], *flags: str) -> tuple[Path, list[str]]:

@@ -38,7 +38,9 @@ def test_what_passes_directly_passes_through_gapwatch(suite, tmp_path):
 
     print(f"\n{suite.name}: directly {dict(Counter(direct.values()))};"
           f" through gapwatch {dict(Counter(through.values()))}; run again: {doubtful};"
-          f" findings: {dict(Counter((found['kind'], found['verdict']) for found in findings))}; logs: {tmp_path}")
+          f" findings: {dict(Counter((found['kind'], found['verdict']) for found in findings))};"
+          f" unobserved: {blind}; logs: {tmp_path}")
     false_alarms = [found["summary"] for found in findings if found["verdict"] in suite.wrong_verdicts]
-    assert (only_directly(direct, through), false_alarms, blind) == ([], [], {})
+    unexplained = {reason: count for reason, count in blind.items() if reason not in suite.unobservable}
+    assert (only_directly(direct, through), false_alarms, unexplained) == ([], [], {})
     assert fetched, "the suite went round gapwatch"
