@@ -270,12 +270,6 @@ def test_the_chart_adds_replicas_only_to_a_pod_that_has_the_balancer(tmp_path, b
     assert (done.returncode, "with replicas=1 first" in done.stderr) == (int(refused), refused), done.stderr
 
 
-def test_the_chart_keeps_a_pod_management_policy_that_cannot_change(tmp_path):
-    installed = render({"bootstrap": "127.0.0.1:1", "podManagementPolicy": "OrderedReady"})
-    done = render_over(installed, "replicas=1", tmp_path)
-    assert "podManagementPolicy: OrderedReady" in done.stdout, done.stderr
-
-
 @pytest.mark.parametrize(("values", "complaint"), [
     ("bootstrap=", "set bootstrap"),
     ("replicas=2", "set postgres.secretName"),

@@ -14,8 +14,8 @@ clusterDomain: cluster.local
 
 # More than one needs `postgres`.
 replicas: 1
-# The default is Parallel, or what the release's StatefulSet already has. Name that where Helm cannot look it up.
-podManagementPolicy: ""
+# So that a pod that cannot start keeps no other from starting. Kubernetes refuses to change it later.
+podManagementPolicy: Parallel
 
 image:
   repository: gapwatch

@@ -12,9 +12,7 @@ metadata: {{- include "gapwatch.metadata" (list . "") | nindent 2 }}
 spec:
   serviceName: {{ $name }}-admin
   replicas: {{ int .Values.replicas }}
-  # Parallel, so that a pod that cannot start keeps no other from starting. Kubernetes refuses a change of this field.
-  {{- $running := lookup "apps/v1" "StatefulSet" .Release.Namespace $name }}
-  podManagementPolicy: {{ .Values.podManagementPolicy | default (dig "spec" "podManagementPolicy" "Parallel" $running) }}
+  podManagementPolicy: {{ .Values.podManagementPolicy | default "Parallel" }}
   selector:
     matchLabels: {{- include "gapwatch.selector" (list . "proxy") | nindent 6 }}
   template:
