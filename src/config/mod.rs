@@ -179,6 +179,7 @@ impl Config {
         self.upstream_tls.then(|| tls::Client {
             check: if self.upstream_verify_hostname { tls::Check::ChainAndName } else { tls::Check::Chain },
             ca: self.upstream_ca.clone(),
+            accepts_expired_ca: self.upstream_ca.is_some(),
             identity: identity(&self.upstream_cert, &self.upstream_key),
             passwords: self.passwords(),
         })

@@ -25,7 +25,9 @@ impl Fetch {
         let FetchAnswer::Answered { topics, .. } = &mut self.answer else { return };
         for fetched in topics.iter_mut().flat_map(|topic| &mut topic.partitions) {
             match &mut fetched.outcome {
-                FetchOutcome::Served(served) => (served.spans, served.unread_tail) = (Vec::new(), false),
+                FetchOutcome::Served(served) => {
+                    (served.old_format_to, served.spans, served.unread_tail) = (None, Vec::new(), false);
+                }
                 outcome @ FetchOutcome::OutOfRange => *outcome = FetchOutcome::Failed,
                 _ => {}
             }
@@ -127,13 +129,24 @@ pub struct Served {
     pub high_watermark: Option<Offset>,
     /// Where the oldest open transaction begins, or else the high watermark. Missing before v4.
     pub last_stable: Option<Offset>,
+    /// The end of the messages of formats 0 and 1 with which the records begin. They prove no count and no hole: a
+    /// compressed one shows its last offset alone, and down-conversion drops markers.
+    pub old_format_to: Option<Offset>,
     /// The complete batches, ascending and without overlap. The first may begin before the fetch offset. Offsets
     /// between two spans were left out of the response.
     pub spans: Vec<Span>,
     /// A thinned or empty batch, or one with a delete horizon, was among them.
     pub shows_compaction: bool,
-    /// After `spans` came records that could not be accounted for: message format 0 or 1, or a nonsensical header.
+    /// After `spans` came records that could not be accounted for: an old format again, or a nonsensical header.
     pub unread_tail: bool,
+}
+
+impl Served {
+    /// Where the consumer goes on, if it was served anything that could be read.
+    #[inline]
+    pub fn end(&self) -> Option<Offset> {
+        self.spans.last().map(|last| last.to).or(self.old_format_to)
+    }
 }
 
 /// Adjacent batches that are alike in content, leader epoch and producer.

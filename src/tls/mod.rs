@@ -121,6 +121,8 @@ pub struct Client {
     pub check: Check,
     /// Without it, the system's authorities are trusted.
     pub ca: Option<PathBuf>,
+    /// As Java does with a certificate in its trust store.
+    pub accepts_expired_ca: bool,
     pub identity: Option<Identity>,
     pub passwords: Passwords,
 }
@@ -135,7 +137,7 @@ pub enum Check {
 
 impl Client {
     pub fn new(check: Check, ca: Option<PathBuf>, identity: Option<Identity>) -> Self {
-        Self { check, ca, identity, passwords: Passwords::default() }
+        Self { check, ca, accepts_expired_ca: false, identity, passwords: Passwords::default() }
     }
 }
 
@@ -150,7 +152,8 @@ impl Source for Client {
     fn load(&self) -> Result<Loaded<ClientConfig>, Error> {
         let trust = (self.check != Check::Nothing)
             .then(|| Trust::load(self.ca.as_deref(), &self.passwords, X509PurposeId::SSL_SERVER));
-        let verifier = ServerVerifier { trust: trust.transpose()?, checks_name: self.check == Check::ChainAndName };
+        let trust = trust.transpose()?.map(|trust| trust.accepting_expired_ca(self.accepts_expired_ca));
+        let verifier = ServerVerifier { trust, checks_name: self.check == Check::ChainAndName };
         let builder = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .expect("ring supports the default versions")

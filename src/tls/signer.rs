@@ -69,8 +69,9 @@ impl Signer {
             subject.append_entry_by_nid(Nid::COMMONNAME, "gapwatch check")?;
             let names = Names { subject: subject.build().to_der()?, alternatives: None };
             let trial = authority.issue(&names, Timestamp::now())?;
-            let verdict =
-                Trust::new(vec![authority.certificate.clone()], X509PurposeId::SSL_CLIENT)?.verify(&trial[0], &[]);
+            let verdict = Trust::new(vec![authority.certificate.clone()], X509PurposeId::SSL_CLIENT)?
+                .accepting_expired_ca(false)
+                .verify(&trial[0], &[]);
             let subjects_key = PrivatePkcs8KeyDer::from(authority.subjects_key.private_key_to_pkcs8()?);
             Ok((authority, trial, subjects_key, verdict))
         };

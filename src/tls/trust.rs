@@ -7,6 +7,7 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
+use openssl::asn1::Asn1Time;
 use openssl::error::ErrorStack;
 use openssl::nid::Nid;
 use openssl::pkey::Id;
@@ -24,9 +25,13 @@ const SYSTEM_ROOTS: &str = "the system's trust store";
 const RSA_BITS_MIN: u32 = 1024;
 const CURVE_BITS_MIN: u32 = 224;
 const BROKEN_DIGESTS: [Nid; 3] = [Nid::MD2, Nid::MD4, Nid::MD5];
+/// OpenSSL's `X509_V_ERR_CERT_HAS_EXPIRED`.
+const HAS_EXPIRED: i32 = 10;
 
 pub(super) struct Trust {
     store: X509Store,
+    /// The same authorities, with no check of dates. Java checks none of a trust anchor, where libpq does.
+    undated: Option<X509Store>,
     /// By these a client with several certificates chooses one.
     pub(super) subjects: Vec<DistinguishedName>,
     /// They can only refuse, so each counts whoever signed it and however old it is.
@@ -49,15 +54,25 @@ impl Trust {
     }
 
     pub(super) fn new(authorities: Vec<X509>, purpose: X509PurposeId) -> Result<Self, ErrorStack> {
-        let (mut store, mut subjects) = (X509StoreBuilder::new()?, Vec::new());
-        // As in a Java trust store, each certificate is an anchor, whether or not it is a root.
-        store.set_flags(X509VerifyFlags::PARTIAL_CHAIN)?;
-        store.set_purpose(purpose)?;
-        for authority in authorities {
-            subjects.push(authority.subject_name().to_der()?.into());
-            store.add_cert(authority)?;
-        }
-        Ok(Self { store: store.build(), subjects, revoked: Vec::new() })
+        let store = |flags: X509VerifyFlags| {
+            let mut store = X509StoreBuilder::new()?;
+            // As in a Java trust store, each certificate is an anchor, whether or not it is a root.
+            store.set_flags(X509VerifyFlags::PARTIAL_CHAIN | flags)?;
+            store.set_purpose(purpose)?;
+            authorities.iter().try_for_each(|authority| store.add_cert(authority.clone()))?;
+            Ok::<_, ErrorStack>(store.build())
+        };
+        let subjects = authorities.iter().map(|authority| authority.subject_name().to_der().map(Into::into));
+        Ok(Self {
+            store: store(X509VerifyFlags::empty())?,
+            undated: Some(store(X509VerifyFlags::NO_CHECK_TIME)?),
+            subjects: subjects.collect::<Result<_, _>>()?,
+            revoked: Vec::new(),
+        })
+    }
+
+    pub(super) fn accepting_expired_ca(self, accepts: bool) -> Self {
+        Self { undated: self.undated.filter(|_| accepts), ..self }
     }
 
     pub(super) fn verify(&self, own: &CertificateDer<'_>, others: &[CertificateDer<'_>]) -> Result<(), rustls::Error> {
@@ -91,12 +106,26 @@ impl Trust {
     ) -> Result<Result<Vec<X509>, X509VerifyResult>, ErrorStack> {
         let (own, mut untrusted) = (X509::from_der(own)?, Stack::new()?);
         others.iter().try_for_each(|other| untrusted.push(X509::from_der(other)?))?;
-        X509StoreContext::new()?.init(&self.store, &own, &untrusted, |context| {
-            Ok(match (context.verify_cert()?, context.chain()) {
-                (true, Some(chain)) => Ok(chain.iter().map(ToOwned::to_owned).collect()),
-                _ => Err(context.error()),
+        let build = |store: &X509Store| {
+            X509StoreContext::new()?.init(store, &own, &untrusted, |context| {
+                Ok(match (context.verify_cert()?, context.chain()) {
+                    (true, Some(chain)) => Ok(chain.iter().map(ToOwned::to_owned).collect::<Vec<X509>>()),
+                    _ => Err(context.error()),
+                })
             })
-        })
+        };
+        // Dates come first, since by them OpenSSL chooses between an authority's old and renewed certificates.
+        let (error, undated) = match (build(&self.store)?, &self.undated) {
+            (Err(error), Some(undated)) if error.as_raw() == HAS_EXPIRED => (error, undated),
+            (outcome, _) => return Ok(outcome),
+        };
+        let now = Asn1Time::days_from_now(0)?;
+        let is_current = |link: &X509| link.not_before() <= now && link.not_after() > now;
+        Ok(build(undated)?.and_then(|chain| {
+            // The peer's own certificate must be current even where it is the anchor.
+            let is_anchor_alone = is_current(&own) && chain.iter().rev().skip(1).all(is_current);
+            if is_anchor_alone { Ok(chain) } else { Err(error) }
+        }))
     }
 }
 
@@ -112,7 +141,7 @@ fn refusal(result: X509VerifyResult) -> rustls::Error {
         2 | 18..=21 => CertificateError::UnknownIssuer.into(),
         7 => CertificateError::BadSignature.into(),
         9 => CertificateError::NotValidYet.into(),
-        10 => CertificateError::Expired.into(),
+        HAS_EXPIRED => CertificateError::Expired.into(),
         26 => CertificateError::InvalidPurpose.into(),
         _ => refused(result.error_string()),
     }

@@ -10,6 +10,8 @@ pub const HEADER: usize = 61;
 const LOG_OVERHEAD: usize = 12;
 /// Every format has its magic byte here.
 const MAGIC_AT: usize = 16;
+/// A message of format 0 with no key and no value.
+const OLD_MESSAGE_MIN: usize = 26;
 const TRANSACTIONAL: u16 = 1 << 4;
 const CONTROL: u16 = 1 << 5;
 const DELETE_HORIZON: u16 = 1 << 6;
@@ -87,12 +89,23 @@ impl Batches {
             let taken = piece.len().min(wanted - self.have);
             self.partial[self.have..self.have + taken].copy_from_slice(&piece[..taken]);
             (self.have, self.skip, piece) = (self.have + taken, 0, &piece[taken..]);
-            if self.have == wanted {
-                let header = self.partial;
-                (self.have, self.skip) = (0, self.batch(&header, available) - wanted);
-            }
+            self.read_partial(available);
         }
         self.skip -= piece.len();
+    }
+
+    /// A message of an old format can be shorter than a header, so `partial` may hold several.
+    fn read_partial(&mut self, mut available: usize) {
+        while self.have == available.min(HEADER) {
+            let header = self.partial;
+            let size = self.batch(&header, available);
+            if size >= self.have {
+                (self.have, self.skip) = (0, size - self.have);
+                return;
+            }
+            self.partial.copy_within(size..self.have, 0);
+            (self.have, available) = (self.have - size, available - size);
+        }
     }
 
     /// How many of the next bytes hold no header.
@@ -127,11 +140,20 @@ impl Batches {
             // The fetch size cuts the last batch anywhere. The consumer asks for it again.
             Ok(size) if size > available && magic <= 2 => available,
             Ok(size) if size >= HEADER && magic == 2 && self.account(header).is_some() => size,
+            Ok(size) if size >= OLD_MESSAGE_MIN && magic < 2 && self.account_old(header).is_some() => size,
             _ => {
                 self.served.unread_tail = true;
                 available
             }
         }
+    }
+
+    /// A message of format 0 or 1 has its own offset, or that of the last one compressed within it.
+    #[cold]
+    fn account_old(&mut self, header: &[u8; HEADER]) -> Option<()> {
+        let to = Offset::try_from(i64::from_be_bytes(field(header, 0)).checked_add(1)?).ok()?;
+        let is_next = self.served.spans.is_empty() && to > self.served.old_format_to.unwrap_or(0);
+        is_next.then(|| self.served.old_format_to = Some(to))
     }
 
     /// `None` if the header makes no sense, or there is no room for its span.
@@ -143,7 +165,7 @@ impl Batches {
         let count = u32::try_from(i32::from_be_bytes(field(header, 57))).ok().filter(|&count| count <= offsets)?;
         let end = base.checked_add(offsets.into())?;
         let from = Offset::try_from(base).ok()?;
-        if self.served.spans.last().is_some_and(|last| from < last.to) {
+        if Some(from) < self.served.end() {
             return None;
         }
         let attributes = u16::from_be_bytes(field(header, 21));

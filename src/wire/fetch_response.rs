@@ -178,7 +178,7 @@ impl Partition {
             (OFFSET_OUT_OF_RANGE, ..) => FetchOutcome::OutOfRange,
             (UNKNOWN_TOPIC_OR_PARTITION | UNKNOWN_TOPIC_ID | INCONSISTENT_TOPIC_ID, ..) => FetchOutcome::UnknownTopic,
             (0, Some((epoch, end)), _) => FetchOutcome::Diverged { epoch, end },
-            (0, None, Some(replica)) if served.spans.is_empty() && !served.unread_tail => {
+            (0, None, Some(replica)) if served.end().is_none() && !served.unread_tail => {
                 FetchOutcome::Redirected { log_start, high_watermark, replica }
             }
             (0, None, _) => FetchOutcome::Served(Served { log_start, high_watermark, last_stable, ..served }),

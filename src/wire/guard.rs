@@ -97,7 +97,9 @@ impl LastServed {
             let TopicRef::Id(id) = topic.topic else { continue };
             for FetchedPartition { partition, outcome } in &topic.partitions {
                 match outcome {
-                    FetchOutcome::Served(served) if !served.unread_tail && self.0.len() < max => {
+                    FetchOutcome::Served(served)
+                        if !served.unread_tail && served.old_format_to.is_none() && self.0.len() < max =>
+                    {
                         let ends = served.spans.first().zip(served.spans.last());
                         self.0.extend(ends.map(|(first, last)| ((id, *partition), first.from..=last.to)));
                     }

@@ -99,7 +99,7 @@ def legacy_message(offset, magic):
 
 
 @pytest.mark.log
-def test_old_message_formats_pass_unobserved():
+def test_old_message_formats_on_disk_are_no_hole():
     with Cluster(version="3.6.1") as cluster:
         topic = Topic(cluster, {"retention.ms": "-1"})
         # No KRaft broker writes these formats, but it serves what an upgraded cluster has on disk.
@@ -118,7 +118,7 @@ def test_old_message_formats_pass_unobserved():
 
 
 @pytest.mark.log
-def test_a_client_that_needs_down_conversion_passes_unobserved(shared_cluster):
+def test_a_client_that_needs_down_conversion_has_no_hole_at_a_marker_and_its_seek_shows(shared_cluster):
     cluster = shared_cluster(version="3.6.1")
     topic = Topic(cluster)
     for _ in range(2):
@@ -128,6 +128,21 @@ def test_a_client_that_needs_down_conversion_passes_unobserved(shared_cluster):
         consumer.assign([TopicPartition(topic.name, 0)])
         consumer.seek(TopicPartition(topic.name, 0), 0)
         assert [next(consumer).offset for _ in range(10)] == [*range(5), *range(6, 11)]
-        consumer.close()
-        until(lambda: proxy.metric("gapwatch_unobserved_total"))
+        until(lambda: proxy.metric("gapwatch_unobserved_total", reason="legacy_format"))
         proxy.expect(topic)
+
+        consumer.close()
+        long = Topic(cluster)
+        for _ in range(20):
+            long.write(10)
+        # An answer holds one batch, so the seek leaves out far more than can have been prefetched.
+        consumer = KafkaConsumer(bootstrap_servers=proxy.bootstrap, api_version=(0, 10, 1), client_id="seeker",
+                                 max_partition_fetch_bytes=1, consumer_timeout_ms=90_000)
+        consumer.assign([TopicPartition(long.name, 0)])
+        consumer.seek(TopicPartition(long.name, 0), 0)
+        assert next(consumer).offset == 0
+        consumer.seek(TopicPartition(long.name, 0), 190)
+        assert next(consumer).offset == 190
+        consumer.close()
+        jump, = until(lambda: proxy.findings(long))
+        assert (jump["kind"], jump["to"]) == ("jump", 190) and 0 < jump["from"] <= 30

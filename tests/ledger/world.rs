@@ -360,6 +360,7 @@ pub fn served(log: Range<Offset>, spans: Vec<Span>) -> FetchOutcome {
         log_start: Some(log.start),
         high_watermark: Some(log.end),
         last_stable: None,
+        old_format_to: None,
         spans,
         shows_compaction,
         unread_tail: false,

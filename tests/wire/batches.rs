@@ -145,9 +145,33 @@ fn only_a_read_committed_fetch_with_a_list_decides_transactional_data() {
     assert_eq!([reading(1, None), reading(0, None), reading(0, Some(&[]))], [["0..2 2u"]; 3]);
 }
 
+fn old_message(offset: i64, magic: u8, value: usize) -> Vec<u8> {
+    let length = (14 + value) as i32;
+    [&offset.to_be_bytes()[..], &length.to_be_bytes(), &[1, 2, 3, 4, magic], &vec![0; 9 + value]].concat()
+}
+
 #[test]
-fn old_formats_and_nonsense_leave_an_unread_tail() {
-    let legacy = |magic| [&5_i64.to_be_bytes()[..], &[0, 0, 0, 14, 1, 2, 3, 4, magic], &[0; 9]].concat();
+fn messages_of_the_old_formats_show_where_they_end_whatever_their_size() {
+    for (magic, value) in [(0, 0), (0, 4), (1, 8), (1, 34), (1, 35), (1, 36), (1, 500)] {
+        for count in 1..8 {
+            let old: Vec<u8> = (0..count).flat_map(|index| old_message(3 * index, magic, value)).collect();
+            let end = Some(3 * count as u64 - 2);
+            let cut_short = &old_message(50, magic, value)[..20];
+            for (after, spans) in [(&[][..], 0), (cut_short, 0), (&Batch::new(50, 2).bytes(), 1)] {
+                let served = serve([&old, after].concat());
+                assert_eq!((served.old_format_to, served.spans.len(), served.unread_tail), (end, spans, false));
+            }
+            for going_back in [old_message(0, magic, value), Batch::new(0, 2).bytes()] {
+                let served = serve([old.clone(), going_back].concat());
+                assert_eq!((served.end(), served.unread_tail), (end, true));
+            }
+        }
+    }
+}
+
+#[test]
+fn nonsense_and_an_old_format_behind_the_new_leave_an_unread_tail() {
+    let legacy = |magic| old_message(5, magic, 0);
     let with_length = |length: i32| [&[0; 8][..], &length.to_be_bytes(), &Batch::new(5, 1).bytes()[12..]].concat();
     let tails = [
         legacy(0),

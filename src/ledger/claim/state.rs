@@ -290,8 +290,9 @@ impl Claim {
             position.timestamp.take_if(|_| position.next != offset);
             (position.began, position.moved_at) = (now, now);
         }
-        if let Some(last) = served.spans.last() {
-            (position.timestamp, position.moved_at, position.cut_at) = (last.last_timestamp, now, None);
+        if served.end().is_some() {
+            let timestamp = served.spans.last().and_then(|last| last.last_timestamp);
+            (position.timestamp, position.moved_at, position.cut_at) = (timestamp, now, None);
         }
         (position.reader, position.asked, position.next, position.at) = (reader, offset, next, now);
         (position.by_id, position.is_foreign, self.seen_at) = (by_id, false, now);

@@ -193,12 +193,12 @@ impl Place<'_> {
             self.review_for_bounds();
             return OffsetCounts::default();
         };
-        let next = served.spans.last().map_or(offset, |last| last.to.max(offset));
+        let [next, spans_from] = [served.end(), served.old_format_to].map(|end| end.unwrap_or(0).max(offset));
         let delivery = Delivery { offset, next, served, by_id: fetcher.by_id };
-        let (counts, holes) = self.account_for(stamp, offset, &served.spans);
+        let (counts, holes) = self.account_for(stamp, spans_from, &served.spans);
         let (spans, stale) = served.spans.split_at(credible);
         if !spans.is_empty() {
-            self.partition.log.learn(offset, spans, stamp.answered);
+            self.partition.log.learn(spans_from, spans, stamp.answered);
             self.touch_log();
         }
         if !self.read_on(fetcher, delivery) {
@@ -209,8 +209,10 @@ impl Place<'_> {
         } else if !holes.is_empty() {
             self.report_holes(stamp, offset, holes, spans);
         }
-        if served.unread_tail {
+        if served.unread_tail || served.old_format_to.is_some() {
             self.agenda.count_unobserved(Unobserved::LegacyFormat);
+        }
+        if served.unread_tail {
             self.partition
                 .cursors
                 .get_mut(&stamp.peer.connection)

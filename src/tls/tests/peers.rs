@@ -95,6 +95,43 @@ fn what_java_accepts_passes_and_a_wrong_ca_date_use_or_key_does_not() {
 }
 
 #[test]
+fn an_expired_ca_is_trusted_as_in_java_but_no_other_expired_certificate_is() {
+    let lab = Lab::new();
+    let expired_ca = |name: &str, issuer: Option<&CertifiedIssuer<'static, KeyPair>>| {
+        let mut params = CertificateParams::default();
+        params.distinguished_name.push(DnType::CommonName, name);
+        (params.is_ca, params.not_after) =
+            (IsCa::Ca(BasicConstraints::Unconstrained), rcgen::date_time_ymd(2001, 1, 1));
+        let key = KeyPair::generate().unwrap();
+        lab.write(&format!("{name}.key"), key.serialize_pem());
+        let signed = issuer.map_or_else(|| params.self_signed(&key), |issuer| params.signed_by(&key, issuer));
+        lab.write(&format!("{name}.crt"), signed.unwrap().pem());
+        lab.identity(name).load(&Passwords::default()).unwrap()
+    };
+    let (root, middle) = (expired_ca("root", None), expired_ca("middle", Some(&lab.ca)));
+    let sign = |issuer, flags| lab.sign("own", "/CN=own", issuer, flags, "").load(&Passwords::default()).unwrap();
+    let (current, below) = (sign("root", "-days 1"), sign("middle", "-days 1"));
+    let cases = [
+        (current.clone(), "root.crt", None),
+        (CertifiedKey::new([current.cert, root.cert.clone()].concat(), current.key), "root.crt", None),
+        (below.clone(), "middle.crt", None),
+        (CertifiedKey::new([below.cert, middle.cert].concat(), below.key), "ca.crt", Some(true)),
+        (sign("root", "-days 0"), "root.crt", Some(true)),
+        (root, "root.crt", Some(true)),
+    ];
+    for (index, (shown, ca, wanted)) in cases.into_iter().enumerate() {
+        assert_eq!(lab.refusal(&shown, ca).map(|refusal| refusal.contains("Expired")), wanted, "case {index}");
+    }
+
+    let server = serve(lab.sign("own", "/CN=own", "root", "-days 1", "")).unwrap().current();
+    for accepts_expired_ca in [true, false] {
+        let client = Client { accepts_expired_ca, ..Client::new(Check::Chain, Some(lab.path("root.crt")), None) };
+        let outcome = handshake(client.load().unwrap().0.into(), Arc::clone(&server), "localhost");
+        assert_eq!(outcome.is_ok(), accepts_expired_ca, "{outcome:?}");
+    }
+}
+
+#[test]
 fn the_cn_counts_where_no_alternative_name_of_that_kind_is_listed() {
     let lab = Lab::new();
     lab.self_sign("root", "/CN=root");

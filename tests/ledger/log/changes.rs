@@ -202,13 +202,25 @@ fn metadata_that_names_the_same_leader_breaks_a_run_only_with_a_new_epoch() {
 }
 
 #[test]
-fn old_message_formats_are_unobserved_and_no_jump() {
+fn records_that_cannot_be_read_are_unobserved_and_no_jump() {
     let mut world = World::new();
     let app = world.connect("app");
     world.fetch(&app, 0, FetchOutcome::Served(Served { unread_tail: true, ..Served::default() }));
     world.read(&app, 50, 0..60);
     world.expect(&[]);
     assert_eq!(world.unobserved(Unobserved::LegacyFormat), 1);
+}
+
+#[test]
+fn a_reader_of_old_message_formats_is_followed() {
+    for (next, jumps) in [(20, 0), (50, 1)] {
+        let mut world = World::new();
+        let app = world.connect("app");
+        let old = Served { old_format_to: Some(20), high_watermark: Some(60), ..Served::default() };
+        world.fetch(&app, 0, FetchOutcome::Served(old));
+        world.read(&app, next, 0..60);
+        world.expect(&[(Jump, Suspect, 20..50)][..jumps]);
+    }
 }
 
 #[test]

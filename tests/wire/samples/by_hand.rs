@@ -85,7 +85,8 @@ pub fn fetch(dice: &mut Dice) -> Sample {
     let response = fields! {
         dice, 0 => 1.., Count(1), "orders", Count(2), 3, 0_i16, 50_i64, legacy_message(), 4, 1_i16, -1_i64, 0
     };
-    let served = FetchOutcome::Served(Served { high_watermark: Some(50), unread_tail: true, ..Served::default() });
+    let served =
+        FetchOutcome::Served(Served { high_watermark: Some(50), old_format_to: Some(41), ..Served::default() });
     let outcomes = [(3, served), (4, FetchOutcome::OutOfRange)];
     let topics = of_orders(outcomes.map(|(partition, outcome)| FetchedPartition { partition, outcome }).into());
     let fetch = Fetch {
