@@ -35,7 +35,8 @@ impl Part {
 
     /// It is about records of this log that the consumer went without, each of which is lost only once.
     pub fn is_skip(&self) -> bool {
-        let is_skip = matches!(self.kind, Kind::Expired | Kind::ResetSkip | Kind::Jump | Kind::Hole);
+        let is_skip =
+            matches!(self.kind, Kind::Expired | Kind::ResetSkip | Kind::Jump | Kind::Hole | Kind::Unreachable);
         is_skip && !self.is_open_ended || self.kind == Kind::Recreated && self.is_recoverable
     }
 }
@@ -163,8 +164,10 @@ pub fn weigh(part: Part, count: Count, gap: &Gap, log: &Log, is_compacted: bool)
     let open = transactions.map_or(0, |transactions| transactions.open_in(&part.range));
     let is_held_up = gap.begins_in_transaction && part.range.start == gap.from
         || transactions.is_some_and(|transactions| transactions.has_held_up(part.range.start));
-    let may_be_aborted =
-        gap.who.isolation == Isolation::ReadCommitted && (count.may_be_aborted || is_held_up || open > 0);
+    // Transactions that were seen elsewhere in the range say nothing of a beginning that nobody saw.
+    let begins_unseen = log.history.count(part.range.start..part.range.start + 2, gap.who.isolation).unseen == 2;
+    let is_undecided = count.may_be_aborted && !(begins_unseen && transactions.is_some());
+    let may_be_aborted = gap.who.isolation == Isolation::ReadCommitted && (is_undecided || is_held_up || open > 0);
     let is_thinned_out = is_compacted || log.holes.is_some();
     let doubts = (part.doubts.with_if(may_be_aborted, Doubt::OpenTransaction))
         .with_if(part.kind == Kind::Expired && is_thinned_out, Doubt::Compacted)

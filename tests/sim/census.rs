@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::ops::Range;
 use std::sync::Mutex;
 
 use gapwatch::ledger::{Kind, Verdict};
@@ -27,7 +26,7 @@ pub struct Census {
 }
 
 impl Census {
-    pub fn take(suite: Suite, seeds: Range<u64>) -> Self {
+    pub fn take(suite: Suite, seeds: impl Iterator<Item = u64> + Send) -> Self {
         let (classes, figures, arose, edits) = Default::default();
         let (census, seeds) = (Mutex::new(Self { suite, runs: 0, classes, figures, arose, edits }), Mutex::new(seeds));
         let next = || seeds.lock().unwrap().next();

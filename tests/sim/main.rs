@@ -13,6 +13,9 @@ mod stage;
 mod trial;
 mod world;
 
+use std::collections::BTreeSet;
+use std::path::Path;
+
 use gapwatch::ledger::{Finding, Kind, Verdict};
 
 use crate::census::Census;
@@ -35,13 +38,21 @@ fn census(suite: Suite, seeds: u64) -> Option<Census> {
         return None;
     }
     let first = number("SIM_FIRST").unwrap_or(0);
-    let census = Census::take(suite, first..first + number("SIM_SEEDS").unwrap_or(SEEDS) * seeds / SEEDS);
+    let file_in = |name: &str| Some(Path::new(&std::env::var_os(name)?).join(format!("{suite:?}.tsv")));
+    let census = match file_in("SIM_RERUN").map(|file| std::fs::read_to_string(file).unwrap()) {
+        Some(outcomes) => {
+            let failed: BTreeSet<u64> =
+                outcomes.lines().filter_map(|line| line.split('\t').next()?.parse().ok()).collect();
+            Census::take(suite, failed.into_iter())
+        }
+        None => Census::take(suite, first..first + number("SIM_SEEDS").unwrap_or(SEEDS) * seeds / SEEDS),
+    };
     if let Ok(words) = std::env::var("SIM_SHOW") {
         let shown = census.classes.keys().filter(|class| class.to_string().contains(&words));
         shown.for_each(|class| println!("{}", census.example(class)));
     }
-    if let Some(directory) = std::env::var_os("SIM_OUTCOMES") {
-        std::fs::write(std::path::Path::new(&directory).join(format!("{suite:?}.tsv")), census.outcomes()).unwrap();
+    if let Some(file) = file_in("SIM_OUTCOMES") {
+        std::fs::write(file, census.outcomes()).unwrap();
     }
     println!("{census}");
     Some(census)

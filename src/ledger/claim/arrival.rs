@@ -121,15 +121,15 @@ impl Claim {
             // An answer from before its last Fetch, on a connection that has closed, has had its use.
             let since = self.position.map_or(Time::default(), |position| position.at);
             let has_twin = self.has_another_reader(stamp, facts);
-            let is_given = facts
+            let given_for_end = facts
                 .given(stamp, offset, Time::default())
                 .filter(|(_, answer)| has_twin || answer.at >= since || facts.is_open(Some(answer.connection)))
-                .is_some_and(|(query, _)| !is_under_way || !matches!(query, OffsetQuery::Latest(_)))
-                && !self.stood_at(offset, stamp, facts);
-            new.doubts = new.doubts.with_if(
-                !arrival.has_history && reset_from.is_none() && facts.may_count_from_end(stamp, offset, since),
-                Doubt::DerivedOffset,
-            );
+                .map(|(query, _)| matches!(query, OffsetQuery::Latest(_)))
+                .filter(|&is_end| !(is_under_way && is_end || self.stood_at(offset, stamp, facts)));
+            let is_given = given_for_end.is_some();
+            let is_from_end = given_for_end == Some(true) || facts.may_count_from_end(stamp, offset, since);
+            new.doubts =
+                new.doubts.with_if(!arrival.has_history && reset_from.is_none() && is_from_end, Doubt::DerivedOffset);
             // It was sent there by a reset, or it may only have meant the oldest.
             new.gone_doubts =
                 new.gone_doubts.with_if((offset == 0 || is_given) && reset_from.is_none(), Doubt::DerivedOffset);
@@ -296,7 +296,9 @@ impl Claim {
             gap.repeated <= if gap.reader == reader || !gap.cause.is_refusal() { stamp.answered } else { stamp.asked }
         };
         for gap in self.gaps.iter_mut().filter(|gap| gap.is_open() && gap.offset != offset && follows(gap)) {
-            let given = gap.given_at(offset).filter(|_| gap.who.client == who.client);
+            // A job that has stored the answer comes back with it, under another client id.
+            let is_next_run = who.is_named && !arrival.has_history && !facts.is_open(gap.reader);
+            let given = gap.given_at(offset).filter(|_| gap.who.client == who.client || is_next_run);
             // The partition may have gone to another member, which has reset in its turn.
             let told = || facts.given(stamp, offset, gap.repeated).map(|(_, answer)| answer.at);
             let given =
@@ -338,9 +340,10 @@ impl Claim {
             gap.gone_doubts = gap.gone_doubts.with_if(gap.was_unwatched(facts), Doubt::Blind);
             // What lies beyond the offset that it was sent to, it has left by itself.
             let sent_to = gap.reach().filter(|_| !is_reset && has_ended).unwrap_or(Offset::MAX);
+            let is_start_older = |start: Sighting| gap.cause.is_refusal() && start.answered < gap.opened;
             (gap.landing, gap.awaits_start) = (
                 Some(Landing { offset: offset.min(sent_to), at: now, reader, is_reset }),
-                is_reset && (arrival.is_refused || facts.log.start.is_none()),
+                is_reset && (arrival.is_refused || facts.log.start.is_none_or(is_start_older)),
             );
             left_from = left_from.max(Some(sent_to).filter(|&sent_to| sent_to < offset));
             facts

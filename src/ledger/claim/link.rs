@@ -187,7 +187,16 @@ fn was_here(claim: &Claim, stamp: Stamp<'_>, offset: Offset, facts: Facts<'_>) -
             && landing.reader.is_none()
             && last.is_none_or(|last| last.at < landing.at)
     });
-    let goes_on = has_stood || was_overtaken || was_sent_back || has_committed_its_reset;
+    // Its member has the partition still, and its reader has had to find another connection.
+    let has_reconnected = claim.group().zip(claim.position).is_some_and(|(group, last)| {
+        let left = last.reader.and_then(|reader| facts.cursors.get(&reader));
+        facts.assigns(group, client) == Some(true)
+            && facts.rebalanced_at(group, client) < last.at
+            && stamp.asked.is_within(JUST_NOW, last.at)
+            && !facts.cursors.values().any(|other| other.who.client == *client && other.who.group.is_none())
+            && left.is_none_or(|left| left.state == State::Interrupted && left.broker != stamp.peer.broker)
+    });
+    let goes_on = has_reconnected || has_stood || was_overtaken || was_sent_back || has_committed_its_reset;
     claim.who.client == *client
         && (is_stranded || has_lost_epoch || has_its_session || goes_on && !claim.has_another_reader(stamp, facts))
 }

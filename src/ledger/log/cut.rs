@@ -35,6 +35,13 @@ pub struct Site<'a> {
     pub by_id: bool,
 }
 
+impl Site<'_> {
+    /// No topic id has passed since the election, and a new topic's leader looks like an elected one.
+    fn may_be_recreated(self) -> bool {
+        !self.by_id && self.about.has_elected_since(self.partition, self.about.confirmed_at)
+    }
+}
+
 impl Log {
     pub fn apply(&mut self, cut: &Cut, now: Time) {
         let at = cut.divergence.at;
@@ -44,6 +51,7 @@ impl Log {
         self.start.take_if(|start| at < start.offset);
         self.history.forget_from(at);
         self.epochs.cut(&cut.divergence);
+        self.terms.cut(&cut.divergence);
         self.timestamps.forget_from(at);
         self.transactions.forget_from(at);
         self.holes.take_if(|holes| holes.end > at);
@@ -52,13 +60,19 @@ impl Log {
 
     /// The leader says that the largest epoch up to `asked` is `epoch`, and ends at `end`.
     pub fn cut_by_epoch_end(&self, site: Site<'_>, asked: Epoch, epoch: Epoch, end: Offset) -> Option<Cut> {
-        let divergence = self.epochs.refuted_by_end(asked, epoch, end, site.asked)?;
+        let was_replicated = || {
+            let elected = site.about.leaders.get(&site.partition)?.epoch.filter(|&elected| elected > asked)?;
+            let mut terms = self.terms.before(elected).filter(|term| term.epoch <= asked);
+            terms.any(|term| term.high_watermark > end).then_some(Divergence { at: end, epochs: 0..=asked })
+        };
+        let divergence = self.epochs.refuted_by_end(asked, epoch, end, site.asked).or_else(was_replicated)?;
         // No election takes anything from the epoch that is still the leader's, but a new topic starts it again.
         let is_current = match site.about.leaders.get(&site.partition) {
             Some(leader) => leader.epoch == Some(asked),
             None => site.about.id.is_some(),
         };
         Some(self.cut(
+            site,
             divergence,
             is_current && !site.by_id,
             format!("the leader says that epoch {asked} ends at {end}"),
@@ -84,11 +98,13 @@ impl Log {
                 (Divergence { at: newer.from, epochs: newer.epoch..=Epoch::MAX }, !site.by_id)
             } else if let Some(divergence) = self.epochs.refuted_by_newer(span) {
                 (divergence, false)
+            } else if is_leader && self.terms.before(epoch).any(|term| term.high_watermark > span.from) {
+                (Divergence { at: span.from, epochs: 0..=epoch - 1 }, site.may_be_recreated())
             } else {
                 continue;
             };
             let proof = format!("offset {} came back under leader epoch {epoch}", divergence.at);
-            return (at, Some(self.cut(divergence, may_be_recreated, proof)));
+            return (at, Some(self.cut(site, divergence, may_be_recreated, proof)));
         }
         (spans.len(), None)
     }
@@ -120,12 +136,13 @@ impl Log {
         if let Some(run) = self.writes.overlapping(end..Offset::MAX).find(is_gone) {
             return Some(self.change(site, end, run.at, proof()));
         }
-        let elected_at = site.about.leaders.get(&site.partition)?.changed_at;
+        let leader = site.about.leaders.get(&site.partition)?;
         let served = self.epochs.iter().map(|seen| (seen.to, seen.grown_at));
-        let mut ends = served.chain(self.end.map(|end| (end.offset, end.answered)));
-        let (_, seen_at) = ends.find(|&(former, at)| former > end && at < elected_at.min(site.asked))?;
+        let replicated = self.terms.before(leader.epoch.unwrap_or(0)).map(|term| (term.high_watermark, term.until));
+        let mut ends = served.chain(replicated).chain(self.end.map(|end| (end.offset, end.answered)));
+        let (_, seen_at) = ends.find(|&(former, at)| former > end && at < leader.changed_at.min(site.asked))?;
         let Change::Cut(cut) = self.change(site, end, seen_at, proof()) else { return None };
-        Some(Change::Cut(Cut { may_be_recreated: !site.by_id && site.about.confirmed_at < elected_at, ..cut }))
+        Some(Change::Cut(Cut { may_be_recreated: site.may_be_recreated(), ..cut }))
     }
 
     /// Since an election, another producer's batch or a marker lies where a batch was acknowledged.
@@ -144,7 +161,7 @@ impl Log {
             divergence: Divergence { at, epochs: 0..=span.epoch?.checked_sub(1)? },
             read_before: Time(u64::MAX),
             written_before: elected_at,
-            may_be_recreated: !site.by_id && site.about.confirmed_at < elected_at,
+            may_be_recreated: site.may_be_recreated(),
             proof: format!("offset {at} holds a batch of producer {writer}"),
         })
     }
@@ -168,19 +185,21 @@ impl Log {
         })
     }
 
-    fn cut(&self, divergence: Divergence, may_be_recreated: bool, proof: String) -> Cut {
-        let written_before = self.epochs.last_refuted_by(&divergence).map_or(Time::default(), |seen| seen.grown_at);
+    fn cut(&self, site: Site<'_>, divergence: Divergence, may_be_recreated: bool, proof: String) -> Cut {
+        let read = self.epochs.last_refuted_by(&divergence).map(|seen| seen.grown_at);
+        let led = self.terms.of(divergence.epochs.clone()).map(|term| term.until.min(site.asked)).max();
+        let written_before = read.max(led.filter(|_| !may_be_recreated)).unwrap_or_default();
         Cut { divergence, read_before: Time(u64::MAX), written_before, may_be_recreated, proof }
     }
 
     /// The batch was on its way from the old leader when the cut that took it showed.
     fn was_overtaken(&self, site: Site<'_>, span: &Span) -> bool {
         self.last_cut.as_ref().is_some_and(|cut| {
-            let elected = site.about.leaders.get(&site.partition).filter(|leader| leader.changed_at > site.asked);
+            // An election since the cut showed is not the one that made it.
+            let leader = site.about.leaders.get(&site.partition);
+            let elected = leader.filter(|leader| site.asked < leader.changed_at && leader.changed_at <= cut.1);
             let epoch = elected.and_then(|leader| leader.epoch);
-            cut.1 >= site.asked
-                && span.to > cut.0.start
-                && span.epoch.zip(epoch).is_some_and(|(own, newest)| own < newest)
+            span.to > cut.0.start && span.epoch.zip(epoch).is_some_and(|(own, newest)| own < newest)
         })
     }
 
@@ -200,5 +219,10 @@ impl Cut {
         // The cut may be an old one, which a later leader's writes have followed.
         let is_later = run.writer.epoch.is_some_and(|epoch| epoch > *self.divergence.epochs.end());
         run.at <= self.written_before && !is_later || is_deposed && is_refuted
+    }
+
+    /// The broker that acknowledged it leads again, and nothing shows whether that was before its election or after.
+    pub fn may_take(&self, run: &Run, elected_at: Option<Time>) -> bool {
+        Some(run.at) < elected_at && run.writer.epoch.is_some_and(|epoch| self.divergence.epochs.contains(&epoch))
     }
 }

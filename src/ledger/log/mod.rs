@@ -4,6 +4,7 @@ pub mod cut;
 pub mod epochs;
 pub mod history;
 pub mod pace;
+pub mod terms;
 #[cfg(test)]
 mod tests;
 pub mod timestamps;
@@ -15,6 +16,7 @@ use std::ops::Range;
 use self::epochs::Epochs;
 use self::history::{History, Stretch};
 use self::pace::Pace;
+use self::terms::Terms;
 use self::timestamps::Timestamps;
 use self::transactions::OpenTransactions;
 use self::writes::Writes;
@@ -48,6 +50,7 @@ pub struct Log {
     pub is_start_refuted: bool,
     pub history: History,
     pub epochs: Epochs,
+    pub terms: Terms,
     pub timestamps: Timestamps,
     pub pace: Pace,
     pub transactions: OpenTransactions,
@@ -141,6 +144,7 @@ impl Log {
     /// It has shrunk with no election, so it is a new topic's, whose id may never pass.
     pub fn forget_contents(&mut self) {
         (self.history, self.writes, self.timestamps, self.transactions, self.end_floor) = Default::default();
+        self.terms = Terms::default();
     }
 
     /// Adds what another replica saw of the same log.
@@ -166,6 +170,7 @@ impl Log {
         self.doubted_at = self.doubted_at.max(other.doubted_at);
         self.holes = self.holes.take().or(other.holes);
         other.epochs.iter().for_each(|&seen| self.epochs.add(seen));
+        other.terms.0.into_iter().rev().for_each(|term| self.terms.see(term));
         self.transactions.merge(other.transactions, &self.history);
     }
 }

@@ -18,6 +18,7 @@ use crate::ledger::intake::sessions::{FetchSession, SessionKey, Stated};
 use crate::ledger::intake::topics::{Growth, Leader};
 use crate::ledger::log::epochs::SeenEpoch;
 use crate::ledger::log::history::{History, Stretch};
+use crate::ledger::log::terms::{Term, Terms};
 use crate::ledger::log::transactions::Frontier;
 use crate::ledger::log::writes::{Run, Writer};
 use crate::ledger::log::{Log, Sighting};
@@ -318,6 +319,7 @@ fn log_of(row: LogRow) -> (Log, Vec<EntryRow>) {
         end_floor: row.end_floor,
         is_start_refuted: row.is_start_refuted,
         history: history_of(&row.history),
+        terms: Terms(row.terms.map(|(epoch, until, high_watermark)| Term { epoch, until, high_watermark })),
         last_cut: row.last_cut.map(Box::new),
         holes: row.holes.map(Box::new),
         shown_redirect: row.shown_redirect,

@@ -84,6 +84,8 @@ pub struct LogRow {
     pub is_start_refuted: bool,
     pub history: Vec<StretchRow>,
     pub epochs: Vec<(Epoch, Offset, Offset, Time)>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub terms: [(Epoch, Time, Offset); 2],
     pub timestamps: Vec<(Offset, Timestamp)>,
     pub pace: Vec<(Offset, Time)>,
     #[serde(skip_serializing_if = "is_default")]

@@ -16,6 +16,7 @@ use crate::ledger::finding::Kind;
 use crate::ledger::intake::answers::Told;
 use crate::ledger::log::Sighting;
 use crate::ledger::log::cut::{Change, Cut, Site};
+use crate::ledger::log::terms::Term;
 use crate::ledger::timing::POLL_INTERVAL;
 
 impl Ledger {
@@ -73,6 +74,7 @@ impl Place<'_> {
                 OffsetQuery::Latest(Isolation::ReadUncommitted) => {
                     self.see_listed_end(stamp.peer.broker, stamp.asked, offset, false);
                     self.see_bounds(stamp, None, Some(offset));
+                    self.see_term(stamp, own_epoch, Some(offset));
                 }
                 OffsetQuery::Latest(Isolation::ReadCommitted) => {
                     self.partition.log.see_end_at_least(offset, stamp.answered)
@@ -162,6 +164,17 @@ impl Place<'_> {
             log.read_by_name_at = stamp.answered;
         }
         credible
+    }
+
+    /// The leader has answered under `epoch`.
+    pub(super) fn see_term(&mut self, stamp: Stamp<'_>, epoch: Option<Epoch>, high_watermark: Option<Offset>) {
+        // An answer that was on its way when a cut showed has the old log's end.
+        let log = &mut self.partition.log;
+        if let Some((epoch, high_watermark)) = epoch.zip(high_watermark)
+            && log.last_cut.as_ref().is_none_or(|cut| cut.1 < stamp.asked)
+        {
+            log.terms.see(Term { epoch, until: stamp.asked, high_watermark });
+        }
     }
 
     /// The broker did what only a leader does.

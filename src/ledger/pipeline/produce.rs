@@ -7,7 +7,7 @@ use super::place::{Place, facts, setting};
 use crate::event::{Acks, Batch, Isolation, Offset, Produce, ProduceOutcome, Produced, TopicRef, TransactionEnd};
 use crate::ledger::book::draft::{Draft, instant};
 use crate::ledger::claim::facts::Stamp;
-use crate::ledger::doubt::Doubt;
+use crate::ledger::doubt::{Doubt, Doubts};
 use crate::ledger::finding::{Kind, Verdict, fact};
 use crate::ledger::log::cut::Cut;
 use crate::ledger::log::history::Stretch;
@@ -143,7 +143,7 @@ impl Place<'_> {
         let elected_at = self.about.leaders.get(&self.number).map(|leader| leader.changed_at);
         if writes.overlapping(run.range.clone()).filter(is_anothers).any(|known| Some(known.at) >= elected_at) {
             let proof = format!("the new leader has acknowledged offset {} to another batch", run.range.start);
-            self.report_runs(run.range.start, &[run], false, &proof);
+            self.report_runs(run.range.start, &[run], Doubts::NONE, &proof);
         } else if run.records > 0 && writes.overlapping(run.range.clone()).next().is_none() {
             writes.add(run, runs_max);
         }
@@ -193,13 +193,19 @@ impl Place<'_> {
     }
 
     pub(super) fn report_vanished(&mut self, cut: &Cut) {
-        let leader = self.about.leaders.get(&self.number).and_then(|leader| leader.node);
-        let gone = self.partition.log.writes.cut(cut.divergence.at, |run| cut.takes(run, leader));
-        self.report_runs(cut.divergence.at, &gone, cut.may_be_recreated, &cut.proof);
+        let (at, writes) = (cut.divergence.at, &mut self.partition.log.writes);
+        let leader = self.about.leaders.get(&self.number);
+        let gone = writes.cut(at, |run| cut.takes(run, leader.and_then(|leader| leader.node)));
+        // These stay on record, since the next acknowledgement or read of their offsets can settle it.
+        let may_be_gone = |run: &&Run| cut.may_take(run, leader.map(|leader| leader.changed_at));
+        let unsure: Vec<Run> = writes.overlapping(at..Offset::MAX).filter(may_be_gone).cloned().collect();
+        let doubts = Doubts::NONE.with_if(cut.may_be_recreated, Doubt::TopicIdentity);
+        self.report_runs(at, &gone, doubts, &cut.proof);
+        self.report_runs(at, &unsure, doubts.with(Doubt::Overlap), &cut.proof);
     }
 
     /// One finding for each writer, of what its runs hold from `at` on.
-    fn report_runs(&mut self, at: Offset, runs: &[Run], may_be_recreated: bool, proof: &str) {
+    fn report_runs(&mut self, at: Offset, runs: &[Run], doubts: Doubts, proof: &str) {
         let sender = |run: &Run| {
             (
                 run.writer.client.clone(),
@@ -226,7 +232,7 @@ impl Place<'_> {
                 &self.about.name,
                 Isolation::ReadUncommitted,
             );
-            let verdict = if may_be_recreated { Verdict::Suspect } else { Verdict::Loss };
+            let verdict = if doubts == Doubts::NONE { Verdict::Loss } else { Verdict::Suspect };
             let mut draft = Draft::new(Kind::Vanished, verdict, &who, from..last.range.end, setting(facts!(self)));
             let finding = &mut draft.finding;
             for (least, most) in own().map(|run| run.records_from(at)) {
@@ -237,7 +243,7 @@ impl Place<'_> {
             (finding.after, finding.before) = (instant(first.written[0].max(below)), instant(last.written[1]));
             (finding.transactional_id, finding.acks) =
                 (writer.transactional_id.clone(), Some(acks_number(writer.acks)));
-            finding.doubts.extend(may_be_recreated.then_some(Doubt::TopicIdentity));
+            finding.doubts = doubts.to_vec();
             let broker = writer.broker.map_or("the leader".to_owned(), |node| format!("broker {node}"));
             finding.evidence = vec![
                 fact(last.at, format_args!("{broker} had acknowledged its writes up to offset {}", last.range.end)),

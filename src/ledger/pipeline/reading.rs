@@ -187,7 +187,12 @@ impl Place<'_> {
             return OffsetCounts::default();
         }
         let certain = stated.filter(|stated| stated.is_certain).map(|stated| stated.asked.offset);
-        let credible = self.see_log(fetcher, source(fetcher, stated, facts!(self)), served);
+        let source = source(fetcher, stated, facts!(self));
+        let credible = self.see_log(fetcher, source, served);
+        if source == Source::Leader {
+            let epoch = stated.filter(|stated| stated.is_certain).and_then(|stated| stated.asked.leader_epoch);
+            self.see_term(stamp, epoch, served.high_watermark);
+        }
         // With no stated offset, the batches still show roughly where the consumer is.
         let Some(offset) = certain.or(served.spans.first().map(|first| first.from)) else {
             self.review_for_bounds();

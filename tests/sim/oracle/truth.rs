@@ -419,6 +419,7 @@ impl Account {
     /// Where an operator is seen to delete it, whoever takes the group's name is new.
     pub fn loses_its_commit(&mut self, is_deleted: bool) {
         (self.due, self.has_commit) = (self.due.into_iter().chain(self.commit).min(), false);
+        self.commit.take_if(|_| is_deleted);
         self.has_been_served &= !is_deleted;
         self.is_newborn &= !is_deleted;
     }
@@ -518,7 +519,7 @@ impl Account {
     }
 
     fn owes(&mut self, mut skip: Skip, owed: Option<Verdict>) {
-        if matches!(skip.cause, Cause::Adrift | Cause::Expired) && owed == Some(Verdict::Notice) {
+        if matches!(skip.cause, Cause::Adrift | Cause::Expired | Cause::Seek) && owed == Some(Verdict::Notice) {
             skip.range.start = skip.range.start.max(self.lowest.unwrap_or(0));
         }
         if matches!(skip.cause, Cause::Expired | Cause::Reset) {
