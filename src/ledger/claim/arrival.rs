@@ -222,7 +222,12 @@ impl Claim {
             let is_second = |landing: Landing| {
                 // After a rebalance, a second reader is the partition's next owner.
                 let has_rebalanced = |group| facts.rebalanced_at(group, &stamp.peer.client) > landing.at;
+                let first = landing.reader.and_then(|reader| facts.cursors.get(&reader));
+                let follows_leader = first
+                    .is_some_and(|first| first.broker != stamp.peer.broker && first.has_passed(offset))
+                    && facts.about.has_elected_since(facts.partition, landing.at);
                 !gap.who.group.as_ref().is_some_and(has_rebalanced)
+                    && !follows_leader
                     && landing.reader != Some(stamp.peer.connection)
                     && (facts.is_open(landing.reader) || offset < landing.offset)
             };
@@ -295,7 +300,12 @@ impl Claim {
         let follows = |gap: &Gap| {
             gap.repeated <= if gap.reader == reader || !gap.cause.is_refusal() { stamp.answered } else { stamp.asked }
         };
-        for gap in self.gaps.iter_mut().filter(|gap| gap.is_open() && gap.offset != offset && follows(gap)) {
+        // The new log can end at the very offset that was refused as the old log's.
+        let has_left = |gap: &Gap| {
+            gap.offset != offset
+                || gap.cause == Cause::StaleOffset && !arrival.is_refused && gap.given_at(offset) >= Some(gap.repeated)
+        };
+        for gap in self.gaps.iter_mut().filter(|gap| gap.is_open() && has_left(gap) && follows(gap)) {
             // A job that has stored the answer comes back with it, under another client id.
             let is_next_run = who.is_named && !arrival.has_history && !facts.is_open(gap.reader);
             let given = gap.given_at(offset).filter(|_| gap.who.client == who.client || is_next_run);
@@ -340,10 +350,9 @@ impl Claim {
             gap.gone_doubts = gap.gone_doubts.with_if(gap.was_unwatched(facts), Doubt::Blind);
             // What lies beyond the offset that it was sent to, it has left by itself.
             let sent_to = gap.reach().filter(|_| !is_reset && has_ended).unwrap_or(Offset::MAX);
-            let is_start_older = |start: Sighting| gap.cause.is_refusal() && start.answered < gap.opened;
             (gap.landing, gap.awaits_start) = (
                 Some(Landing { offset: offset.min(sent_to), at: now, reader, is_reset }),
-                is_reset && (arrival.is_refused || facts.log.start.is_none_or(is_start_older)),
+                is_reset && (arrival.is_refused || facts.log.start.is_none()),
             );
             left_from = left_from.max(Some(sent_to).filter(|&sent_to| sent_to < offset));
             facts

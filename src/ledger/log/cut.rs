@@ -142,7 +142,7 @@ impl Log {
         let mut ends = served.chain(replicated).chain(self.end.map(|end| (end.offset, end.answered)));
         let (_, seen_at) = ends.find(|&(former, at)| former > end && at < leader.changed_at.min(site.asked))?;
         let Change::Cut(cut) = self.change(site, end, seen_at, proof()) else { return None };
-        Some(Change::Cut(Cut { may_be_recreated: site.may_be_recreated(), ..cut }))
+        Some(Change::Cut(Cut { may_be_recreated: site.may_be_recreated() || cut.may_be_recreated, ..cut }))
     }
 
     /// Since an election, another producer's batch or a marker lies where a batch was acknowledged.
@@ -161,7 +161,7 @@ impl Log {
             divergence: Divergence { at, epochs: 0..=span.epoch?.checked_sub(1)? },
             read_before: Time(u64::MAX),
             written_before: elected_at,
-            may_be_recreated: site.may_be_recreated(),
+            may_be_recreated: site.may_be_recreated() || self.predates_id(site, at, run.at),
             proof: format!("offset {at} holds a batch of producer {writer}"),
         })
     }
@@ -180,13 +180,22 @@ impl Log {
             // With no id in sight, the leader of a new topic looks like an elected one. Its log begins anew.
             may_be_recreated: !site.by_id
                 && Some(site.about.confirmed_at) < leader.map(|leader| leader.changed_at)
-                && at <= self.start().unwrap_or(0),
+                && at <= self.start().unwrap_or(0)
+                || self.predates_id(site, at, seen_at),
             proof,
         })
     }
 
+    /// The log was last seen to go beyond `at` before the topic's id first showed, so that may have been another topic.
+    fn predates_id(&self, site: Site<'_>, at: Offset, seen_at: Time) -> bool {
+        let read = self.epochs.iter().filter(|seen| seen.to > at).map(|seen| seen.grown_at);
+        let led = self.terms.0.iter().filter(|term| term.high_watermark > at).map(|term| term.until);
+        read.chain(led).fold(seen_at, Time::max) < site.about.identified_at
+    }
+
     fn cut(&self, site: Site<'_>, divergence: Divergence, may_be_recreated: bool, proof: String) -> Cut {
         let read = self.epochs.last_refuted_by(&divergence).map(|seen| seen.grown_at);
+        let may_be_recreated = may_be_recreated || read.is_some_and(|read| self.predates_id(site, divergence.at, read));
         let led = self.terms.of(divergence.epochs.clone()).map(|term| term.until.min(site.asked)).max();
         let written_before = read.max(led.filter(|_| !may_be_recreated)).unwrap_or_default();
         Cut { divergence, read_before: Time(u64::MAX), written_before, may_be_recreated, proof }

@@ -1,6 +1,7 @@
 //! Refusals, expired commits and resets.
 
 mod after_refusal;
+mod going_on;
 mod late_answers;
 mod lookalikes;
 mod offset_fetch;

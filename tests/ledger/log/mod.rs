@@ -3,5 +3,6 @@
 mod changes;
 mod cuts;
 mod epoch_ends;
+mod terms;
 mod transactions;
 mod writes;

@@ -148,6 +148,8 @@ pub struct Account {
     reached: u64,
     /// What ListOffsets has told it, which the wire cannot tell from an offset of its own.
     told: Vec<u64>,
+    /// The last of those, until it is served.
+    unused_answer: Option<u64>,
     last_record: Option<u64>,
     has_identity: bool,
     mode: Option<Mode>,
@@ -253,6 +255,7 @@ impl Account {
 
     pub fn is_told(&mut self, offset: u64) {
         self.told.push(offset);
+        self.unused_answer = Some(offset);
     }
 
     pub fn resets(&mut self, log: &Log, offset: u64) {
@@ -311,7 +314,8 @@ impl Account {
         let has_stood_here = self.has_identity && self.lowest == Some(offset) && !self.shares_ranges();
         let is_derived = offset == 0
             || self.told.contains(&offset)
-                && self.lowest.is_none_or(|lowest| offset < lowest)
+                && (self.lowest.is_none_or(|lowest| offset < lowest)
+                    || !self.has_identity && self.unused_answer == Some(offset))
                 && !self.is_refusal_plain;
         let is_plain = by_leader && self.is_own() && (!is_derived || self.footing == Footing::Handed || has_stood_here);
         self.is_refusal_plain |= is_plain;
@@ -353,6 +357,7 @@ impl Account {
             self.commit = self.commit.filter(|&commit| self.has_commit || commit < offset).or(Some(offset));
         }
         self.lowest = Some(self.lowest.map_or(offset, |lowest| lowest.min(offset)));
+        self.unused_answer = None;
         let mut next = offset;
         for batch in &read.batches {
             if log.timeline().cells_in(next..batch.base).any(|cell| log.cells[cell].lost) {

@@ -1,0 +1,93 @@
+//! A reset that is finished in another run, at another broker, or in another log.
+
+use crate::*;
+
+#[test]
+fn a_job_that_stores_its_reset_and_restarts_under_another_client_id_has_skipped() {
+    let client_id = Some(Glob::new("job-*").unwrap().compile_matcher());
+    let consumers = vec![ConsumerRule { client_id, name: Some("ingest".into()), ..ConsumerRule::default() }];
+    let mut world = World::with(Settings { consumers, ..Settings::default() });
+    let (first, second) = (world.connect("job-1"), world.connect("job-2"));
+    world.refuse(&first, 10);
+    world.list(&first, LATEST, 100);
+    world.close(&first);
+    world.read(&second, 100, 40..100);
+    world.expect(&[(Expired, Loss, 10..40), (ResetSkip, Loss, 40..100)]);
+}
+
+#[test]
+fn a_reader_that_follows_the_leader_is_no_second_candidate() {
+    let mut world = World::new();
+    world.elect(1, 0);
+    let (first, second, third) = (world.connect("app"), world.connect("app"), world.connect_to(2, "app"));
+    world.refuse(&first, 10);
+    world.close(&first);
+    world.reset_to_latest(&second, 40..100);
+    world.elect(2, 1);
+    world.read(&third, 100, 40..100);
+    world.expect(&[(Expired, Loss, 10..40), (ResetSkip, Loss, 40..100)]);
+}
+
+#[test]
+fn a_reset_can_lead_to_the_offset_that_the_cut_log_had_refused() {
+    let mut world = World::new();
+    world.create(1);
+    world.elect(1, 0);
+    let (app, monitor) = (world.connect("app"), world.connect("monitor"));
+    world.read(&app, 0, 0..30);
+    world.elect(1, 1);
+    world.list(&monitor, LATEST, 20);
+    world.refuse(&app, 30);
+    world.reset_to_latest(&app, 0..30);
+    world.expect(&[(ResetSkip, Loss, 20..30), (Truncated, Loss, 20..30)]);
+}
+
+#[test]
+fn a_skip_after_the_end_that_it_was_given_has_expired_is_no_graver_than_that() {
+    let mut world = World::new();
+    let app = world.connect("app");
+    world.list(&app, LATEST, 10);
+    world.refuse(&app, 10);
+    world.reset_to_latest(&app, 40..100);
+    world.expect(&[(Expired, Suspect, 10..40), (ResetSkip, Suspect, 40..100)]);
+}
+
+#[test]
+fn transactions_late_in_an_unseen_range_leave_it_a_loss() {
+    let mut world = World::new();
+    let (other, app) = (world.connect("other"), world.connect("app"));
+    world.fetch(&other, 30, served(0..40, vec![undecided(30..39, 1), marker(39)]));
+    world.isolation = Isolation::ReadCommitted;
+    world.refuse(&app, 10);
+    world.show_start(40);
+    world.expect(&[(Expired, Loss, 10..40)]);
+}
+
+#[test]
+fn what_is_unreachable_is_lost_once() {
+    let mut world = World::new();
+    world.elect(1, 0);
+    let (app, monitor) = (world.connect("app"), world.connect("monitor"));
+    for offset in [30, 10] {
+        world.list(&monitor, LATEST, 100);
+        world.refuse(&app, offset);
+        world.reset_to_latest(&app, 0..100);
+    }
+    world.expect(&[(Unreachable, Loss, 10..30), (Unreachable, Loss, 30..100)]);
+    assert_eq!(world.lost, 90);
+}
+
+#[test]
+fn a_member_that_seeks_while_it_reconnects_has_jumped() {
+    let mut world = World::new();
+    let (member, first, second) = (world.connect("app"), world.connect("app"), world.connect("app"));
+    let assignment = Some(vec![TopicFetch { topic: world.topic(), partitions: vec![0] }]);
+    let joined = Membership { assignment, ..Membership::new("billing".into(), "m".into(), Step::Joined) };
+    world.exchange(&member, Body::Membership(joined));
+    world.hand(&member, "billing", Some(5));
+    world.read(&first, 5, 0..10);
+    world.close(&first);
+    world.read(&second, 60, 0..100);
+    world.expect(&[(Jump, Suspect, 10..60)]);
+    assert_eq!(world.groups_of_findings(), ["billing"]);
+}

@@ -1,0 +1,95 @@
+//! What the leader's answers under an epoch show of a later cut, and what predates a topic's id.
+
+use crate::*;
+
+fn led_by_broker_1() -> World {
+    let mut world = World::new();
+    world.create(1);
+    world.elect(1, 0);
+    world
+}
+
+fn list_end_under(world: &mut World, epoch: Epoch, offset: Offset) {
+    let monitor = world.connect("monitor");
+    let listed = ListedOffset { topic: TOPIC.into(), partition: 0, query: LATEST, offset, epoch: Some(epoch) };
+    world.exchange(&monitor, Body::ListOffsets(vec![listed]));
+}
+
+#[test]
+fn writes_that_nobody_read_vanish_when_the_same_broker_comes_back_with_less() {
+    for (is_dated, verdict) in [(true, Loss), (false, Suspect)] {
+        let mut world = led_by_broker_1();
+        let (producer, app) = (world.connect("producer"), world.connect("app"));
+        world.read(&app, 0, 0..20);
+        world.write(&producer, 20..30);
+        if is_dated {
+            list_end_under(&mut world, 0, 20);
+        }
+        world.elect(1, 1);
+        epoch_end(&mut world, &app, 0, 10);
+        world.expect(&[(Truncated, Loss, 10..20), (Vanished, verdict, 20..30)]);
+        world.write(&producer, 10..15);
+        world.expect(&[(Truncated, Loss, 10..20), (Vanished, Loss, 20..30)]);
+    }
+}
+
+#[test]
+fn a_write_after_the_election_stays_although_the_cut_shows_later() {
+    let mut world = led_by_broker_1();
+    let (producer, app) = (world.connect("producer"), world.connect("app"));
+    world.read(&app, 0, 0..20);
+    list_end_under(&mut world, 0, 20);
+    world.elect(1, 1);
+    world.write(&producer, 25..30);
+    epoch_end(&mut world, &app, 0, 10);
+    world.expect(&[(Truncated, Loss, 10..20)]);
+}
+
+#[test]
+fn the_old_high_watermark_proves_a_cut_of_what_nobody_read() {
+    let proofs: [fn(&mut World, &Arc<Peer>, Offset); 3] = [
+        |world, _, end| list_end_under(world, 1, end),
+        |world, peer, end| epoch_end(world, peer, 0, end),
+        |world, peer, end| world.fetch(peer, end, served(0..50, vec![in_epoch(1, records(end..50))])),
+    ];
+    for prove in proofs {
+        for (end, cuts) in [(10, 1), (20, 0)] {
+            let mut world = led_by_broker_1();
+            let (app, other) = (world.connect("app"), world.connect("other"));
+            world.read(&app, 20, 0..20);
+            list_end_under(&mut world, 0, 20);
+            world.restart(Unobserved::Restart);
+            world.elect(1, 1);
+            // A new leader's high watermark can lag, which proves nothing.
+            world.fetch(&other, 5, served(0..5, Vec::new()));
+            let prover = world.connect("prover");
+            prove(&mut world, &prover, end);
+            world.expect(&[(Truncated, Suspect, 10..20)][..cuts]);
+        }
+    }
+}
+
+#[test]
+fn a_slow_answer_from_the_new_log_is_not_taken_for_the_old_tail() {
+    let mut world = led_by_broker_1();
+    let producer = world.connect("producer");
+    world.write(&producer, 0..10);
+    world.elect(2, 1);
+    let (asked, app, producer) = (world.now, world.connect_to(2, "app"), world.connect_to(2, "producer"));
+    world.write(&producer, 0..10);
+    world.elect(3, 2);
+    world.fetch_since(asked, &app, 0, served(0..10, vec![in_epoch(1, records(0..10))]));
+    world.expect(&[(Vanished, Loss, 0..10)]);
+}
+
+#[test]
+fn writes_from_before_the_first_topic_id_may_be_of_a_deleted_topic() {
+    let mut world = World::new();
+    world.elect(1, 0);
+    let producer = world.connect("producer");
+    world.write(&producer, 0..10);
+    world.create(1);
+    world.write(&producer, 0..4);
+    world.expect(&[(Vanished, Suspect, 0..10)]);
+    assert_eq!(world.finding(Vanished).doubts, [Doubt::TopicIdentity]);
+}
