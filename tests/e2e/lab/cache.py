@@ -16,6 +16,8 @@ CACHE = Path(os.environ.get("LAB_CACHE", Path.home() / ".cache" / "gapwatch-lab"
 DRIVERS = Path(__file__).resolve().parent.parent / "drivers"
 KAFKA = "4.4.0"
 SIMPLE_LOGGER = "org.slf4j:slf4j-simple:1.7.36"
+# Scripts read these paths from standard output, where even a quiet Maven writes colour codes.
+STDERR = 2
 
 
 @contextlib.contextmanager
@@ -65,7 +67,7 @@ def maven(name: str, *coordinates: str) -> Path:
             subprocess.run(
                 ["mvn", "-q", "-B", "dependency:copy-dependencies", f"-DoutputDirectory={folder.name}",
                  "-DexcludeArtifactIds=slf4j-reload4j,slf4j-log4j12"],
-                cwd=folder.parent, check=True, stdin=subprocess.DEVNULL,
+                cwd=folder.parent, check=True, stdin=subprocess.DEVNULL, stdout=STDERR,
             )
 
     return cached(name, download)
@@ -80,6 +82,6 @@ def built(name: str, *command: str) -> Path:
 
     def build(folder: Path) -> None:
         shutil.copytree(source, folder, dirs_exist_ok=True)
-        subprocess.run(command, cwd=folder, check=True, stdin=subprocess.DEVNULL)
+        subprocess.run(command, cwd=folder, check=True, stdin=subprocess.DEVNULL, stdout=STDERR)
 
     return cached(f"driver-{name}-{digest.hexdigest()[:12]}", build)
