@@ -185,6 +185,10 @@ impl World {
     /// A Fetch that has been on its way since `asked`.
     pub fn fetch_since(&mut self, asked: Time, peer: &Arc<Peer>, offset: Offset, outcome: FetchOutcome) {
         let body = Body::Fetch(self.fetch_body(Session::Full { closes: None }, Some(offset), Some(outcome)));
+        self.exchange_since(asked, peer, body);
+    }
+
+    pub fn exchange_since(&mut self, asked: Time, peer: &Arc<Peer>, body: Body) {
         self.handle(Event::Exchange(Exchange { peer: peer.clone(), asked, answered: self.now, body }));
     }
 

@@ -56,6 +56,11 @@ pub fn link<'a>(
             None => claim_of(group).is_some_and(|claim| explains(claim, group, stamp, offset, facts)),
         };
     let mut candidates: Vec<Name> = groups.iter().filter(is_candidate).cloned().collect();
+    if candidates.is_empty() && cursor.is_none_or(|cursor| cursor.state == State::Interrupted) {
+        let has_sought =
+            |group: &&Name| claim_of(group).is_some_and(|claim| has_reconnected(claim, stamp, offset, facts));
+        candidates.extend(groups.iter().filter(has_sought).cloned());
+    }
     if candidates.is_empty() && cursor.is_none() && facts.given(stamp, offset, Time::default()).is_none() {
         let is_unread = |group: &&Name| claim_of(group).is_none_or(|claim| !claim.has_another_reader(stamp, facts));
         candidates.extend(
@@ -187,18 +192,26 @@ fn was_here(claim: &Claim, stamp: Stamp<'_>, offset: Offset, facts: Facts<'_>) -
             && landing.reader.is_none()
             && last.is_none_or(|last| last.at < landing.at)
     });
-    // Its member has the partition still, and its reader has had to find another connection.
-    let has_reconnected = claim.group().zip(claim.position).is_some_and(|(group, last)| {
+    let goes_on = has_stood || was_overtaken || was_sent_back || has_committed_its_reset;
+    claim.who.client == *client
+        && (is_stranded || has_lost_epoch || has_its_session || goes_on && !claim.has_another_reader(stamp, facts))
+}
+
+/// The group's member has the partition still, and its reader has had to find another connection to read on.
+fn has_reconnected(claim: &Claim, stamp: Stamp<'_>, offset: Offset, facts: Facts<'_>) -> bool {
+    let client = &stamp.peer.client;
+    claim.group().zip(claim.position).is_some_and(|(group, last)| {
         let left = last.reader.and_then(|reader| facts.cursors.get(&reader));
-        facts.assigns(group, client) == Some(true)
+        claim.who.client == *client
+            && offset >= last.asked
+            && facts.is_member(group, client)
+            && facts.assigns(group, client) == Some(true)
             && facts.rebalanced_at(group, client) < last.at
             && stamp.asked.is_within(JUST_NOW, last.at)
             && !facts.cursors.values().any(|other| other.who.client == *client && other.who.group.is_none())
             && left.is_none_or(|left| left.state == State::Interrupted && left.broker != stamp.peer.broker)
-    });
-    let goes_on = has_reconnected || has_stood || was_overtaken || was_sent_back || has_committed_its_reset;
-    claim.who.client == *client
-        && (is_stranded || has_lost_epoch || has_its_session || goes_on && !claim.has_another_reader(stamp, facts))
+            && !claim.has_another_reader(stamp, facts)
+    })
 }
 
 /// The group's member has the partition and seeks offsets of its own: nobody else has read for it since it got it.

@@ -152,6 +152,11 @@ pub struct Growth {
 }
 
 impl About {
+    /// What was asked by name before the new id showed may have been answered from the old topic.
+    pub fn may_predate_recreation(&self, asked: Time) -> bool {
+        asked < self.identified_at && !self.former_ids.is_empty()
+    }
+
     pub fn configure(&mut self, settings: &Settings) {
         self.is_declared_compacted = settings.compacted.is_match(&*self.name);
         self.is_declared_delete_only = settings.delete_only.is_match(&*self.name);

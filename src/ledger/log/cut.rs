@@ -61,7 +61,9 @@ impl Log {
     /// The leader says that the largest epoch up to `asked` is `epoch`, and ends at `end`.
     pub fn cut_by_epoch_end(&self, site: Site<'_>, asked: Epoch, epoch: Epoch, end: Offset) -> Option<Cut> {
         let was_replicated = || {
-            let elected = site.about.leaders.get(&site.partition)?.epoch.filter(|&elected| elected > asked)?;
+            // The epoch may have gone on growing after a question from before the election.
+            let leader = site.about.leaders.get(&site.partition).filter(|leader| leader.changed_at <= site.asked)?;
+            let elected = leader.epoch.filter(|&elected| elected > asked)?;
             let mut terms = self.terms.before(elected).filter(|term| term.epoch <= asked);
             terms.any(|term| term.high_watermark > end).then_some(Divergence { at: end, epochs: 0..=asked })
         };
@@ -138,7 +140,7 @@ impl Log {
         }
         let leader = site.about.leaders.get(&site.partition)?;
         let served = self.epochs.iter().map(|seen| (seen.to, seen.grown_at));
-        let replicated = self.terms.before(leader.epoch.unwrap_or(0)).map(|term| (term.high_watermark, term.until));
+        let replicated = self.terms.before(leader.epoch.unwrap_or(0)).map(|term| (term.high_watermark, term.grown_at));
         let mut ends = served.chain(replicated).chain(self.end.map(|end| (end.offset, end.answered)));
         let (_, seen_at) = ends.find(|&(former, at)| former > end && at < leader.changed_at.min(site.asked))?;
         let Change::Cut(cut) = self.change(site, end, seen_at, proof()) else { return None };
@@ -195,7 +197,7 @@ impl Log {
 
     fn cut(&self, site: Site<'_>, divergence: Divergence, may_be_recreated: bool, proof: String) -> Cut {
         let read = self.epochs.last_refuted_by(&divergence).map(|seen| seen.grown_at);
-        let may_be_recreated = may_be_recreated || read.is_some_and(|read| self.predates_id(site, divergence.at, read));
+        let may_be_recreated = may_be_recreated || self.predates_id(site, divergence.at, read.unwrap_or_default());
         let led = self.terms.of(divergence.epochs.clone()).map(|term| term.until.min(site.asked)).max();
         let written_before = read.max(led.filter(|_| !may_be_recreated)).unwrap_or_default();
         Cut { divergence, read_before: Time(u64::MAX), written_before, may_be_recreated, proof }

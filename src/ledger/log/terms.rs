@@ -14,6 +14,8 @@ pub struct Term {
     pub until: Time,
     /// No batch below this is of a later epoch.
     pub high_watermark: Offset,
+    /// When the first answer with that high watermark came.
+    pub grown_at: Time,
 }
 
 /// The newest, and the one before it. One that was never seen proves nothing, since it has no time and no offsets.
@@ -24,7 +26,9 @@ impl Terms {
     pub fn see(&mut self, seen: Term) {
         if let Some(known) = self.0.iter_mut().find(|known| known.epoch == seen.epoch) {
             known.until = known.until.max(seen.until);
-            known.high_watermark = known.high_watermark.max(seen.high_watermark);
+            if seen.high_watermark > known.high_watermark {
+                (known.high_watermark, known.grown_at) = (seen.high_watermark, seen.grown_at);
+            }
         } else if seen.epoch > self.0[0].epoch {
             self.0 = [seen, self.0[0]];
         }

@@ -319,7 +319,12 @@ fn log_of(row: LogRow) -> (Log, Vec<EntryRow>) {
         end_floor: row.end_floor,
         is_start_refuted: row.is_start_refuted,
         history: history_of(&row.history),
-        terms: Terms(row.terms.map(|(epoch, until, high_watermark)| Term { epoch, until, high_watermark })),
+        terms: Terms(row.terms.map(|(epoch, until, high_watermark, grown_at)| Term {
+            epoch,
+            until,
+            high_watermark,
+            grown_at,
+        })),
         last_cut: row.last_cut.map(Box::new),
         holes: row.holes.map(Box::new),
         shown_redirect: row.shown_redirect,

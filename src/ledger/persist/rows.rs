@@ -85,7 +85,7 @@ pub struct LogRow {
     pub history: Vec<StretchRow>,
     pub epochs: Vec<(Epoch, Offset, Offset, Time)>,
     #[serde(skip_serializing_if = "is_default")]
-    pub terms: [(Epoch, Time, Offset); 2],
+    pub terms: [(Epoch, Time, Offset, Time); 2],
     pub timestamps: Vec<(Offset, Timestamp)>,
     pub pace: Vec<(Offset, Time)>,
     #[serde(skip_serializing_if = "is_default")]

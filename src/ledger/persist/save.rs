@@ -172,7 +172,7 @@ fn log_row(about: &About, number: u32, partition: &Partition) -> LogRow {
         is_start_refuted: log.is_start_refuted,
         history: stretches(&log.history),
         epochs: log.epochs.iter().map(|seen| (seen.epoch, seen.from, seen.to, seen.grown_at)).collect(),
-        terms: log.terms.0.map(|term| (term.epoch, term.until, term.high_watermark)),
+        terms: log.terms.0.map(|term| (term.epoch, term.until, term.high_watermark, term.grown_at)),
         timestamps: log.timestamps.iter().collect(),
         pace: log.pace.0.to_vec(),
         shown_transactions: log.transactions.is_shown,

@@ -67,7 +67,7 @@ impl Place<'_> {
             own_epoch.zip(known).map_or_else(|| self.has_just_lost_leadership(stamp), |(own, known)| own < known)
                 || self.is_overtaken(stamp);
         self.tell(stamp, Told::Listed(query, offset));
-        if !is_deposed {
+        if !is_deposed && !self.about.may_predate_recreation(stamp.asked) {
             self.see_leader(stamp);
             match query {
                 OffsetQuery::Earliest | OffsetQuery::Rescued => self.see_bounds(stamp, Some(offset), None),
@@ -173,7 +173,7 @@ impl Place<'_> {
         if let Some((epoch, high_watermark)) = epoch.zip(high_watermark)
             && log.last_cut.as_ref().is_none_or(|cut| cut.1 < stamp.asked)
         {
-            log.terms.see(Term { epoch, until: stamp.asked, high_watermark });
+            log.terms.see(Term { epoch, until: stamp.asked, high_watermark, grown_at: stamp.answered });
         }
     }
 

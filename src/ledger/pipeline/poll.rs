@@ -20,7 +20,7 @@ impl Ledger {
                 // A round that began before the new id showed may have read the old topic's commits.
                 let is_current = |&topic: &usize| {
                     let about = &self.topics.by_name[topic].about;
-                    !about.is_missing && (about.former_ids.is_empty() || about.identified_at <= poll.asked)
+                    !about.is_missing && !about.may_predate_recreation(poll.asked)
                 };
                 if let Some(mut place) = topic.filter(is_current).and_then(|topic| self.place(topic, commit.partition))
                 {

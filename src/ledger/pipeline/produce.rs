@@ -61,7 +61,7 @@ impl Place<'_> {
     ) {
         let Batch { records, timestamp, is_transactional, .. } = produced.batch;
         let range = base..base.saturating_add(records.into());
-        if !by_id && stamp.asked < self.about.identified_at && !self.about.former_ids.is_empty() {
+        if !by_id && self.about.may_predate_recreation(stamp.asked) {
             return;
         }
         let writer = self.writer(stamp, produce, &produced.batch);

@@ -182,7 +182,7 @@ impl Place<'_> {
 
     fn on_served(&mut self, fetcher: Fetcher<'_>, stated: Option<Stated>, served: &Served) -> OffsetCounts {
         let stamp = fetcher.stamp;
-        if !fetcher.by_id && stamp.asked < self.about.identified_at && !self.about.former_ids.is_empty() {
+        if !fetcher.by_id && self.about.may_predate_recreation(stamp.asked) {
             self.on_served_by_old_topic(fetcher, served, false);
             return OffsetCounts::default();
         }

@@ -77,15 +77,45 @@ fn what_is_unreachable_is_lost_once() {
     assert_eq!(world.lost, 90);
 }
 
+/// The reader of a member that was assigned the partition, once it has been served `range`.
+fn reading(world: &mut World, group: &str, range: Range<Offset>) -> Arc<Peer> {
+    let (member, reader) = (world.connect("app"), world.connect("app"));
+    let assignment = Some(vec![TopicFetch { topic: world.topic(), partitions: vec![0] }]);
+    let joined = Membership { assignment, ..Membership::new(group.into(), "m".into(), Step::Joined) };
+    world.exchange(&member, Body::Membership(joined));
+    world.hand(&member, group, Some(range.start));
+    world.fetch(&reader, range.start, served(0..100, vec![records(range)]));
+    reader
+}
+
+#[test]
+fn a_reader_that_reconnects_is_first_of_the_group_that_stood_there() {
+    let mut world = World::new();
+    let readers = [reading(&mut world, "audit", 5..10), reading(&mut world, "billing", 50..60)];
+    for reader in &readers {
+        world.close(reader);
+    }
+    let again = world.connect("app");
+    world.read(&again, 60, 0..100);
+    assert_eq!(world.group_of_last_reader(), "billing");
+    world.expect(&[]);
+}
+
+#[test]
+fn a_stranger_that_is_refused_far_below_is_not_the_member_that_reconnects() {
+    let mut world = World::new();
+    let (reader, stranger) = (reading(&mut world, "billing", 50..60), world.connect("app"));
+    world.close(&reader);
+    world.refuse(&stranger, 10);
+    world.reset_to_latest(&stranger, 40..100);
+    world.wait(11);
+    assert_eq!(world.groups_of_findings(), ["", ""]);
+}
+
 #[test]
 fn a_member_that_seeks_while_it_reconnects_has_jumped() {
     let mut world = World::new();
-    let (member, first, second) = (world.connect("app"), world.connect("app"), world.connect("app"));
-    let assignment = Some(vec![TopicFetch { topic: world.topic(), partitions: vec![0] }]);
-    let joined = Membership { assignment, ..Membership::new("billing".into(), "m".into(), Step::Joined) };
-    world.exchange(&member, Body::Membership(joined));
-    world.hand(&member, "billing", Some(5));
-    world.read(&first, 5, 0..10);
+    let (first, second) = (reading(&mut world, "billing", 5..10), world.connect("app"));
     world.close(&first);
     world.read(&second, 60, 0..100);
     world.expect(&[(Jump, Suspect, 10..60)]);

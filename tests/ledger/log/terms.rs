@@ -11,8 +11,17 @@ fn led_by_broker_1() -> World {
 
 fn list_end_under(world: &mut World, epoch: Epoch, offset: Offset) {
     let monitor = world.connect("monitor");
-    let listed = ListedOffset { topic: TOPIC.into(), partition: 0, query: LATEST, offset, epoch: Some(epoch) };
-    world.exchange(&monitor, Body::ListOffsets(vec![listed]));
+    world.exchange(&monitor, end_under(epoch, offset));
+}
+
+fn end_under(epoch: Epoch, offset: Offset) -> Body {
+    Body::ListOffsets(vec![ListedOffset {
+        topic: TOPIC.into(),
+        partition: 0,
+        query: LATEST,
+        offset,
+        epoch: Some(epoch),
+    }])
 }
 
 #[test]
@@ -92,4 +101,59 @@ fn writes_from_before_the_first_topic_id_may_be_of_a_deleted_topic() {
     world.write(&producer, 0..4);
     world.expect(&[(Vanished, Suspect, 0..10)]);
     assert_eq!(world.finding(Vanished).doubts, [Doubt::TopicIdentity]);
+}
+
+#[test]
+fn an_epoch_may_grow_while_the_answer_about_its_end_is_on_its_way() {
+    let mut world = led_by_broker_1();
+    let (asked, slow, app) = (world.now, world.connect("slow"), world.connect("app"));
+    world.read(&app, 0, 0..20);
+    list_end_under(&mut world, 0, 20);
+    world.elect(1, 1);
+    let ends = vec![EpochEnd { topic: TOPIC.into(), partition: 0, asked: 0, epoch: 0, end: 10 }];
+    world.exchange_since(asked, &slow, Body::EpochEnds(ends));
+    world.expect(&[]);
+}
+
+#[test]
+fn a_high_watermark_is_as_old_as_the_answer_that_showed_it() {
+    let mut world = led_by_broker_1();
+    let (first, producer, monitor) = (world.now, world.connect("producer"), world.connect("monitor"));
+    world.write(&producer, 10..20);
+    let (second, slow) = (world.now, world.connect("slow"));
+    world.wait(1);
+    world.exchange_since(first, &monitor, end_under(0, 20));
+    world.elect(1, 1);
+    let listed = ListedOffset { topic: TOPIC.into(), partition: 0, query: LATEST, offset: 10, epoch: None };
+    world.exchange_since(second, &slow, Body::ListOffsets(vec![listed]));
+    world.expect(&[]);
+}
+
+#[test]
+fn a_late_end_of_the_old_topic_proves_no_cut_of_the_new() {
+    let mut world = led_by_broker_1();
+    let (asked, monitor, producer) = (world.now, world.connect("monitor"), world.connect("producer"));
+    world.create(2);
+    world.elect(1, 0);
+    world.exchange_since(asked, &monitor, end_under(0, 1000));
+    list_end_under(&mut world, 0, 0);
+    world.write(&producer, 0..10);
+    world.elect(1, 1);
+    list_end_under(&mut world, 1, 0);
+    world.expect(&[]);
+}
+
+#[test]
+fn a_high_watermark_from_before_the_first_topic_id_may_be_a_deleted_topics() {
+    let mut world = World::new();
+    world.elect(1, 0);
+    let member = world.join("app", "billing");
+    world.commit(&member, "billing", Committer::Member, Some(1000));
+    list_end_under(&mut world, 0, 1000);
+    world.create(1);
+    world.elect(1, 1);
+    let other = world.connect("other");
+    world.fetch(&other, 10, served(0..20, vec![in_epoch(1, records(10..20))]));
+    world.wait(11);
+    assert!(world.standing().iter().all(|(_, verdict, _)| *verdict != Loss), "{:?}", world.standing());
 }
