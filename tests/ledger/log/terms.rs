@@ -145,15 +145,16 @@ fn a_late_end_of_the_old_topic_proves_no_cut_of_the_new() {
 
 #[test]
 fn a_high_watermark_from_before_the_first_topic_id_may_be_a_deleted_topics() {
-    let mut world = World::new();
-    world.elect(1, 0);
-    let member = world.join("app", "billing");
-    world.commit(&member, "billing", Committer::Member, Some(1000));
-    list_end_under(&mut world, 0, 1000);
-    world.create(1);
-    world.elect(1, 1);
-    let other = world.connect("other");
-    world.fetch(&other, 10, served(0..20, vec![in_epoch(1, records(10..20))]));
-    world.wait(11);
-    assert!(world.standing().iter().all(|(_, verdict, _)| *verdict != Loss), "{:?}", world.standing());
+    for (mut world, cuts) in [(World::new(), 0), (led_by_broker_1(), 1)] {
+        world.elect(1, 0);
+        let member = world.join("app", "billing");
+        world.commit(&member, "billing", Committer::Member, Some(1000));
+        list_end_under(&mut world, 0, 1000);
+        world.create(1);
+        world.elect(1, 1);
+        let other = world.connect("other");
+        world.fetch(&other, 10, served(0..20, vec![in_epoch(1, records(10..20))]));
+        world.wait(11);
+        world.expect(&[(Truncated, Loss, 10..1000)][..cuts]);
+    }
 }
