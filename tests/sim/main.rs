@@ -59,8 +59,10 @@ fn census(suite: Suite, seeds: u64) -> Option<Census> {
 }
 
 /// A few rare interleavings still fail, as docs/simulator.md says. The aim is 0.
-fn assert_failures_within(census: &Census, in_a_thousand: u64) {
-    if census.failed().len() as u64 > census.runs * in_a_thousand / 1000 {
+const FAILURES_IN_A_THOUSAND: u64 = 2;
+
+fn assert_few_failures(census: &Census) {
+    if census.failed().len() as u64 > census.runs * FAILURES_IN_A_THOUSAND / 1000 {
         let commonest =
             census.classes.iter().filter(|(class, _)| class.excuse.is_none()).max_by_key(|(_, seeds)| seeds.len());
         panic!(
@@ -74,7 +76,7 @@ fn assert_failures_within(census: &Census, in_a_thousand: u64) {
 #[test]
 fn seeds_uphold_tier_1() {
     let Some(census) = census(Suite::Decidable, SEEDS) else { return };
-    assert_failures_within(&census, 4);
+    assert_few_failures(&census);
     if census.runs >= SEEDS {
         for kind in [
             Kind::Expired,
@@ -94,13 +96,13 @@ fn seeds_uphold_tier_1() {
 #[test]
 fn seeds_uphold_tier_2() {
     let Some(census) = census(Suite::Any, SEEDS) else { return };
-    assert_failures_within(&census, 4);
+    assert_few_failures(&census);
 }
 
 #[test]
 fn seeds_uphold_their_findings_unchanged() {
     let Some(census) = census(Suite::Unchanged, SEEDS / 4) else { return };
-    assert_failures_within(&census, 6);
+    assert_few_failures(&census);
 }
 
 #[test]
