@@ -219,10 +219,7 @@ impl World {
     }
 
     pub fn list(&mut self, peer: &Arc<Peer>, query: OffsetQuery, offset: Offset) {
-        self.exchange(
-            peer,
-            Body::ListOffsets(vec![ListedOffset { topic: TOPIC.into(), partition: 0, query, offset, epoch: None }]),
-        );
+        self.exchange(peer, listed(query, offset, None));
     }
 
     /// Somebody else's traffic shows the log start.
@@ -420,9 +417,16 @@ pub fn in_epoch(epoch: Epoch, span: Span) -> Span {
     Span { epoch: Some(epoch), ..span }
 }
 
+pub fn listed(query: OffsetQuery, offset: Offset, epoch: Option<Epoch>) -> Body {
+    Body::ListOffsets(vec![ListedOffset { topic: TOPIC.into(), partition: 0, query, offset, epoch }])
+}
+
+pub fn epoch_ends_at(epoch: Epoch, end: Offset) -> Body {
+    Body::EpochEnds(vec![EpochEnd { topic: TOPIC.into(), partition: 0, asked: epoch, epoch, end }])
+}
+
 pub fn epoch_end(world: &mut World, peer: &Arc<Peer>, epoch: Epoch, end: Offset) {
-    let ends = vec![EpochEnd { topic: TOPIC.into(), partition: 0, asked: epoch, epoch, end }];
-    world.exchange(peer, Body::EpochEnds(ends));
+    world.exchange(peer, epoch_ends_at(epoch, end));
 }
 
 pub fn recreated_after_fifty(old_end: Offset) -> World {

@@ -11,17 +11,7 @@ fn led_by_broker_1() -> World {
 
 fn list_end_under(world: &mut World, epoch: Epoch, offset: Offset) {
     let monitor = world.connect("monitor");
-    world.exchange(&monitor, end_under(epoch, offset));
-}
-
-fn end_under(epoch: Epoch, offset: Offset) -> Body {
-    Body::ListOffsets(vec![ListedOffset {
-        topic: TOPIC.into(),
-        partition: 0,
-        query: LATEST,
-        offset,
-        epoch: Some(epoch),
-    }])
+    world.exchange(&monitor, listed(LATEST, offset, Some(epoch)));
 }
 
 #[test]
@@ -110,8 +100,7 @@ fn an_epoch_may_grow_while_the_answer_about_its_end_is_on_its_way() {
     world.read(&app, 0, 0..20);
     list_end_under(&mut world, 0, 20);
     world.elect(1, 1);
-    let ends = vec![EpochEnd { topic: TOPIC.into(), partition: 0, asked: 0, epoch: 0, end: 10 }];
-    world.exchange_since(asked, &slow, Body::EpochEnds(ends));
+    world.exchange_since(asked, &slow, epoch_ends_at(0, 10));
     world.expect(&[]);
 }
 
@@ -122,10 +111,9 @@ fn a_high_watermark_is_as_old_as_the_answer_that_showed_it() {
     world.write(&producer, 10..20);
     let (second, slow) = (world.now, world.connect("slow"));
     world.wait(1);
-    world.exchange_since(first, &monitor, end_under(0, 20));
+    world.exchange_since(first, &monitor, listed(LATEST, 20, Some(0)));
     world.elect(1, 1);
-    let listed = ListedOffset { topic: TOPIC.into(), partition: 0, query: LATEST, offset: 10, epoch: None };
-    world.exchange_since(second, &slow, Body::ListOffsets(vec![listed]));
+    world.exchange_since(second, &slow, listed(LATEST, 10, None));
     world.expect(&[]);
 }
 
@@ -135,7 +123,7 @@ fn a_late_end_of_the_old_topic_proves_no_cut_of_the_new() {
     let (asked, monitor, producer) = (world.now, world.connect("monitor"), world.connect("producer"));
     world.create(2);
     world.elect(1, 0);
-    world.exchange_since(asked, &monitor, end_under(0, 1000));
+    world.exchange_since(asked, &monitor, listed(LATEST, 1000, Some(0)));
     list_end_under(&mut world, 0, 0);
     world.write(&producer, 0..10);
     world.elect(1, 1);
