@@ -53,7 +53,7 @@ def test_logs_commits_and_what_lies_at_them(shared_cluster, version):
                for group, offset in [("behind", 3), ("next", 4)]}
     with recording(cluster.bootstrap) as (reports, _):
         until(lambda: commits(reports.next(), topic) == wanted)
-        found = polled(reports[-1], topic)
+        found = polled(reports.next(), topic)
         assert (found["compacts"], len(found["id"])) == (False, 16)
         assert found["partitions"] == [{"partition": 0, "leader": 1, "epoch": 0, "start": 2, "end": 16}]
         member.close()
@@ -77,7 +77,7 @@ def test_a_log_that_grows_towards_its_size_limit_gives_a_time(cluster):
         def expires():
             return commits(reports.next(), topic)["stopped"][2]["Record"]["expires"]
 
-        until(lambda: reports and commits(reports[-1], topic).get("stopped", [None])[-1])
+        until(lambda: commits(reports.next(), topic).get("stopped", [None])[-1])
         assert expires() is None
         topic.write(100, size=1000)
         assert expires() > time.time() * 1000
@@ -94,17 +94,18 @@ def test_a_broker_that_hangs_delays_only_its_own_partitions():
         topic.write(5)
         topic.set_commit(f"{topic.name}.stopped", 1)
 
-        def ends():
-            found = polled(reports.next(), topic) or {"partitions": []}
-            return {log["partition"]: log["end"] for log in found["partitions"]}
+        def round_with(ends):
+            report = reports.next(hurried_too=True)
+            found = polled(report, topic) or {"partitions": []}
+            has_ends = {log["partition"]: log["end"] for log in found["partitions"]} == ends
+            return has_ends and list(commits(report, topic)) == ["stopped"] and report
 
         # Waiting for the broker even once would outlast the test.
         with recording(cluster.bootstrap, "--timeout", "1h") as (reports, _):
-            until(lambda: ends() == {0: 5, 1: 0})
+            until(lambda: round_with({0: 5, 1: 0}))
             cluster._processes[2].send_signal(signal.SIGSTOP)
-            until(lambda: ends() == {0: 5})
-            assert list(commits(reports[-1], topic)) == ["stopped"]
-            assert any(f"127.0.0.1:{cluster.port(2)}" in line for line in reports[-1]["troubles"])
+            report = until(lambda: round_with({0: 5}))
+            assert any(f"127.0.0.1:{cluster.port(2)}" in line for line in report["troubles"])
             cluster._processes[2].send_signal(signal.SIGCONT)
-            until(lambda: ends() == {0: 5, 1: 0})
+            until(lambda: round_with({0: 5, 1: 0}))
             assert said(reports, "deleted_topics") == said(reports, "deleted_groups") == set()

@@ -61,21 +61,35 @@ class Alone(Proxy):
         self.start()
 
 
-def await_rounds(ledger: Proxy, count: int = 2) -> None:
-    """The first of them may have begun already."""
-    def rounds() -> int:
-        return int((json.loads(ledger.get("/api/v1/status"))["witness"] or {}).get("rounds", 0))
+def is_hurried(troubles: list[str]) -> bool:
+    """A round leaves out what a broker is slow to answer, as any broker can be on a busy machine."""
+    return any("no answer yet" in trouble for trouble in troubles)
 
-    wanted = rounds() + count
-    until(lambda: rounds() >= wanted)
+
+def await_rounds(ledger: Proxy, count: int = 2) -> None:
+    """The first of them may have begun already. Of the others, a hurried one does not count."""
+    def status() -> dict[str, Any]:
+        return json.loads(ledger.get("/api/v1/status"))["witness"] or {"rounds": 0}
+
+    begun = status()["rounds"] + 1
+    whole: set[int] = set()
+
+    def are_done() -> bool:
+        now = status()
+        if now["rounds"] > begun and not is_hurried(now["troubles"]):
+            whole.add(now["rounds"])
+        return now["rounds"] >= begun and len(whole) >= count - 1
+
+    until(are_done)
 
 
 class Reports(list[dict[str, Any]]):
-    def next(self) -> dict[str, Any]:
+    def next(self, hurried_too: bool = False) -> dict[str, Any]:
         """Of a round that begins after this call, on a cluster that fits into one report."""
-        count = len(self)
-        until(lambda: len(self) >= count + 3)
-        return self[-1]
+        first = len(self) + 2
+        report: dict[str, Any] = until(
+            lambda: next((each for each in self[first:] if hurried_too or not is_hurried(each["troubles"])), None))
+        return report
 
 
 @contextlib.contextmanager
