@@ -102,7 +102,7 @@ fn measure(topics: u64, groups: u64) {
     };
     let ((), stopping) = timed(|| stop(tracker));
     let (tracker, starting) = timed(start);
-    let partitions = runtime.block_on(tracker.ask(|ledger, _| ledger.usage().partitions)).expect("an answer");
+    let partitions = tracked_partitions(&tracker);
     stop(tracker);
     println!(
         "{partitions:>10} {groups:>7} {commits:>8} {peak:>9.0} {cpu:>6.2} {:>10} {:>17.1} {stale:>8.1} {:>8} {:>9} {:>9.0}",
@@ -128,7 +128,7 @@ fn read_and_commit(runtime: &Runtime, tracker: &Tracker, members: &[(Consumer, S
             sink.push(member.fetch_in_session(round as u32, PARTITIONS_A_TOPIC, offset, &outcome, clock.now()));
         }
         // As fast as the ledger takes them, and no faster.
-        runtime.block_on(tracker.ask(|_, _| ())).expect("an answer");
+        runtime.block_on(tracker.cluster()).expect("an answer");
     }
 }
 
@@ -140,6 +140,13 @@ fn saved_up_to(tracker: &Tracker) -> f64 {
     let families = tracker.store().collect();
     let saved = families.iter().find(|family| family.name() == "gapwatch_store_last_checkpoint_timestamp_seconds");
     saved.expect("the metric").get_metric()[0].get_gauge().get_value()
+}
+
+fn tracked_partitions(tracker: &Tracker) -> f64 {
+    let families = tracker.collect();
+    let entries = families.iter().find(|family| family.name() == "gapwatch_ledger_entries").expect("the metric");
+    let row = entries.get_metric().iter().find(|row| row.get_label()[0].value() == "partitions");
+    row.expect("the table").get_gauge().get_value()
 }
 
 struct AlwaysReady;

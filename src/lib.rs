@@ -2,6 +2,10 @@
 //!
 //! The binary is the product. This library serves its tests and benchmarks, and promises nothing.
 
+// The tracker's tests share their traffic with the benchmarks, which know this crate by its name.
+#[cfg(test)]
+extern crate self as gapwatch;
+
 pub mod admin;
 pub mod app;
 pub mod cli;

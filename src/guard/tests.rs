@@ -56,8 +56,7 @@ async fn a_stuck_ledger_leaves_holds_standing_and_new_decisions_counted() {
     let held = tracker.decide(refusal("app"), Vec::new(), Time(u64::MAX)).await.unwrap();
     assert_eq!(held.answer, Some(Answer::ErrorCode(29)));
 
-    let (unstick, stuck) = std::sync::mpsc::channel::<()>();
-    drop(tracker.ask(move |_, _| stuck.recv()));
+    let unstick = tracker.stall();
     assert_eq!(guard.decide(refusal("other")).await, Answer::Pass);
     // A response can refuse a thousand partitions, and must not wait for each in turn.
     assert_eq!(guard.0.for_resets.at(tracker.clock().now()), None);

@@ -14,6 +14,8 @@ mod outlet;
 mod queue;
 mod restore;
 mod settings;
+#[cfg(test)]
+mod tests;
 mod weight;
 mod worker;
 
@@ -126,7 +128,7 @@ impl Tracker {
 
     /// Lets `question` read the ledger, after every event pushed before this call. It holds up all tracking, so keep it
     /// short. It is queued at once, and runs even if the answer is no longer awaited.
-    pub fn ask<T, Q>(&self, question: Q) -> impl Future<Output = Result<T, Unanswered>> + Send + use<T, Q>
+    fn ask<T, Q>(&self, question: Q) -> impl Future<Output = Result<T, Unanswered>> + Send + use<T, Q>
     where
         T: Send + 'static,
         Q: FnOnce(&Engine, Time) -> T + Send + 'static,

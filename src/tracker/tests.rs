@@ -1,21 +1,32 @@
 //! The tracker with a real ledger and a real store.
 
-#[path = "../benches/traffic/mod.rs"]
+#[path = "../../benches/traffic/mod.rs"]
 mod traffic;
 
 use std::fs;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use gapwatch::event::{ConnectionId, Event, Time, Unobserved};
-use gapwatch::ledger::{Cursor, Finding, Kind, Survey, Verdict};
-use gapwatch::store::{self, Filter, LastRun, Store};
-use gapwatch::tracker::{Settings, Tracker, Unanswered};
 use prometheus::core::Collector;
 use tempfile::TempDir;
-use traffic::{Consumer, records, served, transactions};
+
+use self::traffic::{Consumer, records, served, transactions};
+use super::{Settings, Tracker, Unanswered};
+use crate::event::{ConnectionId, Event, Time, Unobserved};
+use crate::ledger::{Cursor, Finding, Kind, Survey, Verdict};
+use crate::store::{self, Filter, LastRun, Store};
 
 const PATIENCE: Duration = Duration::from_secs(60);
+
+impl Tracker {
+    /// Keeps the ledger busy until the sender is dropped.
+    pub(crate) fn stall(&self) -> mpsc::Sender<()> {
+        let (entered, release) = (mpsc::channel(), mpsc::channel());
+        drop(self.ask(move |_, _| entered.0.send(()).map(|()| release.1.recv())));
+        entered.1.recv().unwrap();
+        release.0
+    }
+}
 
 struct Running {
     tracker: Tracker,
@@ -68,14 +79,6 @@ impl Running {
     fn lose(&self, consumer: &Consumer, position: u64, log_start: u64) {
         self.push(consumer.metadata(1, self.now()));
         consumer.lose(position, log_start, || self.now()).into_iter().for_each(|event| self.push(event));
-    }
-
-    /// Keeps the ledger busy until the sender is dropped.
-    fn stall(&self) -> mpsc::Sender<()> {
-        let (entered, release) = (mpsc::channel(), mpsc::channel());
-        drop(self.tracker.ask(move |_, _| entered.0.send(()).map(|()| release.1.recv())));
-        entered.1.recv().unwrap();
-        release.0
     }
 
     /// The sum over the series that have `label` among their values.
@@ -148,7 +151,7 @@ fn reader(connection: u64) -> Consumer {
 #[tokio::test]
 async fn a_flood_of_writes_leaves_room_for_consumers() {
     let run = Running::new(Settings { queue_bytes: 64 << 10, ..Settings::default() });
-    let release = run.stall();
+    let release = run.tracker.stall();
     let producer = Consumer::new(2, "producer", "orders");
     (100..10_000).for_each(|offset| run.push(producer.write(offset, run.now())));
     run.lose(&reader(1), 10, 40);
@@ -161,7 +164,7 @@ async fn a_flood_of_writes_leaves_room_for_consumers() {
 #[tokio::test]
 async fn a_question_sees_every_event_before_it_and_none_after() {
     let run = Running::new(Settings::default());
-    let release = run.stall();
+    let release = run.tracker.stall();
     let answers: Vec<_> = (0..100)
         .map(|round| {
             run.read(&reader(1), 10 * round);
@@ -179,7 +182,7 @@ async fn a_question_sees_every_event_before_it_and_none_after() {
 #[tokio::test]
 async fn too_many_questions_and_questions_after_the_stop_go_unanswered() {
     let run = Running::new(Settings::default());
-    let release = run.stall();
+    let release = run.tracker.stall();
     let mut answers: Vec<_> = (0..5000).map(|_| run.tracker.ask(|_, _| ())).collect();
     assert_eq!(answers.pop().unwrap().await, Err(Unanswered));
     drop(release);
@@ -240,7 +243,7 @@ async fn a_stop_saves_everything_and_is_told_from_a_kill() {
 async fn a_full_queue_drops_events_counts_each_and_invents_no_jump() {
     let run = Running::new(Settings { queue_bytes: 16 << 10, ..Settings::default() });
     run.push(reader(1).metadata(1, run.now()));
-    let release = run.stall();
+    let release = run.tracker.stall();
     (0..1000).for_each(|round| run.read(&reader(1), 10 * round));
     assert!(run.metric("gapwatch_queue_bytes", "") <= run.metric("gapwatch_queue_limit_bytes", ""));
     drop(release);
@@ -259,7 +262,7 @@ async fn a_full_queue_drops_events_counts_each_and_invents_no_jump() {
 #[tokio::test]
 async fn a_full_queue_takes_the_end_of_a_known_connection_and_of_no_other() {
     let run = Running::new(Settings { queue_bytes: 1, ..Settings::default() });
-    let release = run.stall();
+    let release = run.tracker.stall();
     run.read(&reader(1), 0);
     run.read(&reader(2), 0);
     let before = run.metric("gapwatch_queue_bytes", "");
@@ -277,7 +280,7 @@ async fn after_a_panic_the_ledger_goes_on_from_its_checkpoint() {
     let run = Running::new(Settings::default());
     run.lose(&reader(1), 10, 40);
     run.await_checkpoint().await;
-    let release = run.stall();
+    let release = run.tracker.stall();
     let poison = run.tracker.ask(|_, _| panic!("a fault in the ledger"));
     run.read(&reader(1), 50);
     let after = run.tracker.ask(|ledger, _| ledger.usage().partitions);
@@ -312,7 +315,7 @@ async fn the_clock_never_starts_before_the_last_saved_time_and_an_unreadable_row
     let run = Running::new(Settings::default());
     let tomorrow = run.now() + Duration::from_secs(24 * 60 * 60);
     run.tracker.shutdown();
-    let row = gapwatch::ledger::Saved { key: "partition/0/orders".to_owned(), value: Some(b"rubbish".to_vec()) };
+    let row = crate::ledger::Saved { key: "partition/0/orders".to_owned(), value: Some(b"rubbish".to_vec()) };
     run.tracker.store().save_rows(vec![row], LastRun { saved_at: tomorrow, stopped: true });
     let run = run.restarted();
     assert!(run.now() >= tomorrow);
@@ -332,7 +335,8 @@ async fn a_checkpoint_larger_than_the_backlog_is_saved_whole_at_the_stop() {
 #[test]
 fn the_counters_of_a_released_file_go_on_under_their_labels() {
     let dir = TempDir::new().unwrap();
-    fs::write(dir.path().join(store::FILE_NAME), include_bytes!("fixtures/store/release-0.1.0.db")).unwrap();
+    fs::write(dir.path().join(store::FILE_NAME), include_bytes!("../../tests/fixtures/store/release-0.1.0.db"))
+        .unwrap();
     let run = Running::in_dir(Settings::default(), dir);
     let families = run.tracker.collect();
     for (name, labels) in [
