@@ -2,13 +2,13 @@
 //!
 //! A store's format is told from its bytes, as Java does: `ssl.*.type` defaults to JKS even where the file is PKCS#12.
 
+use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, SHA1_OUTPUT_LEN, digest};
 use jks::common::{PRIVATE_KEY_TAG, TRUSTED_CERT_TAG, WHITENER_MESSAGE};
 use jks::decoder::Decoder;
 use openssl::error::ErrorStack;
 use openssl::pkcs12::{ParsedPkcs12_2, Pkcs12};
 use openssl::provider::Provider;
 use openssl::x509::{X509, X509VerifyResult};
-use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, SHA1_OUTPUT_LEN, digest};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
 
 /// A private key with its certificates, its own first.

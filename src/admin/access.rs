@@ -5,9 +5,9 @@
 
 use std::net::IpAddr;
 
+use aws_lc_rs::digest::{SHA256, digest};
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, Method, StatusCode, header};
-use ring::digest::{SHA256, digest};
 
 use super::Settings;
 use super::refusal::Refusal;

@@ -60,6 +60,7 @@ pub(super) fn led_by(chain: &Chain, public_key: &[u8]) -> Option<Chain> {
 
 /// `path` is where the key came from.
 pub(super) fn certify(chain: Chain, key: PrivateKeyDer<'static>, path: &Path) -> Result<CertifiedKey, Error> {
-    let unusable = |_| Error::new(path, "the key is not usable; use RSA of 2048 to 4096 bits, P-256, P-384 or Ed25519");
+    let unusable =
+        |_| Error::new(path, "the key is not usable; use RSA of 2048 to 8192 bits, P-256, P-384, P-521 or Ed25519");
     Ok(CertifiedKey::new(chain, provider().key_provider.load_private_key(key).map_err(unusable)?))
 }

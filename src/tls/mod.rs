@@ -85,7 +85,7 @@ impl Server {
     fn configure(&self, own: CertifiedKey) -> Result<ServerConfig, Error> {
         let builder = ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
-            .expect("ring supports the default versions");
+            .expect("the provider supports the default versions");
         let own = Arc::new(SingleCertAndKey::from(own));
         let Some(client_ca) = &self.client_ca else { return Ok(builder.with_no_client_auth().with_cert_resolver(own)) };
         let mut trust = Trust::load(Some(client_ca), &self.passwords, X509PurposeId::SSL_CLIENT)?;
@@ -156,7 +156,7 @@ impl Source for Client {
         let verifier = ServerVerifier { trust, checks_name: self.check == Check::ChainAndName };
         let builder = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
-            .expect("ring supports the default versions")
+            .expect("the provider supports the default versions")
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(verifier));
         let Some(identity) = &self.identity else { return Ok((builder.with_no_client_auth(), None)) };
@@ -170,7 +170,6 @@ impl Source for Client {
     }
 }
 
-#[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds with a C compiler alone")]
 pub fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+    Arc::new(rustls::crypto::aws_lc_rs::default_provider())
 }

@@ -109,12 +109,21 @@ fn pem_is_read_as_editors_and_exports_leave_it() {
 }
 
 #[test]
+fn the_key_exchange_is_post_quantum_where_the_peer_can() {
+    let lab = Lab::new();
+    let server = serve(lab.issue("proxy", 2100)).unwrap();
+    let [client, _] = connect(lab.client(true), server.current(), "localhost").unwrap();
+    assert_eq!(client.negotiated_key_exchange_group().unwrap().name(), rustls::NamedGroup::X25519MLKEM768);
+}
+
+#[test]
 fn every_key_encoding_is_read() {
     let lab = Lab::new();
     let makers = [
         ("genrsa -traditional -out own.key 2048", "BEGIN RSA PRIVATE KEY"),
         ("ecparam -genkey -name prime256v1 -out own.key", "BEGIN EC PRIVATE KEY"),
         ("ecparam -genkey -name secp384r1 -out own.key", "BEGIN EC PARAMETERS"),
+        ("ecparam -genkey -name secp521r1 -out own.key", "BEGIN EC PARAMETERS"),
         ("genpkey -algorithm ed25519 -out own.key", "BEGIN PRIVATE KEY"),
     ];
     for (make, label) in makers {

@@ -3,10 +3,10 @@
 use std::num::NonZero;
 use std::time::Duration;
 
+use aws_lc_rs::{digest, hmac, pbkdf2};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use kafka_protocol::messages::{SaslAuthenticateRequest, SaslHandshakeRequest};
-use ring::{digest, hmac, pbkdf2};
 
 use super::{Connection, Kerberos, TokenSource, refusal, text};
 
@@ -116,7 +116,7 @@ fn scram(
 }
 
 fn nonce() -> Result<String, String> {
-    let random = ring::rand::generate::<[u8; 24]>(&ring::rand::SystemRandom::new());
+    let random = aws_lc_rs::rand::generate::<[u8; 24]>(&aws_lc_rs::rand::SystemRandom::new());
     Ok(STANDARD.encode(random.map_err(|_| "the system gave no random bytes")?.expose()))
 }
 

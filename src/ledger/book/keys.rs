@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use ring::digest::{Context, SHA256};
+use aws_lc_rs::digest::{Context, SHA256};
 
 use crate::ledger::finding::{Finding, unnamed};
 

@@ -3,7 +3,7 @@
 //! Two findings of one class are in one incident if they are near in time or share a cause, directly or through others.
 //! That does not depend on the order in which they arrive, so replicas agree.
 
-use ring::digest::{SHA256, digest};
+use aws_lc_rs::digest::{SHA256, digest};
 use rusqlite::{Connection, OptionalExtension, Result};
 
 use crate::ledger::{Finding, Kind};
