@@ -66,6 +66,7 @@ fn measure(topics: u64, groups: u64) {
     let mut scrapes = Vec::new();
     for round in 0..ROUNDS {
         read_and_commit(&runtime, &tracker, &members, round);
+        await_checkpoint(&tracker);
         if round % 6 == 5 {
             scrapes.push(timed(|| scrape(&url)).1);
         }
@@ -129,6 +130,14 @@ fn read_and_commit(runtime: &Runtime, tracker: &Tracker, members: &[(Consumer, S
         }
         // As fast as the ledger takes them, and no faster.
         runtime.block_on(tracker.cluster()).expect("an answer");
+    }
+}
+
+/// Checkpoints come by the clock, so without this wait a small size would end before its first.
+fn await_checkpoint(tracker: &Tracker) {
+    let changed = seconds(tracker);
+    while saved_up_to(tracker) < changed {
+        thread::sleep(Duration::from_millis(200));
     }
 }
 
