@@ -76,8 +76,8 @@ def measure(pid: int, ledger: Proxy, groups: int) -> float:
     samples = []
     for _ in range(SAMPLES):
         before = cpu_seconds(pid)
-        await_rounds(ledger, ROUNDS)
-        samples.append((cpu_seconds(pid) - before) / ROUNDS)
+        rounds = await_rounds(ledger, ROUNDS)
+        samples.append((cpu_seconds(pid) - before) / rounds)
     return statistics.median(samples)
 
 

@@ -66,8 +66,8 @@ def is_hurried(troubles: list[str]) -> bool:
     return any("no answer yet" in trouble for trouble in troubles)
 
 
-def await_rounds(ledger: Proxy, count: int = 2) -> None:
-    """The first of them may have begun already. Of the others, a hurried one does not count."""
+def await_rounds(ledger: Proxy, count: int = 2) -> int:
+    """The first of them may have begun already. Of the others, a hurried one does not count. Says how many passed."""
     def status() -> dict[str, Any]:
         return json.loads(ledger.get("/api/v1/status"))["witness"] or {"rounds": 0}
 
@@ -81,6 +81,7 @@ def await_rounds(ledger: Proxy, count: int = 2) -> None:
         return now["rounds"] >= begun and len(whole) >= count - 1
 
     until(are_done)
+    return int(status()["rounds"] - begun + 1)
 
 
 class Reports(list[dict[str, Any]]):
