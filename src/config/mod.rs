@@ -110,7 +110,7 @@ impl Config {
                 compacted: set(&self.compacted),
                 guard: self.guard_settings(),
                 limits,
-                consumers: self.consumer.iter().map(tables::ConsumerRule::compile).collect(),
+                consumers: self.consumer.iter().map(|rule| rule.compile(self.max_name_length)).collect(),
                 blocked_after: self.blocked_after,
             },
             queue_bytes: self.max_queue_size.0,
@@ -121,10 +121,11 @@ impl Config {
     }
 
     pub fn guard_settings(&self) -> ledger::GuardSettings {
+        let fatal = self.hold_fatal.iter().map(|glob| tables::cut_like_a_name(glob, self.max_name_length));
         ledger::GuardSettings {
             hold: set(&self.hold),
             rescue: set(&self.rescue),
-            fatal: set(&self.hold_fatal),
+            fatal: set(&fatal.collect::<Vec<_>>()),
             dry_run: self.guard_dry_run,
         }
     }

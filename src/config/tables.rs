@@ -8,6 +8,7 @@ use super::key::Value;
 use super::text::{Quoted, split, unquote};
 use crate::ledger::{self, Kind};
 use crate::store::IgnoreRule;
+use crate::wire;
 
 /// The keys whose values are tables. Under any other name, a table is a section.
 pub(super) const KEYS: [&str; 3] = ["ignore", "consumer", "webhook"];
@@ -51,13 +52,14 @@ pub struct ConsumerRule([Option<String>; 7]);
 impl ConsumerRule {
     const FIELDS: [&str; 7] = ["client-id", "host", "principal", "group", "topic", "name", "owner"];
 
-    pub(super) fn compile(&self) -> ledger::ConsumerRule {
+    pub(super) fn compile(&self, name_bytes: usize) -> ledger::ConsumerRule {
         let [client_id, host, principal, group, topic, name, owner] = &self.0;
+        let of_name = |glob| Some(cut_like_a_name(matcher(glob)?.glob(), name_bytes).compile_matcher());
         ledger::ConsumerRule {
-            client_id: matcher(client_id),
+            client_id: of_name(client_id),
             host: matcher(host),
-            principal: matcher(principal),
-            group: matcher(group),
+            principal: of_name(principal),
+            group: of_name(group),
             topic: matcher(topic),
             name: name.as_deref().map(Into::into),
             owner: owner.as_deref().map(Into::into),
@@ -139,6 +141,15 @@ pub(super) fn check_glob(name: &str, glob: &Option<String>) -> Result<(), String
 
 fn matcher(checked: &Option<String>) -> Option<GlobMatcher> {
     Some(Glob::new(checked.as_deref()?).ok()?.compile_matcher())
+}
+
+/// The ledger knows a long name only as it was cut, so a glob that spells one out is cut the same way.
+pub(super) fn cut_like_a_name(glob: &Glob, name_bytes: usize) -> Glob {
+    let text = glob.glob();
+    if text.contains(['*', '?', '[', '{', '\\']) {
+        return glob.clone();
+    }
+    Glob::new(&wire::bounded(text.as_bytes(), name_bytes)).unwrap_or_else(|_| glob.clone())
 }
 
 /// Never an age, which would begin anew at each start.

@@ -234,6 +234,20 @@ fn only_a_near_miss_among_the_variables_is_reported() {
 }
 
 #[test]
+fn a_rule_that_spells_out_a_long_name_matches_what_is_kept_of_it() {
+    let long = "é".repeat(200);
+    let [kept, other] = [long.clone(), format!("{long}2")].map(|name| crate::wire::bounded(name.as_bytes(), 255));
+    let given =
+        format!("--consumer name=a,client-id={long},group={long},principal={long} --hold t --hold-fatal {long}");
+    let settings = flags(&given).unwrap().tracker_settings().ledger;
+    let rule = &settings.consumers[0];
+    for glob in [&rule.client_id, &rule.group, &rule.principal].map(|glob| glob.as_ref().unwrap()) {
+        assert!(glob.is_match(&*kept) && !glob.is_match(&*other));
+    }
+    assert!(settings.guard.fatal.is_match(&*kept) && !settings.guard.fatal.is_match(&*other));
+}
+
+#[test]
 fn rules_for_consumers_and_expiring_rules_read_the_same_from_flags_and_tables() {
     let file = "bootstrap = 'a'\n[[consumer]]\nclient_id = 'task-*'\nname = 'ingest'\nowner = 'search'\n\
                 [[ignore]]\nkind = 'jump'\nhost = '10.*'\nuntil = 2027-01-15";
