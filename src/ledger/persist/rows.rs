@@ -123,7 +123,6 @@ pub struct RunRow {
     pub range: Range<Offset>,
     pub records: u64,
     pub written: [Option<Timestamp>; 2],
-    #[serde(default)]
     pub next_sequence: Option<u32>,
     pub at: Time,
 }
