@@ -140,20 +140,21 @@ impl Lookahead {
         self.denied.keys().for_each(|topic| cluster.unanswered.deny_records(topic));
     }
 
+    /// A log that a round left out keeps its marks, so that one slow answer does not wipe out its pace.
     fn note_ends(&mut self, logs: &Logs<'_>) {
         let now = Instant::now();
         let is_limited = |topic| {
             logs.configs.get(topic).is_some_and(|config: &Config| config.retention("retention.bytes").is_some())
         };
-        let ends = logs.bounds.iter().filter(|((topic, _), _)| is_limited(topic)).map(|(partition, log)| {
+        self.ends.retain(|(topic, _), _| logs.topics.found.contains_key(topic));
+        for (partition, log) in logs.bounds.iter().filter(|((topic, _), _)| is_limited(topic)) {
             let marks = match self.ends.get(partition).filter(|[_, (_, end)]| *end <= log.end) {
                 Some(&[_, newer]) if now - newer.0 > PACE_WINDOW => [newer, (now, log.end)],
                 Some(marks) => *marks,
                 None => [(now, log.end); 2],
             };
-            (partition.clone(), marks)
-        });
-        self.ends = ends.collect();
+            self.ends.insert(partition.clone(), marks);
+        }
     }
 }
 
@@ -209,6 +210,7 @@ fn expiry(config: &Config, newest: Option<Timestamp>, growth: Growth, now: Times
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::client::cluster::Topics;
 
     fn batch(from: Offset, to: Offset, records: u64) -> Batch {
         Batch { from, to, records, is_marker: false, is_aborted: false, newest: Some(7), bytes: 100 }
@@ -232,6 +234,21 @@ mod tests {
     fn offsets_that_are_left_out_are_empty_only_under_compaction() {
         let found = |compacts| Seen::in_batches(5, &[batch(10, 20, 10)], compacts).found;
         assert_eq!([found(true), found(false)], [record(10), Found::NothingBelow(5)]);
+    }
+
+    #[test]
+    fn a_log_keeps_its_pace_through_a_round_that_leaves_it_out() {
+        let topics = Topics { found: [("t".into(), Default::default())].into(), ..Topics::default() };
+        let configs = [("cleanup.policy", "delete"), ("retention.bytes", "1000")].map(|(key, it)| (key, it.to_owned()));
+        let configs = [("t".into(), Config(configs.into()))].into();
+        let mut lookahead = Lookahead::new(Duration::ZERO);
+        let mut oldest_mark = |topics, end: Option<Offset>| {
+            let bounds = end.map(|end| (("t".into(), 0), 0..end)).into_iter().collect();
+            lookahead.note_ends(&Logs { topics, configs: &configs, bounds: &bounds });
+            lookahead.ends.values().next().map(|[(_, end), _]| *end)
+        };
+        assert_eq!([Some(10), None, Some(50)].map(|end| oldest_mark(&topics, end)), [Some(10); 3]);
+        assert_eq!(oldest_mark(&Topics::default(), None), None);
     }
 
     #[test]
