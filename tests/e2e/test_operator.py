@@ -167,7 +167,7 @@ def test_a_rule_gives_an_owner_whose_webhook_alone_hears_and_whose_url_stays_sec
         assert api(proxy, "incidents?owner=search-*")["open_losses"]["records_max"] == 30
 
         proxy.expect_metric("gapwatch_webhook_waiting_messages", 2, webhook="2")
-        assert proxy.metric(SENT, webhook="2", outcome="failed") and "404 Not Found" in proxy.log()
+        until(lambda: proxy.metric(SENT, webhook="2", outcome="failed") and "404 Not Found" in proxy.log())
         stored = b"".join(file.read_bytes() for file in (proxy.dir / "data").iterdir()).decode(errors="replace")
         assert "s3cret" not in proxy.log() + proxy.get("/metrics") + proxy.get("/api/v1/status") + stored
         assert len(bodies) == 1

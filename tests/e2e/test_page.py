@@ -7,6 +7,7 @@ import time
 
 import pytest
 from confluent_kafka.admin import AdminClient
+from playwright.sync_api import Error as PlaywrightError
 from playwright.sync_api import expect
 
 from lab.admin import HOSTILE, expire
@@ -80,7 +81,10 @@ def test_a_hung_gapwatch_is_not_live(proxy, page):
     page.goto(f"http://{proxy.admin}/")
     expect(page.locator(".pulse")).to_have_text("live")
     expect(headline(page)).to_be_visible()
-    page.clock.pause_at(time.time() + 1)
+    try:
+        page.clock.pause_at(time.time() + 1)
+    except PlaywrightError:  # Its clock ran past that moment while the call was on its way. Now it stands still.
+        page.clock.pause_at(time.time() + 1)
     proxy.process.send_signal(signal.SIGSTOP)
     page.clock.run_for(10_000)  # The page's own clock, so that a busy machine cannot stretch the time.
     expect(page.locator(".pulse")).to_have_text("not live")

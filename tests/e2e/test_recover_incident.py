@@ -86,7 +86,7 @@ def test_each_record_of_every_range_comes_once(cluster, proxy, tmp_path):
 def test_a_run_that_is_stopped_goes_on_with_nothing_skipped_and_nothing_twice(cluster, tmp_path, stop):
     count = 30_000
     topic, copy, file = Topic(cluster), Topic(cluster), tmp_path / "out.jsonl"
-    topic.write(count, batch=50)
+    topic.write(count, batch=10)
     # A batch at a time, so that a run lasts until it is stopped.
     (tmp_path / "slow").write_text("queued.min.messages=1\nmax.partition.fetch.bytes=1\n")
     file.touch()

@@ -65,7 +65,8 @@ def test_a_stop_on_a_full_disk_logs_the_waiting_findings_and_fails(cluster):
 def test_a_deleted_data_directory_is_written_again(cluster, proxy):
     topic = lose(cluster, proxy)
     proxy.expect(topic, finding("expired", "loss", 10, 40))
-    shutil.rmtree(proxy.dir / "data")
+    # In one step, or gapwatch could write a file again before the last is gone.
+    shutil.rmtree((proxy.dir / "data").rename(proxy.dir / "deleted"))
     proxy.expect_metric("gapwatch_store_errors_total", 1, cause="missing")
     proxy.stop()
     proxy.start()

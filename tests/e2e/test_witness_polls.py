@@ -59,7 +59,7 @@ def test_logs_commits_and_what_lies_at_them(shared_cluster, version):
         member.close()
 
         topic.delete_below(16)
-        assert commits(reports.next(), topic)["marker"] == (False, 15, marker)
+        assert until(lambda: commits(reports.next(), topic))["marker"] == (False, 15, marker)
         assert topic.name not in said(reports, "deleted_topics")
         for done in topic.admin.delete_consumer_groups([f"{topic.name}.done"]).values():
             done.result()
@@ -75,9 +75,9 @@ def test_a_log_that_grows_towards_its_size_limit_gives_a_time(cluster):
     topic.set_commit(f"{topic.name}.stopped", 0)
     with recording(cluster.bootstrap) as (reports, _):
         def expires():
-            return commits(reports.next(), topic)["stopped"][2]["Record"]["expires"]
+            # A read that does not fit into its round waits for the next.
+            return until(lambda: commits(reports.next(), topic).get("stopped", [None])[-1])["Record"]["expires"]
 
-        until(lambda: commits(reports.next(), topic).get("stopped", [None])[-1])
         assert expires() is None
         topic.write(100, size=1000)
         assert expires() > time.time() * 1000
