@@ -13,6 +13,8 @@ from lab.topic import Reader, Topic
 from lab.wait import PATIENCE, until
 
 pytestmark = pytest.mark.operator
+# What a script starts in the background inherits an ignored SIGINT.
+INTERRUPTIBLE = ["env", "--default-signal=INT", BINARY]
 
 
 def skip(proxy, topic, name, partition, **reader):
@@ -93,7 +95,7 @@ def test_a_run_that_is_stopped_goes_on_with_nothing_skipped_and_nothing_twice(cl
     with staged_finding(topic.name, 0, count) as start:
         for flags, size in [(["--output", file], lambda: file.stat().st_size), (["--to-topic", copy.name], copy.end)]:
             command = [*start, "--bootstrap", cluster.bootstrap, *flags, "--json"]
-            with subprocess.Popen([BINARY, *command, "--command-config", tmp_path / "slow"]) as first:
+            with subprocess.Popen([*INTERRUPTIBLE, *command, "--command-config", tmp_path / "slow"]) as first:
                 until(size)
                 first.send_signal(stop)
             outcome = json.loads(gapwatch(*command).stdout)
