@@ -224,11 +224,13 @@ impl Decider {
                 rescued.push(key);
                 continue;
             }
-            match self.case(ledger, &named, *partition, now, |case| case.purpose_of(peer)) {
-                Some(Purpose::Reset(who, offset, is_sure)) if settings.rescue.is_match(&**topic) => {
-                    resets.push((key, named, who, offset, is_sure))
-                }
-                Some(Purpose::Reset(..) | Purpose::Start) => {}
+            let purpose = self.case(ledger, &named, *partition, now, |case| match case.purpose_of(peer) {
+                Purpose::Reset(who, offset, _) if !case.may_rescue(&who, offset) => Purpose::Start,
+                purpose => purpose,
+            });
+            match purpose {
+                Some(Purpose::Reset(who, offset, is_sure)) => resets.push((key, named, who, offset, is_sure)),
+                Some(Purpose::Start) => {}
                 // A reset asks only about partitions that need one.
                 Some(Purpose::Unknown) | None => is_lag_query = true,
             }

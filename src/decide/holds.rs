@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::table::{GuardAction, GuardRecord, Guarded, HoldState, Key, Status, Table};
 use crate::event::{AskedOffset, Client, Offset, OffsetQuery, Time};
-use crate::ledger::{Asker, Edit, Edited, PartitionView, Told, Who, digest};
+use crate::ledger::{Asker, Edit, Edited, Habit, PartitionView, Told, Who, digest};
 
 /// With tracking off, the ledger is told so every second.
 const BLIND_FOR: Duration = Duration::from_secs(2);
@@ -102,7 +102,7 @@ impl Case<'_> {
             _ => {}
         }
         let is_for_rescue = refusal.is_of_old_topic && self.table.settings.rescue.is_match(&**self.view.topic());
-        refusal.is_at_leader
+        refusal.is_leaders_word
             && !is_for_rescue
             && !refusal.is_harmless
             && self.may_decide(client, true)
@@ -159,6 +159,17 @@ impl Case<'_> {
             self.note(&reader.who, Edited::KeptFromSkipping(Arc::clone(peer)));
         }
         is_held
+    }
+
+    /// A refusal over no records is not held, so its reset must not be one to the end.
+    pub fn has_let_through(&self, who: &Arc<Who>, offset: Offset) -> bool {
+        let is_held = |hold: &HoldState| hold.is_for(who) && hold.covers(offset) && hold.status != Status::Outgrown;
+        // The log start may have moved on since the refusal.
+        let was_refused = offset > 0 && self.view.is_stranded_at(who, offset);
+        self.table.settings.hold.is_match(&**self.view.topic())
+            && who.habit != Habit::Browses
+            && (was_refused || self.view.has_lost_nothing_at(who, offset))
+            && !self.holds().any(is_held)
     }
 
     /// Ends the holds whose consumers have been served, and forgets what is of a topic that is gone.

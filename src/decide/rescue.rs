@@ -22,7 +22,7 @@ const COMMITS_KEPT: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 pub(super) enum Purpose {
     /// It resets from this offset, and whether the ledger is sure of that.
     Reset(Arc<Who>, Offset, bool),
-    /// A member starts with no commit, as it means to.
+    /// It starts at the end, as it means to or is left to.
     Start,
     Unknown,
 }
@@ -47,7 +47,7 @@ impl Case<'_> {
                 is_answered: false,
                 is_spent: false,
             });
-            self.rescue(&who, offset, Edited::Diverted(offset));
+            self.rescue(&who, offset, Edited::Diverted(offset, Arc::clone(peer)));
         }
         !self.table.settings.dry_run
     }
@@ -90,6 +90,10 @@ impl Case<'_> {
             None if starts.iter().any(|start| start.commit.is_none()) => Purpose::Start,
             None => Purpose::Unknown,
         }
+    }
+
+    pub fn may_rescue(&self, who: &Arc<Who>, offset: Offset) -> bool {
+        self.table.settings.rescue.is_match(&**self.view.topic()) || self.has_let_through(who, offset)
     }
 
     /// Records that the consumer is sent to the log start. A client that gets no answer asks again, which is no news.
@@ -172,10 +176,16 @@ impl Case<'_> {
                 let is_in_time = |one: &Stranding| {
                     age(one) < if is_at_new_leader(one) { RESET_AT_NEW_LEADER_WITHIN } else { RESET_ELSEWHERE_WITHIN }
                 };
-                let mut waiting = told
+                let waiting = told
                     .iter()
                     .filter(|(one, since)| is_in_time(one) && self.listed_since(peer, *since).next().is_none());
-                let only = waiting.next().filter(|_| waiting.next().is_none()).map(|&(one, _)| one);
+                // A group has one reader at a time, so only its last refusal waits for a reset.
+                let last = waiting.clone().map(|&(one, _)| one).max_by_key(|one| one.repeated);
+                let is_alone = |last: &&Stranding| {
+                    let is_own = |one: &Stranding| one.who.group.is_some() && one.who.consumer == last.who.consumer;
+                    waiting.clone().all(|&(one, _)| std::ptr::eq(one, *last) || is_own(one))
+                };
+                let only = last.filter(is_alone);
                 only.filter(|one| {
                     // A library that uses its Fetch connection for more than Fetches resets there too.
                     let only_fetches = self

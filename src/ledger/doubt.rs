@@ -124,6 +124,11 @@ impl Doubts {
         Self(self.0 & other.0)
     }
 
+    /// Those about what the consumer did, and not about what the range held.
+    pub fn about_the_skip(self) -> Self {
+        self.without(Doubt::Markers).without(Doubt::OpenTransaction).without(Doubt::Compacted)
+    }
+
     pub fn has(self, doubt: Doubt) -> bool {
         self.0 & 1 << doubt as u16 != 0
     }

@@ -54,7 +54,8 @@ pub struct Reader {
 /// What an OFFSET_OUT_OF_RANGE is.
 pub struct Refusal {
     pub who: Arc<Who>,
-    pub is_at_leader: bool,
+    /// The leader would refuse it too, or the broker may have been the leader when it did.
+    pub is_leaders_word: bool,
     pub is_of_old_topic: bool,
     /// It only meant the oldest record, or what has expired is known to hold none that it lacks.
     pub is_harmless: bool,
@@ -265,15 +266,10 @@ impl<'a> PartitionView<'a> {
         let handed = claim.and_then(|claim| claim.handed.as_deref()).filter(|handed| handed.is_followed_by(stamp));
         let unlinked = self.unlinked_claim(&who).filter(|unlinked| who.group.is_some() && unlinked.group().is_none());
         let arrival = Arrival {
-            stamp,
-            who: &who,
             link: linked.link,
-            moved: Move::Began,
-            offset,
-            is_stated: true,
-            is_refused: false,
             has_history: cursor.is_some(),
             unlinked,
+            ..Arrival::first(stamp, &who, offset)
         };
         let skipped = handed
             .filter(|handed| handed.led_to_reset(stamp, offset, facts) && linked.link != Link::Ambiguous)
@@ -312,13 +308,15 @@ impl<'a> PartitionView<'a> {
         };
         let is_of_old_topic = claim.is_some_and(|claim| claim.carries(offset));
         // "The last n" looks like a job that asks for the end and then seeks to an offset of its own, so it is not harmless.
-        let wants_oldest = (offset == 0 || facts.given(stamp, offset, Time::default()).is_some())
+        let blank = Claim::new(Arc::clone(&who), facts.now);
+        let wants_oldest = (offset == 0 || claim.unwrap_or(&blank).query_behind(offset, stamp, facts).is_some())
             && !claim.is_some_and(is_its_own)
             && !is_of_old_topic;
-        let blank = Claim::new(Arc::clone(&who), facts.now);
+        let stated = Stated { asked, is_certain: true, is_unanswered: false };
         Refusal {
-            is_at_leader: source(fetcher, Some(Stated { asked, is_certain: true, is_unanswered: false }), facts)
-                != Source::Follower,
+            is_leaders_word: source(fetcher, Some(stated), facts) != Source::Follower
+                || facts.log.start() > Some(offset)
+                || facts.about.has_elected_since(facts.partition, asker.asked),
             is_of_old_topic,
             is_harmless: wants_oldest
                 || who.habit == Habit::Browses
@@ -382,19 +380,10 @@ impl<'a> PartitionView<'a> {
                     && (is_running || old.had_commit && facts.now.is_within(COMMIT_RETENTION, old.position.at))
             });
             let stamp = Stamp { peer: &Arc::new(peer.clone()), asked: facts.now, answered: facts.now };
-            let arrival = Arrival {
-                stamp,
-                who: &who,
-                link: Link::Same,
-                moved: Move::Began,
-                offset: 0,
-                is_stated: true,
-                is_refused: false,
-                has_history: false,
-                unlinked: None,
-            };
-            let has_lost_its_place =
-                would_resume.filter(|_| claim.commit.is_none()).map(|old| old.doubts(arrival, facts) == Doubts::NONE);
+            let arrival = Arrival::first(stamp, &who, 0);
+            let has_lost_its_place = would_resume
+                .filter(|_| claim.current_commit().is_none())
+                .map(|old| old.doubts(arrival, facts) == Doubts::NONE);
             let follows_rebalance = claim.position.is_none_or(|position| rebalanced_at > position.at)
                 && handed.repeated.is_within(JUST_NOW, rebalanced_at);
             Some(Start {
@@ -407,6 +396,11 @@ impl<'a> PartitionView<'a> {
             })
         };
         self.claims_of(peer).filter_map(of).collect()
+    }
+
+    /// What has expired from `offset` on is known to hold no record that the consumer lacks.
+    pub fn has_lost_nothing_at(self, who: &Arc<Who>, offset: Offset) -> bool {
+        self.partition.claim(&who.consumer).is_some_and(|claim| self.has_lost_nothing(claim, who, offset))
     }
 
     fn stamp(self, asker: Asker<'a>) -> Stamp<'a> {

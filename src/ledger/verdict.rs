@@ -33,6 +33,11 @@ impl Part {
         }
     }
 
+    /// It is a loss, or would be if the range were known to have held a record.
+    pub fn is_proven(&self) -> bool {
+        !self.is_notice && self.doubts.about_the_skip() == Doubts::NONE
+    }
+
     /// It is about records of this log that the consumer went without, each of which is lost only once.
     pub fn is_skip(&self) -> bool {
         let is_skip =
@@ -86,7 +91,8 @@ pub fn parts(gap: &Gap, log: &Log, now: Time) -> Vec<Part> {
             let expired = Part { is_notice: expired.is_notice || is_last_record, ..expired };
             parts.extend(unfilled(expired));
 
-            let is_unexplained = gap.cause == Cause::LeaderRefused && start <= gap.offset;
+            let is_past_end = matches!(gap.bounds, Bounds::EndsAt(_));
+            let is_unexplained = (gap.cause == Cause::LeaderRefused || is_past_end) && start <= gap.offset;
             let has_skipped = landing > gap.from;
             match gap.bounds {
                 _ if gap.cause == Cause::StaleOffset
@@ -96,7 +102,7 @@ pub fn parts(gap: &Gap, log: &Log, now: Time) -> Vec<Part> {
                 {
                     parts.push(part(Kind::PastEnd, log.end().unwrap_or(0)..gap.offset, overlap));
                 }
-                _ if !is_unexplained => {}
+                _ if !is_unexplained || gap.cause == Cause::StaleOffset => {}
                 Bounds::Inside { is_proven: true } if has_skipped => {
                     return unfilled(part(Kind::Unreachable, whole, gap.left_doubts)).collect();
                 }
@@ -120,6 +126,8 @@ pub fn parts(gap: &Gap, log: &Log, now: Time) -> Vec<Part> {
                 _ => {}
             }
         }
+        // An offset beyond the end has passed nothing.
+        Cause::Leap | Cause::Return | Cause::ChoseEnd if gap.bounds != Bounds::Unknown => {}
         Cause::Leap | Cause::Return | Cause::ChoseEnd => {
             // No reader can fill what has left the log.
             let is_due = gap.landing.is_some_and(|landing| now >= landing.at + RIPENING);
@@ -165,9 +173,13 @@ pub fn weigh(part: Part, count: Count, gap: &Gap, log: &Log, is_compacted: bool)
     let is_held_up = gap.begins_in_transaction && part.range.start == gap.from
         || transactions.is_some_and(|transactions| transactions.has_held_up(part.range.start));
     // Transactions that were seen elsewhere in the range say nothing of a beginning that nobody saw.
-    let begins_unseen = log.history.count(part.range.start..part.range.start + 2, gap.who.isolation).unseen == 2;
+    let unseen_of_first =
+        |width| log.history.count(part.range.start..part.range.start + width, gap.who.isolation).unseen;
+    let begins_unseen = unseen_of_first(2) == 2 || unseen_of_first(1) == 1 && count.unseen > 2;
     let is_undecided = count.may_be_aborted && !(begins_unseen && transactions.is_some());
-    let may_be_aborted = gap.who.isolation == Isolation::ReadCommitted && (is_undecided || is_held_up || open > 0);
+    let beginning = part.range.start..part.range.end.min(part.range.start + 2);
+    let is_open = open > 0 && (!begins_unseen || log.transactions.open_in(&beginning) > 0);
+    let may_be_aborted = gap.who.isolation == Isolation::ReadCommitted && (is_undecided || is_held_up || is_open);
     let is_thinned_out = is_compacted || log.holes.is_some();
     let doubts = (part.doubts.with_if(may_be_aborted, Doubt::OpenTransaction))
         .with_if(part.kind == Kind::Expired && is_thinned_out, Doubt::Compacted)

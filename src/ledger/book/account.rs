@@ -1,10 +1,11 @@
 //! What has been reported of one consumer in one partition. It outlasts the book's copies, so a record is lost only once.
 
+use std::cmp::Reverse;
 use std::ops::Range;
 
 use super::draft::{Draft, Setting, instant};
 use super::findings::Book;
-use crate::event::{Name, Offset, Time};
+use crate::event::{Isolation, Name, Offset, Time};
 use crate::ledger::claim::gap::{Cause, Gap};
 use crate::ledger::claim::state::Claim;
 use crate::ledger::collections::{List, outside, push_bounded};
@@ -25,6 +26,10 @@ pub struct Entry {
     pub records_max: u64,
     /// It is about records of this log that the consumer went without.
     pub is_skip: bool,
+    /// If it is a suspect, then only because the range may have held no record.
+    pub is_proven: bool,
+    /// Under which it was counted.
+    pub isolation: Option<Isolation>,
     pub at: Time,
 }
 
@@ -39,6 +44,8 @@ impl Entry {
             records_min,
             records_max,
             is_skip: false,
+            is_proven: false,
+            isolation: Some(finding.isolation),
             at: now,
         }
     }
@@ -89,24 +96,24 @@ impl Account {
         max: usize,
     ) -> bool {
         let updates = book.updates.len();
-        let mut standing = Vec::new();
         gaps.sort_by_key(|gap| gap.from);
-        for gap in gaps.iter_mut() {
-            for part in verdict::parts(gap, setting.log, setting.now) {
-                for (part, count, is_met_again) in self.revisions(part, gap, claim, setting) {
-                    // Two gaps can begin at one offset, and the narrower takes nothing from the wider's finding.
-                    let is_wider = |entry: &&Entry| entry.range.end > part.range.end && standing.contains(&entry.id);
-                    if part.verdict() != Verdict::Loss
-                        && self.find(part.kind, part.range.start).filter(is_wider).is_some()
-                    {
-                        continue;
-                    }
+        let parts_of =
+            |(at, gap)| verdict::parts(gap, setting.log, setting.now).into_iter().map(move |part| (at, part));
+        let mut parts: Vec<(usize, Part)> = gaps.iter().enumerate().flat_map(parts_of).collect();
+        // Gaps can overlap. The surer one has the offsets first, and then the wider.
+        parts.sort_by_key(|(_, part)| (!part.is_proven(), part.range.start, Reverse(part.range.end)));
+        let mut standing = Vec::new();
+        for (at, part) in parts {
+            let gap = &mut gaps[at];
+            for (part, count, is_met_again) in self.revisions(part, (gap, claim), &standing, setting) {
+                let is_wider = |entry: &Entry| entry.range.end > part.range.end && standing.contains(&entry.id);
+                if part.verdict() == Verdict::Loss || !self.find(part.kind, part.range.start).is_some_and(is_wider) {
                     standing.push(self.enter(&part, count, is_met_again, (gap, claim), book, (setting, max)));
                 }
             }
-            gap.is_new = false;
         }
         for gap in gaps {
+            gap.is_new = false;
             let why = if gap.is_void {
                 "the consumer was served that offset after all"
             } else {
@@ -123,7 +130,13 @@ impl Account {
     }
 
     /// The findings that a part makes or revises, each with its count, and whether it was reported before.
-    fn revisions(&self, part: Part, gap: &Gap, claim: &Claim, setting: Setting<'_>) -> Vec<(Part, Count, bool)> {
+    fn revisions(
+        &self,
+        part: Part,
+        (gap, claim): (&Gap, &Claim),
+        standing: &[Name],
+        setting: Setting<'_>,
+    ) -> Vec<(Part, Count, bool)> {
         let count_of = |range: Range<Offset>| match gap.counted {
             Some(count) if range == part.range => count,
             // Offsets beyond the end hold nothing yet, whatever an earlier log held there.
@@ -134,8 +147,17 @@ impl Account {
             let count = count_of(part.range.clone());
             Some((verdict::weigh(part, count, gap, setting.log, setting.about.is_compacted())?, count, false))
         };
+        let is_anothers =
+            |entry: &Entry| standing.contains(&entry.id) || gap.findings.iter().all(|(id, _)| *id != entry.id);
         if !part.is_skip() {
-            return weigh(part.clone()).into_iter().collect();
+            let has_its_start = |entry: &Entry| {
+                let is_loss = entry.is_lost() || (entry.kind, entry.verdict) == (Kind::Unreachable, Verdict::Loss);
+                let is_surer =
+                    if part.is_proven() { entry.is_lost() } else { is_loss || entry.is_skip && entry.is_proven };
+                is_surer && entry.range.contains(&part.range.start) && is_anothers(entry)
+            };
+            let is_known = part.is_open_ended && self.0.iter().any(has_its_start);
+            return weigh(part.clone()).filter(|_| !is_known).into_iter().collect();
         }
         if gap.cause == Cause::Moved && part.is_recoverable {
             // A tool that mirrors a group's progress moves it every minute.
@@ -149,7 +171,16 @@ impl Account {
             }
         }
         let lost = || self.0.iter().filter(|entry| entry.is_lost());
-        let mut pieces = outside(part.range.clone(), lost().map(|entry| entry.range.clone()));
+        let is_surer = |entry: &&Entry| entry.is_skip && entry.is_proven && !part.is_proven() && is_anothers(entry);
+        let taken = lost().chain(self.0.iter().filter(is_surer));
+        let mut pieces = outside(part.range.clone(), taken.map(|entry| entry.range.clone()));
+        // A finding with an open end gets this one's.
+        for open in self.0.iter().filter(|entry| entry.kind == part.kind && !entry.is_skip && entry.is_proven) {
+            if let Some(at) = pieces.iter().position(|piece| (piece.start + 1..piece.end).contains(&open.range.start)) {
+                pieces.push(open.range.start..pieces[at].end);
+                pieces[at].end = open.range.start;
+            }
+        }
         let mut revisions = Vec::new();
         let is_met = |entry: &&Entry| {
             entry.kind == part.kind && entry.range.start < part.range.end && part.range.start < entry.range.end
@@ -160,8 +191,12 @@ impl Account {
             let range = entry.range.start..more.map_or(entry.range.end, |more| more.end);
             let count =
                 Count { min: entry.records_min + added.min, max: entry.records_max + added.max, ..Count::default() };
-            // It was counted before a Fetch showed that the consumer reads uncommitted records too.
-            let afresh = Some(count_of(range.clone())).filter(|afresh| afresh.min > count.max);
+            // It was counted before a Fetch showed the consumer's isolation.
+            let is_outdated = entry.isolation.is_some_and(|isolation| isolation != gap.who.isolation);
+            // Or before an acknowledgement that was on its way.
+            let is_closer = |afresh: &Count| afresh.min > count.min && afresh.max == count.max;
+            let afresh = Some(count_of(range.clone()))
+                .filter(|afresh| is_outdated || is_closer(afresh) || afresh.min > count.max);
             revisions.push((Part { range, ..part.clone() }, afresh.unwrap_or(count), true));
         }
         revisions.extend(pieces.into_iter().filter_map(|range| weigh(Part { range, ..part.clone() })));
@@ -212,6 +247,7 @@ impl Account {
         draft.is_new_occurrence = (!has_counted || gap.is_new) && gap.cause != Cause::Hole;
         let entry = Entry {
             is_skip: part.is_skip(),
+            is_proven: part.is_proven(),
             range: part.range.clone(),
             ..Entry::of(Name::default(), &draft.finding, setting.now)
         };

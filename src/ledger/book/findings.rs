@@ -177,7 +177,8 @@ fn revise(known: &mut Finding, new: Finding, is_new_occurrence: bool) {
         return;
     }
     // What is found before a consumer's first Fetch is counted with no word of its isolation.
-    let is_recounted = known.to == new.to && known.isolation != new.isolation;
+    let is_closer = new.records_min > known.records_min && new.records_max == known.records_max;
+    let is_recounted = known.to == new.to && (known.isolation != new.isolation || is_closer);
     let is_kept = !is_recounted
         && (is_loss || is_new_occurrence && !known.withdrawn && new.verdict != Verdict::Loss)
         && new.to.is_some()

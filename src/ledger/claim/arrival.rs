@@ -5,9 +5,9 @@ use std::sync::Arc;
 use super::facts::{Facts, Stamp};
 use super::gap::{Bounds, Cause, Gap, Landing};
 use super::reads::Read;
-use super::state::{Claim, Delivery, Handed, Origin, Position, Rank};
+use super::state::{Claim, Commit, Delivery, Handed, Origin, Position, Rank};
 use crate::event::{Offset, OffsetQuery, Time};
-use crate::ledger::cursor::{Link, Move};
+use crate::ledger::cursor::{Link, Move, State};
 use crate::ledger::doubt::{Doubt, Doubts};
 use crate::ledger::intake::answers::Told;
 use crate::ledger::intake::names::{Habit, Who};
@@ -25,6 +25,8 @@ pub struct Arrival<'a> {
     /// False if the offset is only what a fetch session held before a lapse.
     pub is_stated: bool,
     pub is_refused: bool,
+    /// In the answer, which a follower may have given.
+    pub log_start: Option<Offset>,
     /// The connection had a cursor here.
     pub has_history: bool,
     /// What its client has read with no group, which may have been this consumer's reading.
@@ -35,29 +37,55 @@ impl<'a> Arrival<'a> {
     /// Of a reader that is known to be `who`'s, and has no past here.
     pub fn first(stamp: Stamp<'a>, who: &'a Arc<Who>, offset: Offset) -> Self {
         let (link, moved) = (Link::Same, Move::Began);
-        Self { stamp, who, link, moved, offset, is_stated: true, is_refused: false, has_history: false, unlinked: None }
+        Self {
+            stamp,
+            who,
+            link,
+            moved,
+            offset,
+            is_stated: true,
+            is_refused: false,
+            log_start: None,
+            has_history: false,
+            unlinked: None,
+        }
     }
 }
 
 impl Claim {
     pub fn arrive(&mut self, arrival: Arrival<'_>, facts: Facts<'_>) {
         let Arrival { stamp, who, offset, .. } = arrival;
-        let own = self.gaps.iter_mut().filter(|gap| gap.who.client == who.client && gap.who.consumer == who.consumer);
-        own.for_each(|gap| gap.who = Arc::clone(who));
+        for gap in self.gaps.iter_mut().filter(|gap| gap.who.consumer == who.consumer) {
+            if gap.who.client == who.client {
+                gap.who = Arc::clone(who);
+            } else if gap.who.isolation != who.isolation && !gap.cause.is_refusal() {
+                // Only a Fetch states the isolation, and that member sent none.
+                Arc::make_mut(&mut gap.who).isolation = who.isolation;
+            }
+        }
         let handed = self.handed.take_if(|handed| handed.is_followed_by(stamp));
         // The partition's next owner may have asked since this Fetch was sent.
         if handed.as_ref().is_some_and(|handed| handed.repeated > stamp.asked) {
             self.handed.clone_from(&handed);
         }
+        let handed = handed.or_else(|| self.superseded.take_if(|handed| handed.held_for(stamp)));
+        if !arrival.is_refused && self.is_overtaken(stamp, facts) {
+            return self.gaps.extend(self.pass_to_next_owner(arrival, facts));
+        }
         let reset = handed.as_deref().filter(|handed| handed.led_to_reset(stamp, offset, facts));
         if let Some(handed) = reset {
             self.leave_commit(handed, arrival.who, facts);
         }
-        // An offset beyond the end has passed nothing yet.
+        // An offset beyond the last known end may have passed nothing.
         let is_in_log = !arrival.is_refused
             || Some(offset) <= facts.log.end().max(facts.log.start())
             || facts.given(stamp, offset, Time::default()).is_some();
         let has_landed = is_in_log && self.land(arrival, facts);
+        if !is_in_log && who.may_share_by_ranges() {
+            let has_ended = |gap: &&mut Gap| gap.reader == Some(stamp.peer.connection) && gap.reach().is_some();
+            let left = self.gaps.iter_mut().filter(|gap| gap.is_open() && gap.offset != offset);
+            left.filter(has_ended).for_each(|gap| gap.close(facts.now));
+        }
         if self.carried.is_some() {
             return if arrival.is_refused {
                 self.leave_tail(arrival, facts)
@@ -65,7 +93,7 @@ impl Claim {
                 self.come_over(arrival, has_landed, reset.is_some_and(|handed| handed.offset.is_none()), facts)
             };
         }
-        if has_landed || !is_in_log || !arrival.is_stated {
+        if has_landed || !arrival.is_stated || !is_in_log && reset.is_some() {
             return;
         }
         let gap = match (reset, arrival.moved) {
@@ -75,7 +103,8 @@ impl Claim {
             }
             _ => self.come_back(arrival, facts),
         };
-        self.gaps.extend(gap.map(|gap| Gap { awaits_start: arrival.is_refused, ..gap }));
+        let bounds = if is_in_log { Bounds::Unknown } else { Bounds::EndsAt(facts.log.end().unwrap_or(0)) };
+        self.gaps.extend(gap.map(|gap| Gap { awaits_start: arrival.is_refused, bounds, ..gap }));
     }
 
     /// The broker answers OFFSET_OUT_OF_RANGE. `was_handed` if that is the group's commit.
@@ -84,10 +113,12 @@ impl Claim {
         let mut new =
             self.gap_at(if is_at_leader { Cause::LeaderRefused } else { Cause::FollowerRefused }, who, offset, facts);
         new.doubts = Doubts::NONE.with_if(!arrival.is_stated, Doubt::Remembered);
+        // The log may have grown past the offset while the refusal was on its way.
+        if facts.log.end.is_some_and(|end| end.answered > stamp.asked) {
+            new.end_before = new.end_before.map(|end| end.min(facts.log.former_end));
+        }
         let cut_at = self.cut_below(offset, facts.log.end() < Some(offset), facts);
-        let has_moved_here =
-            facts.is_open(self.position.and_then(|position| position.reader)) && !self.has_another_reader(stamp, facts);
-        let is_another_run = who.is_anonymous() && !arrival.has_history && !has_moved_here;
+        let is_another_run = who.is_anonymous() && !arrival.has_history && !self.has_moved_here(stamp, facts);
         let was_diverted = self.guarded.as_ref().is_some_and(|guarded| guarded.diverted == Some(offset));
         let reset_from = self
             .gaps
@@ -103,40 +134,36 @@ impl Claim {
                         && (gap.cause != Cause::NoCommit || gap.from <= offset)
                 })
             })
-            .map(|gap| gap.from);
-        let was_sent_back = self
-            .carried
-            .as_ref()
-            .is_some_and(|old| offset < old.position.next && facts.was_sent_back(stamp, offset, old.position.at));
+            .map(|gap| (gap.from, gap.landing.is_some_and(|landing| landing.is_reset)));
+        let was_sent_back = self.carried.as_ref().is_some_and(|old| old.was_sent_back(stamp, offset, facts));
+        // It has kept that offset in a store of its own.
+        let was_stale = facts.log.end() < Some(offset)
+            && self.gaps.iter().any(|gap| (gap.cause, gap.offset) == (Cause::StaleOffset, offset) && !gap.is_open());
         if (self.carries(offset) || was_diverted || was_sent_back) && offset > 0 || cut_at.is_some() {
             // It never asked for what the new topic has dropped already.
             new.gone_doubts = Doubts::NONE.with_if(cut_at.is_none(), Doubt::DerivedOffset);
             new.doubts = new.doubts.and(self.carried.as_ref().map_or(Doubts::NONE, |old| old.doubts(arrival, facts)));
             (new.cause, new.from, new.after) = (Cause::StaleOffset, cut_at.unwrap_or(0), None);
+        } else if let Some(stood) = self.position.filter(|stood| stood.next < offset && was_stale) {
+            (new.cause, new.from, new.after) = (Cause::StaleOffset, stood.next, None);
         } else if !was_handed && (!self.stood_at(offset, stamp, facts) || is_another_run) {
-            // A reader that is under way and seeks to the end means that very offset.
-            let is_under_way = self
-                .position
-                .is_some_and(|position| position.reader == Some(stamp.peer.connection) && position.next <= offset);
-            // An answer from before its last Fetch, on a connection that has closed, has had its use.
             let since = self.position.map_or(Time::default(), |position| position.at);
-            let has_twin = self.has_another_reader(stamp, facts);
-            let given_for_end = facts
-                .given(stamp, offset, Time::default())
-                .filter(|(_, answer)| has_twin || answer.at >= since || facts.is_open(Some(answer.connection)))
-                .map(|(query, _)| matches!(query, OffsetQuery::Latest(_)))
-                .filter(|&is_end| !(is_under_way && is_end || self.stood_at(offset, stamp, facts)));
-            let is_given = given_for_end.is_some();
-            let is_from_end = given_for_end == Some(true) || facts.may_count_from_end(stamp, offset, since);
+            let query = self.query_behind(offset, stamp, facts);
+            let is_given = query.is_some();
+            let is_from_end =
+                matches!(query, Some(OffsetQuery::Latest(_))) || facts.may_count_from_end(stamp, offset, since);
             new.doubts =
                 new.doubts.with_if(!arrival.has_history && reset_from.is_none() && is_from_end, Doubt::DerivedOffset);
             // It was sent there by a reset, or it may only have meant the oldest.
-            new.gone_doubts =
-                new.gone_doubts.with_if((offset == 0 || is_given) && reset_from.is_none(), Doubt::DerivedOffset);
+            let has_sent_it = |gap: &Gap| gap.cause.is_refusal() && gap.given_at(offset).is_some();
+            let was_sent = reset_from.is_some() || who.is_named && self.gaps.iter().any(has_sent_it);
+            new.gone_doubts = new.gone_doubts.with_if((offset == 0 || is_given) && !was_sent, Doubt::DerivedOffset);
         }
         if let Some(position) = &mut self.position {
             // A reset has sent it back over what it had read.
-            new.from = new.from.max(reset_from.map_or(0, |from| from.min(position.next)));
+            if let Some((from, true)) = reset_from.filter(|_| new.cause != Cause::StaleOffset) {
+                new.from = new.from.max(from.min(position.next));
+            }
             if position.reader == Some(stamp.peer.connection) && position.stands_at(offset) {
                 position.asked = offset;
             }
@@ -168,6 +195,23 @@ impl Claim {
         (gap.who, gap.reader, gap.broker, gap.repeated, gap.landing) =
             (new.who, new.reader, new.broker, new.repeated, None);
         (gap.is_weighed, gap.awaits_start, gap.is_relieved, gap.is_polled, gap.filled) = Default::default();
+    }
+
+    /// The question to ListOffsets that `offset` comes from, unless it is an offset of the consumer's own.
+    pub fn query_behind(&self, offset: Offset, stamp: Stamp<'_>, facts: Facts<'_>) -> Option<OffsetQuery> {
+        let (query, answer) = facts.given(stamp, offset, Time::default())?;
+        // A reader that is under way and seeks to the end means that very offset.
+        let is_sought = |position: Position| {
+            position.reader == Some(stamp.peer.connection)
+                && position.next <= offset
+                && matches!(query, OffsetQuery::Latest(_))
+        };
+        // An answer from before its last Fetch, on a connection that has closed, has had its use.
+        let is_used = |position: Position| {
+            answer.at < position.at && !facts.is_open(Some(answer.connection)) && !self.has_another_reader(stamp, facts)
+        };
+        let is_own = self.position.is_some_and(|position| is_sought(position) || is_used(position));
+        Some(query).filter(|_| !is_own && !self.stood_at(offset, stamp, facts))
     }
 
     /// The partition's next owner has had an answer of its own while this one was on its way.
@@ -221,11 +265,14 @@ impl Claim {
         {
             let is_second = |landing: Landing| {
                 // After a rebalance, a second reader is the partition's next owner.
-                let has_rebalanced = |group| facts.rebalanced_at(group, &stamp.peer.client) > landing.at;
                 let first = landing.reader.and_then(|reader| facts.cursors.get(&reader));
-                let follows_leader = first
-                    .is_some_and(|first| first.broker != stamp.peer.broker && first.has_passed(offset))
-                    && facts.about.has_elected_since(facts.partition, landing.at);
+                let asked = first.map_or(landing.at, |first| first.began.min(landing.at));
+                let has_rebalanced = |group| facts.rebalanced_at(group, &stamp.peer.client) > asked;
+                let has_elected = facts.about.has_elected_since(facts.partition, asked - RIPENING);
+                let follows_leader = first.filter(|first| first.broker != stamp.peer.broker).is_some_and(|first| {
+                    has_elected && first.has_passed(offset)
+                        || first.state == State::Interrupted && offset >= first.first
+                });
                 !gap.who.group.as_ref().is_some_and(has_rebalanced)
                     && !follows_leader
                     && landing.reader != Some(stamp.peer.connection)
@@ -287,7 +334,13 @@ impl Claim {
     pub fn land(&mut self, arrival: Arrival<'_>, facts: Facts<'_>) -> bool {
         let Arrival { stamp, who, offset, .. } = arrival;
         let (reader, now) = (Some(stamp.peer.connection), facts.now);
-        let is_commit = self.current_commit().is_some_and(|commit| commit.offset == offset);
+        let is_commit = self.current_commit().is_some_and(|commit| commit.offset == offset && !commit.is_sought);
+        // A commit that the group has read below since is of another log, and says nothing of where it stands in this one.
+        let stood_below_commit = self.position.zip(self.commit).filter(|(position, commit)| {
+            position.has_begun_below(commit)
+                && Some(commit.offset) > facts.log.end()
+                && !facts.missed_fetches(position.at, &who.client)
+        });
         let goes_on = self.position.is_some_and(|position| position.stands_at(offset));
         let is_shared = who.may_share_by_ranges()
             && self.position.is_some_and(|position| {
@@ -323,15 +376,18 @@ impl Claim {
                     .iter()
                     .any(|answer| answer.at >= gap.repeated && answer.listed().is_some_and(|(_, told)| told == offset))
             };
-            let is_anothers =
-                who.is_anonymous() && !is_own && (is_elsewhere && !was_told_there() || goes_on && given.is_none());
+            // A connection that is being served has no refusal to get out of.
+            let is_under_way = matches!(arrival.moved, Move::Leapt(_, at) if at > gap.repeated);
+            let is_anothers = who.is_anonymous()
+                && !is_own
+                && (is_under_way || is_elsewhere && !was_told_there() || goes_on && given.is_none());
             if is_anothers || arrival.is_refused && !is_own && given.is_none() {
                 gap.is_relieved |= is_anothers && !arrival.is_refused && !goes_on;
                 continue;
             }
             // A task that was sent elsewhere has ended there, and the next may begin at the log start by chance.
             let has_ended = who.may_share_by_ranges() && gap.reach().is_some();
-            let is_reset = given.is_some() || facts.log.start() == Some(offset) && !has_ended;
+            let is_reset = given.is_some() || facts.log.start() == Some(offset) && !has_ended && !arrival.is_refused;
             let was_blind = facts.missed_fetches(gap.repeated, &gap.who.client);
             let is_next_tail = who.is_anonymous()
                 && !is_reset
@@ -349,10 +405,18 @@ impl Claim {
             gap.left_doubts = gap.left_doubts.with_if(was_blind, Doubt::Blind);
             gap.gone_doubts = gap.gone_doubts.with_if(gap.was_unwatched(facts), Doubt::Blind);
             // What lies beyond the offset that it was sent to, it has left by itself.
-            let sent_to = gap.reach().filter(|_| !is_reset && has_ended).unwrap_or(Offset::MAX);
+            let is_other_task = who.may_share_by_ranges() && !is_own && !arrival.is_refused;
+            let ended_at = match gap.reach() {
+                Some(reach) if has_ended => Some(reach),
+                _ => facts.log.start().filter(|&start| is_other_task && start > gap.offset),
+            };
+            let sent_to = ended_at.filter(|_| !is_reset).unwrap_or(Offset::MAX);
+            if let Some((stood, _)) = stood_below_commit.filter(|(_, commit)| is_reset && commit.offset == gap.offset) {
+                gap.from = gap.from.min(stood.next);
+            }
             (gap.landing, gap.awaits_start) = (
                 Some(Landing { offset: offset.min(sent_to), at: now, reader, is_reset }),
-                is_reset && (arrival.is_refused || facts.log.start.is_none()),
+                arrival.is_refused || facts.log.start.is_none_or(|start| Some(start.offset) < arrival.log_start),
             );
             left_from = left_from.max(Some(sent_to).filter(|&sent_to| sent_to < offset));
             facts
@@ -406,18 +470,18 @@ impl Claim {
                     && !gap.doubts.and(gap.gone_doubts).has(Doubt::DerivedOffset)
             };
             let was_there = || self.reads.leads_to(offset) || self.gaps.iter().any(was_refused_there);
-            is_sure && (position.stands_at(offset) || !self.who.is_anonymous() && was_there())
+            let is_same_run = !self.who.is_anonymous() || self.has_moved_here(stamp, facts);
+            is_sure && (position.stands_at(offset) || is_same_run && was_there())
         })
     }
 
     /// A member that had no commit has reset to the arrival's offset.
     fn without_commit(&mut self, handed: &Handed, arrival: Arrival<'_>, facts: Facts<'_>) -> Option<Gap> {
         let (who, now) = (arrival.who, facts.now);
-        let vanished = self
-            .commit
-            .take_if(|commit| commit.has_vanished)
-            .map(|commit| (commit.offset.max(commit.processed), commit.changed_at));
         let stood = self.position.filter(|position| !facts.missed_fetches(position.at, &who.client));
+        let is_left = |commit: &Commit| stood.is_some_and(|stood| stood.has_begun_below(commit));
+        let vanished = (self.commit.take_if(|commit| commit.has_vanished).filter(|commit| !is_left(commit)))
+            .map(|commit| (commit.offset.max(commit.processed), commit.changed_at));
         let mut gap = if let Some((offset, at)) = vanished.or(stood.map(|position| (position.next, position.at))) {
             let mut gap = self.gap_at(Cause::NoCommit, who, offset, facts);
             gap.note(at, format_args!("the group stood at {offset}"));
@@ -469,11 +533,18 @@ impl Claim {
         Some(gap)
     }
 
+    /// The partition's next owner has begun already, and only this late answer shows where the group had stood.
+    fn pass_to_next_owner(&self, arrival: Arrival<'_>, facts: Facts<'_>) -> Option<Gap> {
+        let began_at = facts.cursors.get(&self.position?.reader?)?.first;
+        let committed = self.commit.map_or(0, |commit| commit.offset.max(commit.processed));
+        self.pass(Cause::Return, arrival.offset.max(committed), Arrival { offset: began_at, ..arrival }, facts)
+    }
+
     /// Since `at`, the connection may have lost the partition and got it back.
     fn has_changed_hands(&self, at: Time, arrival: Arrival<'_>, facts: Facts<'_>) -> bool {
         let client = &arrival.who.client;
         let is_commit = |told: &Told| matches!(told, Told::Commit(_, commit) if *commit == arrival.offset);
-        let has_rebalanced = |group| facts.rebalanced_at(group, client) > at;
+        let has_rebalanced = |group| facts.changed_hands_at(group, client) > at;
         facts.told(client, at, arrival.stamp.asked).any(|answer| is_commit(&answer.told))
             || match &arrival.who.group {
                 Some(group) => has_rebalanced(group),
@@ -501,7 +572,11 @@ impl Claim {
         }
         let is_seen = |origin| !matches!(origin, Origin::Unseen | Origin::Polled);
         let committed = self.commit.map_or(0, |commit| {
-            if is_seen(commit.origin) { commit.offset.max(commit.processed) } else { commit.processed }
+            if is_seen(commit.origin) && !commit.is_sought {
+                commit.offset.max(commit.processed)
+            } else {
+                commit.processed
+            }
         });
         let stood = position.next.max(committed);
         let has_chosen = matches!(facts.given(stamp, offset, position.at), Some((OffsetQuery::Latest(_), _)))

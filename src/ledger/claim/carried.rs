@@ -4,13 +4,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::arrival::Arrival;
-use super::facts::Facts;
-use super::gap::{Cause, Gap, Landing};
+use super::facts::{Facts, Stamp};
+use super::gap::{Bounds, Cause, Gap, Landing};
 use super::state::{Carried, Claim, Guarded, Origin, Position};
-use crate::event::{Offset, OffsetQuery, Time, TopicId};
+use crate::event::{Isolation, Offset, OffsetQuery, Time, TopicId};
 use crate::ledger::cursor::{Link, State};
 use crate::ledger::doubt::{Doubt, Doubts};
-use crate::ledger::intake::answers::Told;
+use crate::ledger::intake::answers::{Answer, Told};
 use crate::ledger::intake::sight::Lapse;
 use crate::ledger::log::cut::Cut;
 use crate::ledger::log::history::{Count, History};
@@ -59,6 +59,7 @@ impl Claim {
             was_committed: commit
                 .is_some_and(|commit| commit.offset == position.next || commit.changed_at > position.moved_at),
             processed: commit.map_or(0, |commit| commit.processed),
+            sent_back_to: None,
         }));
     }
 
@@ -86,17 +87,22 @@ impl Claim {
     pub fn keeps_offset(&self, arrival: Arrival<'_>, facts: Facts<'_>) -> Option<Doubts> {
         let Arrival { stamp, offset, .. } = arrival;
         let old = self.carried.as_ref()?;
-        let was_sent_back = offset < old.position.next && facts.was_sent_back(stamp, offset, old.position.at);
+        let was_sent_back = old.was_sent_back(stamp, offset, facts);
         let was_moved = self.commit.is_some_and(|commit| {
             commit.origin == Origin::Tool
                 && commit.offset == offset
                 && commit.processed < offset
                 && offset != old.position.next
         });
+        // kafka-go waits for the log to reach its commit, and ListOffsets then names that very offset.
+        let has_waited_at_commit = self.commit.filter(|commit| commit.offset == offset).is_some_and(|commit| {
+            let mut told = facts.told(&stamp.peer.client, commit.changed_at, stamp.asked).filter_map(Answer::listed);
+            told.any(|(query, end)| query == OffsetQuery::Latest(Isolation::ReadUncommitted) && end < offset)
+        });
         let is_kept = (self.carries(offset) || was_sent_back)
             && offset > facts.log.start().unwrap_or(0)
             && !was_moved
-            && !old.was_given(arrival, facts);
+            && (!old.was_given(arrival, facts) || has_waited_at_commit);
         let is_derived = arrival.who.group.is_none()
             && !arrival.has_history
             && facts.may_count_from_end(stamp, offset, old.position.at);
@@ -116,7 +122,7 @@ impl Claim {
     }
 
     /// The new topic refuses the offset at which it stood in the old one, and may do so for good.
-    pub(super) fn leave_tail(&mut self, arrival: Arrival<'_>, facts: Facts<'_>) {
+    pub fn leave_tail(&mut self, arrival: Arrival<'_>, facts: Facts<'_>) {
         let Some(old) = self.carried.as_ref().filter(|old| old.is_surely_old && arrival.offset > 0) else { return };
         let from = match old.position {
             stood if facts.was_sent_back(arrival.stamp, arrival.offset, stood.at) => stood.next,
@@ -171,9 +177,12 @@ impl Claim {
             self.gaps.iter().find(|gap| gap.cause == Cause::StaleOffset && gap.offset > 0).map(|gap| gap.offset);
         let restated = refused
             .or(kept.map(|_| offset))
-            .filter(|&at| stood.stands_at(at) && !facts.was_sent_back(stamp, at, stood.at) && stood.cut_at != Some(at));
+            .filter(|&at| stood.stands_at(at) && !old.was_sent_back(stamp, at, facts) && stood.cut_at != Some(at));
         let tail = restated.unwrap_or(stood.next).max(old.processed)..stood.end.unwrap_or(0);
-        let is_continued = refused.is_some() || kept.is_some() || facts.was_sent_back(stamp, offset, stood.at);
+        let is_continued = refused.is_some()
+            || kept.is_some()
+            || old.sent_back_to.is_some()
+            || facts.was_sent_back(stamp, offset, stood.at);
         // A reader with no group and no name comes and goes as it pleases.
         let is_another_run =
             who.is_anonymous() && !is_continued && !facts.is_open(stood.reader) && !arrival.has_history;
@@ -194,7 +203,7 @@ impl Claim {
         let has_lost_epoch =
             facts.told(&who.client, stood.at, stamp.asked).any(|answer| answer.told == Told::UnknownEpoch);
         let would_resume = who.group.is_some() || has_lost_epoch || stood.reader == Some(stamp.peer.connection);
-        let has_reset = !has_landed && old.was_given(arrival, facts);
+        let has_reset = !has_landed && kept.is_none() && old.was_given(arrival, facts);
         if has_reset && !would_resume && !who.is_anonymous() {
             self.gaps.extend(self.pass(Cause::ChoseEnd, start, arrival, facts));
         } else if has_reset && would_resume {
@@ -230,10 +239,22 @@ impl Claim {
             let was_served_there = read.as_ref().is_some_and(|read| position.next <= read.range.end);
             position.next > at && (was_served_there || position.began.max(position.moved_at) <= cut.written_before)
         });
+        let replicated_to = facts.log.terms.0.iter().map(|term| term.high_watermark).max();
+        // It may have been refused for the cut, and have gone back, before anything proved that.
+        let was_refused_for_it = |gap: &&Gap| {
+            matches!(gap.bounds, Bounds::EndsAt(end) if at <= end)
+                && gap.cause.is_refusal()
+                && gap.doubts == Doubts::NONE
+                && Some(gap.offset) <= gap.end_before.max(replicated_to).max(read.as_ref().map(|read| read.range.end))
+        };
+        let refused_at = self.gaps.iter().filter(was_refused_for_it).map(|gap| gap.offset).max();
+        let stood_at = stood.map(|position| position.next).max(refused_at);
         let from =
-            if commit.is_some() || stood.is_some() { at } else { read.as_ref().map_or(at, |read| read.range.start) };
+            if commit.is_some() || stood_at.is_some() { at } else { read.as_ref().map_or(at, |read| read.range.start) };
         let taken = read.as_ref().map(|read| read.range.end).max(commit.map(|commit| commit.offset));
-        let to = taken.or(stood.map(|position| position.next));
+        let was_served_to =
+            |offset| self.reads.leads_to(offset) || self.position.is_some_and(|own| own.cut_at.is_some());
+        let to = taken.max(stood_at.filter(|&stood| taken.is_none() || !was_served_to(stood)));
         self.ahead.retain(|ahead| ahead.empty_to < at);
         if let Some(commit) = &mut self.commit {
             commit.processed = commit.processed.min(at);
@@ -296,6 +317,16 @@ impl Carried {
         let since =
             if is_old_end { missing_at.unwrap_or(self.replaced_at).min(self.replaced_at) } else { self.position.at };
         facts.given(arrival.stamp, arrival.offset, since.max(self.position.at)).is_some()
+    }
+
+    pub fn send_back(&mut self, epoch_end: Offset) {
+        self.sent_back_to = Some(epoch_end).filter(|&end| end < self.position.next).or(self.sent_back_to);
+    }
+
+    /// The answer may have come before the new topic's id did, or to an earlier run that has stored it.
+    pub fn was_sent_back(&self, stamp: Stamp<'_>, offset: Offset, facts: Facts<'_>) -> bool {
+        self.sent_back_to == Some(offset)
+            || offset < self.position.next && facts.was_sent_back(stamp, offset, self.position.at)
     }
 
     pub fn reach(&mut self, offset: Offset) {

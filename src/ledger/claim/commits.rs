@@ -8,9 +8,10 @@ use super::facts::{Facts, Stamp};
 use super::gap::{Cause, Gap, Landing};
 use super::state::{Claim, Commit, Handed, Origin};
 use crate::event::{Offset, Peer, Time};
+use crate::ledger::cursor::State;
 use crate::ledger::doubt::{Doubt, Doubts};
 use crate::ledger::intake::names::Who;
-use crate::ledger::timing::{COMMIT_RETENTION, GRACE, JUST_NOW, POLL_INTERVAL};
+use crate::ledger::timing::{COMMIT_RETENTION, GRACE, JUST_NOW, POLL_INTERVAL, RIPENING};
 
 /// EndTxn succeeds before its markers are written, and until then OffsetFetch can give the old commit.
 const MARKER_DELAY: Duration = Duration::from_secs(2);
@@ -20,9 +21,14 @@ impl Claim {
     pub fn commit_own(&mut self, offset: Offset, origin: Origin, at: Time, facts: Facts<'_>) {
         self.commit_a_reset(offset, at, facts);
         let (old, end) = (self.commit, facts.log.end().max(facts.log.start()));
+        let is_sought = match old.filter(|old| old.offset == offset) {
+            Some(same) => same.is_sought,
+            None => self.has_sought(offset, origin, facts),
+        };
         let commit = self.set_commit(offset, origin, at);
+        commit.is_sought = is_sought;
         // An offset beyond the end is of another log, and would excuse every loss until this one has grown past it.
-        if Some(offset) <= end {
+        if Some(offset) <= end && !is_sought {
             let is_replaced = old.is_some_and(|old| Some(old.offset) > end);
             commit.processed = if is_replaced { offset } else { commit.processed.max(offset) };
         }
@@ -36,10 +42,41 @@ impl Claim {
                     gap.awaits_start = true;
                     gap.note(at, format_args!("it committed {offset}, which ListOffsets had answered"));
                 }
+                None if offset > gap.offset && is_sought && gap.cause == Cause::LeaderRefused => {
+                    gap.landing = Some(Landing { offset, at: facts.now, reader: None, is_reset: false });
+                    (gap.awaits_start, gap.quiet_until) = (!gap.is_weighed, facts.now + RIPENING);
+                    gap.note(at, format_args!("it committed {offset}"));
+                }
                 None if offset > gap.offset && origin == Origin::Member => gap.relieve(facts.now),
                 _ => {}
             }
         }
+    }
+
+    /// The partition's owner is still on its connection to the leader, which has not brought it to `offset`.
+    fn has_sought(&self, offset: Offset, origin: Origin, facts: Facts<'_>) -> bool {
+        let refused = self.open_gaps().filter(|gap| gap.cause.is_refusal()).map(|gap| gap.reader);
+        let readers = refused.chain(self.position.map(|position| position.reader)).flatten();
+        let last = readers.filter_map(|reader| facts.cursors.get(&reader)).max_by_key(|cursor| cursor.at);
+        let Some((cursor, group)) = last.zip(self.group()) else { return false };
+        let client = &cursor.who.client;
+        let is_owner = match origin {
+            Origin::Member => {
+                facts.assigns(group, client) == Some(true) && facts.changed_hands_at(group, client) < cursor.at
+            }
+            // Several jobs may commit to one group, so only the way out of a refusal is taken for this one's.
+            _ => cursor.state == State::Refused,
+        };
+        is_owner
+            && offset > cursor.next
+            && cursor.state != State::Interrupted
+            && !self.has_reached(offset)
+            && self.carried.is_none()
+            && self.position.is_none_or(|position| position.at <= cursor.at && position.cut_at.is_none())
+            && self.gaps.iter().all(|gap| gap.given_at(offset).is_none())
+            && self.handed.as_ref().is_none_or(|handed| handed.repeated < cursor.at)
+            && !facts.about.has_elected_since(facts.partition, cursor.at)
+            && !facts.missed_fetches(cursor.at, client)
     }
 
     /// A member that was handed no commit stores the offset of its reset before any Fetch there has returned.
@@ -69,11 +106,12 @@ impl Claim {
     pub fn commit_from_outside(&mut self, offset: Offset, tool: &Arc<Who>, at: Time, facts: Facts<'_>) {
         let old = self.current_commit().copied();
         // With no commit, the group stands where it last read.
-        if let Some(stood) =
-            self.position.filter(|position| old.is_none() && position.next < offset && !position.is_foreign)
-        {
-            let mut gap = Gap::over(Cause::Moved, tool, stood.next..offset, facts);
-            gap.note(stood.at, format_args!("the group stood at {}, with no commit", stood.next));
+        let read_to =
+            self.position.filter(|position| !position.is_foreign).map(|position| (position.next, position.at));
+        let stood = read_to.or(self.open_gaps().map(|gap| (gap.from, gap.opened)).min());
+        if let Some((stood, since)) = stood.filter(|&(stood, _)| old.is_none() && stood < offset) {
+            let mut gap = Gap::over(Cause::Moved, tool, stood..offset, facts);
+            gap.note(since, format_args!("the group stood at {stood}, with no commit"));
             gap.note(at, format_args!("a client that is no member and does not fetch committed {offset}"));
             self.gaps.push(gap);
         }
@@ -133,14 +171,14 @@ impl Claim {
                 && at.is_within(GRACE, old.at)
                 && !facts.missed_fetches(old.at, client)
         };
+        let unfollowed = self.handed.as_deref().filter(|old| !old.may_be_followed);
+        self.superseded =
+            unfollowed.map(|old| Box::new(Handed { repeated: at, ..old.clone() })).or(self.superseded.take());
         match self.handed.as_mut().filter(is_repeated) {
             Some(old) => (old.connection, old.repeated) = (connection, at),
             None => {
-                let earlier = self.handed.as_ref().filter(|old| old.client == *client && !old.may_be_followed);
-                let (client, waiting_since) = (client.clone(), earlier.map_or(at, |old| old.waiting_since));
                 self.handed = Some(Box::new(Handed {
-                    waiting_since,
-                    client,
+                    client: client.clone(),
                     connection,
                     offset,
                     at,
@@ -289,6 +327,7 @@ impl Claim {
             seen_at: at,
             has_vanished: false,
             is_bypassing: old.is_some_and(|old| old.is_bypassing),
+            is_sought: false,
             expires: old.filter(|old| old.offset == offset).and_then(|old| old.expires),
         })
     }

@@ -101,6 +101,19 @@ impl<'a> Facts<'a> {
         self.intake.groups.get(group).map_or(Time::default(), |group| group.changed_at(client))
     }
 
+    pub fn changed_hands_at(self, group: &Name, client: &Client) -> Time {
+        let group = self.intake.groups.get(group);
+        group.map_or(Time::default(), |group| group.changed_hands_at(client, &self.about.name, self.partition))
+    }
+
+    /// The groups whose commits it has asked for as no member: a lag monitor does, and a consumer that assigns.
+    pub fn groups_asked_about(self, client: &Client, asked: Time) -> impl Iterator<Item = &'a Name> + use<'a> {
+        self.told(client, Time::default(), asked).filter_map(|answer| match &answer.told {
+            Told::Commit(group, _) => Some(group),
+            _ => None,
+        })
+    }
+
     pub fn assigns(self, group: &Name, client: &Client) -> Option<bool> {
         self.intake.groups.get(group)?.assigns(client, &self.about.name, self.partition)
     }

@@ -154,7 +154,7 @@ pub struct Gap {
 
 /// What one task has leapt over is no jump where another has been refused it.
 pub fn fill_leaps_with_refusals(gaps: &mut [Gap]) {
-    let is_leap = |gap: &Gap| gap.cause == Cause::Leap && gap.who.may_share_by_ranges();
+    let is_leap = |gap: &Gap| matches!(gap.cause, Cause::Leap | Cause::Return) && gap.who.may_share_by_ranges();
     if gaps.iter().any(is_leap) {
         let refusals = gaps.iter().filter(|gap| gap.cause == Cause::LeaderRefused && !gap.is_void);
         let refused: Vec<_> = refusals.map(Gap::gone).collect();
@@ -316,14 +316,21 @@ impl Gap {
             self.is_weighed |= start.asked >= self.repeated;
         }
         // What is reported only after a wait is split where the log starts then.
-        if matches!(self.cause, Cause::Leap | Cause::Return) && self.findings.is_empty() {
+        if matches!(self.cause, Cause::Leap | Cause::Return) && self.quiet_until != Time::default() {
             self.start = self.start.max(facts.log.start());
+            if self.quiet_until <= facts.now {
+                self.quiet_until = Time::default();
+            }
         }
         // Later bounds say little about a refusal that the consumer has left behind.
         let is_recent = self.awaits_start
             || self.landing.is_none_or(|landing| landing.at == facts.now || landing.offset <= self.offset);
         if let Some((start, landing)) = facts.log.start.zip(self.landing).filter(|_| self.awaits_start) {
             self.take_start(start);
+            // It was refused for a start that has passed it, so the end that it seemed to lie beyond was an old one.
+            if !self.cause.is_refusal() && start.offset > landing.offset {
+                self.bounds = Bounds::Unknown;
+            }
             self.awaits_start =
                 start.offset < landing.offset && start.asked < self.given_at(landing.offset).unwrap_or(landing.at);
         }
@@ -331,7 +338,10 @@ impl Gap {
         if self.cause == Cause::ShareSkip && facts.now.is_within(JUST_NOW, self.opened) {
             facts.log.start.into_iter().for_each(|start| self.take_start(start));
         }
-        if self.cause == Cause::LeaderRefused && self.bounds == Bounds::Unknown && is_recent {
+        if matches!(self.cause, Cause::LeaderRefused | Cause::FollowerRefused)
+            && self.bounds == Bounds::Unknown
+            && is_recent
+        {
             self.place_in_log(facts);
         }
     }
@@ -408,7 +418,9 @@ impl Gap {
         if end.offset < self.offset {
             self.bounds = Bounds::EndsAt(end.offset);
             self.note(end.answered, format_args!("the leader's log ends at {}", end.offset));
-        } else if let Some(start) = since_refusal(facts.log.start).filter(|start| start.offset <= self.offset) {
+        } else if self.cause == Cause::LeaderRefused
+            && let Some(start) = since_refusal(facts.log.start).filter(|start| start.offset <= self.offset)
+        {
             // A log that has shrunk was cut or recreated, and may have grown past the offset again since the error.
             let has_kept_its_end = self.end_before.is_some_and(|before| self.offset < before && before <= end.offset);
             let is_same_leader = start.broker.zip(self.broker).is_none_or(|(now, then)| now == then)

@@ -1,5 +1,7 @@
 //! Which group a Fetch is for. It names none and client ids collide, so only evidence counts.
 
+use std::collections::BTreeSet;
+
 use super::facts::{Facts, Stamp};
 use super::state::{Claim, Handed, Origin};
 use crate::event::{Isolation, Name, Offset, OffsetQuery, Time};
@@ -59,15 +61,12 @@ pub fn link<'a>(
     if candidates.is_empty() && cursor.is_none_or(|cursor| cursor.state == State::Interrupted) {
         let has_sought =
             |group: &&Name| claim_of(group).is_some_and(|claim| has_reconnected(claim, stamp, offset, facts));
-        candidates.extend(groups.iter().filter(has_sought).cloned());
+        candidates = distinct(groups.iter().chain(facts.groups_asked_about(client, stamp.asked)).filter(has_sought));
     }
     if candidates.is_empty() && cursor.is_none() && facts.given(stamp, offset, Time::default()).is_none() {
         let is_unread = |group: &&Name| claim_of(group).is_none_or(|claim| !claim.has_another_reader(stamp, facts));
-        candidates.extend(
-            queried().filter(|(_, commit)| *commit == offset).map(|(group, _)| group).filter(is_unread).cloned(),
-        );
-        candidates.sort_unstable();
-        candidates.dedup();
+        candidates =
+            distinct(queried().filter(|(_, commit)| *commit == offset).map(|(group, _)| group).filter(is_unread));
     }
     if candidates.is_empty() {
         // It is no member, and goes on where it was: after a leader's move, or from a reset on a new connection.
@@ -83,13 +82,7 @@ pub fn link<'a>(
             !facts.is_member(group, client)
                 && claim_of(group).is_some_and(|claim| was_here(claim, stamp, offset, facts) || is_own_commit(claim))
         };
-        let asked_about = facts.told(client, Time::default(), stamp.asked).filter_map(|answer| match &answer.told {
-            Told::Commit(group, _) => Some(group),
-            _ => None,
-        });
-        candidates.extend(asked_about.filter(goes_on).cloned());
-        candidates.sort_unstable();
-        candidates.dedup();
+        candidates = distinct(facts.groups_asked_about(client, stamp.asked).filter(goes_on));
     }
     let link = match candidates.len() {
         0 => Link::None,
@@ -104,6 +97,11 @@ impl Handed {
         self.client == stamp.peer.client
             && self.at <= stamp.asked
             && stamp.asked.is_within(POLL_INTERVAL, self.repeated)
+    }
+
+    /// It has been superseded, but not before this Fetch was sent.
+    pub fn held_for(&self, stamp: Stamp<'_>) -> bool {
+        self.is_followed_by(stamp) && stamp.asked < self.repeated
     }
 
     pub fn leads_to(&self, stamp: Stamp<'_>, offset: Offset, facts: Facts<'_>) -> bool {
@@ -122,7 +120,12 @@ impl Handed {
     pub fn led_to_reset(&self, stamp: Stamp<'_>, offset: Offset, facts: Facts<'_>) -> bool {
         let is_outside =
             |commit| Some(commit) < facts.log.start() || self.end_below(commit, stamp.asked, facts).is_some();
-        self.offset.is_none_or(|commit| commit != offset && is_outside(commit))
+        // A fetch session goes on asking for an offset without stating it, and would have been refused.
+        let has_session = facts.intake.connections.get(stamp.peer.connection).is_some_and(|own| own.session.is_some());
+        let reading =
+            facts.cursors.get(&stamp.peer.connection).filter(|own| has_session && own.state == State::Reading);
+        let is_in_use = |commit| reading.is_some_and(|own| own.asked == commit && Some(commit) <= facts.log.end());
+        self.offset.is_none_or(|commit| commit != offset && is_outside(commit) && !is_in_use(commit))
             && facts.given(stamp, offset, self.at).is_some()
     }
 }
@@ -132,7 +135,8 @@ fn explains(claim: &Claim, group: &Name, stamp: Stamp<'_>, offset: Offset, facts
     let (client, cursor) = (&stamp.peer.client, facts.cursors.get(&stamp.peer.connection));
     // A restart forgets who is a member, and a Fetch can come before the next heartbeat.
     let has_restarted = facts.intake.sight.lapse_since(facts.now - JUST_NOW, client) != Lapse::None;
-    let is_member = facts.is_member(group, client) && facts.assigns(group, client) != Some(false);
+    let had_it = facts.assigns(group, client) != Some(false) || stamp.asked < facts.rebalanced_at(group, client);
+    let is_member = facts.is_member(group, client) && had_it;
     // A reader that was refused has a reason of its own to go elsewhere, unless its group has been asked since.
     let refused_at = cursor.filter(|cursor| cursor.state == State::Refused).map(|cursor| cursor.at);
     let is_handed = claim.handed.as_ref().is_some_and(|handed| {
@@ -142,20 +146,13 @@ fn explains(claim: &Claim, group: &Name, stamp: Stamp<'_>, offset: Offset, facts
                 && refused_at.is_none_or(|at| facts.given(stamp, offset, at).is_none())
                 || handed.led_to_reset(stamp, offset, facts))
     });
-    // It was sent before the partition changed hands within the client.
-    let was_on_its_way = claim.handed.as_ref().is_some_and(|handed| {
-        (handed.waiting_since..handed.at).contains(&stamp.asked)
-            && handed.client == *client
-            && cursor.is_none()
-            && (handed.offset == Some(offset) || facts.given(stamp, offset, handed.waiting_since).is_some())
+    // It was sent before the partition changed hands.
+    let was_on_its_way = claim.superseded.as_ref().is_some_and(|handed| {
+        cursor.is_none()
+            && handed.held_for(stamp)
+            && (handed.leads_to(stamp, offset, facts) || handed.led_to_reset(stamp, offset, facts))
     });
-    // Or before it went to another client.
-    let was_revoked = cursor.is_none()
-        && stamp.asked < facts.rebalanced_at(group, client)
-        && facts.assigns(group, client) == Some(false)
-        && claim.commit.is_some_and(|commit| commit.offset == offset)
-        && facts.given(stamp, offset, Time::default()).is_none();
-    (is_handed || was_on_its_way || was_revoked) && facts.is_member(group, client)
+    (is_handed || was_on_its_way) && facts.is_member(group, client)
         || (is_member || has_restarted) && refused_at.is_none() && was_here(claim, stamp, offset, facts)
 }
 
@@ -197,19 +194,26 @@ fn was_here(claim: &Claim, stamp: Stamp<'_>, offset: Offset, facts: Facts<'_>) -
         && (is_stranded || has_lost_epoch || has_its_session || goes_on && !claim.has_another_reader(stamp, facts))
 }
 
-/// The group's member has the partition still, and its reader has had to find another connection to read on.
+/// The group's client has the partition still, and its reader has had to find another connection to read on.
 fn has_reconnected(claim: &Claim, stamp: Stamp<'_>, offset: Offset, facts: Facts<'_>) -> bool {
     let client = &stamp.peer.client;
     claim.group().zip(claim.position).is_some_and(|(group, last)| {
         let left = last.reader.and_then(|reader| facts.cursors.get(&reader));
+        let has_kept_it = match facts.is_member(group, client) {
+            true => facts.assigns(group, client) == Some(true) && facts.changed_hands_at(group, client) < last.at,
+            // A process that assigns its own partitions shows that it lives on by the connection that it has left.
+            false => left.is_some() && facts.rebalanced_at(group, client) == Time::default(),
+        };
+        let has_moved = |left: &Cursor| {
+            left.broker != stamp.peer.broker
+                && (left.state != State::Reading || facts.about.has_elected_since(facts.partition, left.at))
+        };
         claim.who.client == *client
-            && offset >= last.asked
-            && facts.is_member(group, client)
-            && facts.assigns(group, client) == Some(true)
-            && facts.rebalanced_at(group, client) < last.at
+            && has_kept_it
+            && (offset >= last.asked || left.is_some())
             && stamp.asked.is_within(JUST_NOW, last.at)
             && !facts.cursors.values().any(|other| other.who.client == *client && other.who.group.is_none())
-            && left.is_none_or(|left| left.state == State::Interrupted && left.broker != stamp.peer.broker)
+            && left.is_none_or(has_moved)
             && !claim.has_another_reader(stamp, facts)
     })
 }
@@ -232,6 +236,10 @@ fn has_no_other_owner(
         && facts.assigns(group, client) == Some(true)
         && claim.and_then(|claim| claim.position).is_none_or(|position| position.at < assigned_at)
         && facts.cursors.values().filter(is_twins).count() <= 1
+}
+
+fn distinct<'a>(groups: impl Iterator<Item = &'a Name>) -> Vec<Name> {
+    groups.cloned().collect::<BTreeSet<_>>().into_iter().collect()
 }
 
 fn only<'a>(mut groups: impl Iterator<Item = &'a Name>) -> Option<&'a Name> {

@@ -21,6 +21,8 @@ pub struct Claim {
     pub reads: Reads,
     pub commit: Option<Commit>,
     pub handed: Option<Box<Handed>>,
+    /// The answer before, if no Fetch had followed it when the next one came: that Fetch may still be on its way.
+    pub superseded: Option<Box<Handed>>,
     pub carried: Option<Box<Carried>>,
     pub gaps: List<Gap>,
     /// What follows its commit and its position, kept when the log's history is merged for room.
@@ -87,6 +89,11 @@ impl Position {
         }
     }
 
+    /// The group has had no use for that commit since it was made, which is then of another log.
+    pub fn has_begun_below(&self, commit: &Commit) -> bool {
+        self.began > commit.changed_at && self.next < commit.offset && !self.is_foreign
+    }
+
     pub fn stands_at(&self, offset: Offset) -> bool {
         (self.asked..=self.next).contains(&offset)
     }
@@ -104,6 +111,8 @@ pub struct Commit {
     pub has_vanished: bool,
     /// It last advanced with no Fetch seen.
     pub is_bypassing: bool,
+    /// It lies beyond all that its member has been served, while that member was in sight: the application has sought it.
+    pub is_sought: bool,
     /// By the topic's retention, as the witness reckons, when its first record can go.
     pub expires: Option<Time>,
 }
@@ -126,11 +135,9 @@ pub struct Handed {
     pub client: Client,
     pub connection: ConnectionId,
     pub offset: Option<Offset>,
-    /// When it was first given this answer, and when last.
+    /// When it was first given this answer, and when that last held.
     pub at: Time,
     pub repeated: Time,
-    /// When its client got the first answer that no Fetch has followed. One that was sent since can still be on its way.
-    pub waiting_since: Time,
     /// A Fetch that may be this member's has followed, so it is not waiting.
     pub may_be_followed: bool,
     pub is_past_grace: bool,
@@ -152,6 +159,8 @@ pub struct Carried {
     /// That commit covered all that it had read. If the new topic lacks it, all of that was of the old one.
     pub was_committed: bool,
     pub processed: Offset,
+    /// It has asked the new topic where its leader epoch ends, and was sent back to this offset.
+    pub sent_back_to: Option<Offset>,
 }
 
 /// From `from` up to `empty_to` there is no record.
@@ -191,13 +200,14 @@ pub struct Delivery<'a> {
 impl Claim {
     pub fn new(who: Arc<Who>, now: Time) -> Self {
         let rank = if who.is_anonymous() { Rank::Once } else { Rank::Known };
-        let (position, reads, commit, handed, carried, gaps, ahead, guarded, shared) = Default::default();
+        let (position, reads, commit, handed, superseded, carried, gaps, ahead, guarded, shared) = Default::default();
         Self {
             who,
             position,
             reads,
             commit,
             handed,
+            superseded,
             carried,
             gaps,
             ahead,
@@ -234,6 +244,13 @@ impl Claim {
             let is_current = |group| cursor.at > facts.rebalanced_at(group, &cursor.who.client);
             cursor.state == State::Reading && cursor.broker == stamp.peer.broker && self.group().is_none_or(is_current)
         })
+    }
+
+    /// Its last reader's connection has given the partition up, as when the leader moves, or has handed on its session.
+    pub fn has_moved_here(&self, stamp: Stamp<'_>, facts: Facts<'_>) -> bool {
+        let reader = self.position.and_then(|position| position.reader);
+        let session_from = facts.intake.connections.get(stamp.peer.connection).and_then(|own| own.session_from);
+        (facts.is_open(reader) || reader.is_some() && reader == session_from) && !self.has_another_reader(stamp, facts)
     }
 
     /// The records in a range, by the log's history and by what the claim has kept of it.
@@ -325,7 +342,8 @@ impl Claim {
         if let Some(position) = self.position {
             gap.after = position.timestamp.filter(|_| position.next == gap.from);
             gap.begins_in_transaction = position.waits_on_transaction && position.next == gap.from;
-            let served_to = self.reads.ranges().map(|read| read.end).max().unwrap_or(0).min(position.next);
+            let furthest = self.reads.ranges().map(|read| read.end).max().unwrap_or(0);
+            let served_to = if position.next > gap.from { furthest.min(position.next) } else { furthest };
             gap.begins_at_last_record = self.commit.is_some_and(|commit| commit.offset == gap.from)
                 && self.reads.contains(gap.from)
                 && self.count(gap.from + 1..served_to, who, &facts.log.history).max == 0;

@@ -38,6 +38,8 @@ pub struct Group {
 struct Owner {
     client: Client,
     member: Name,
+    /// It has kept the partition through every assignment since.
+    since: Time,
 }
 
 /// The members that share a client id and a host.
@@ -71,6 +73,12 @@ impl Group {
     /// Whether a member with this client id and host has the partition. `None` where no assignment says.
     pub fn assigns(&self, client: &Client, topic: &Name, partition: u32) -> Option<bool> {
         self.owners.get(&(topic.clone(), partition)).map(|owner| owner.client == *client)
+    }
+
+    /// When the partition last came to a member of this client. With no such owner, it may have at any rebalance.
+    pub fn changed_hands_at(&self, client: &Client, topic: &Name, partition: u32) -> Time {
+        let owner = self.owners.get(&(topic.clone(), partition)).filter(|owner| owner.client == *client);
+        owner.map_or_else(|| self.changed_at(client), |owner| owner.since)
     }
 
     pub fn has_assignments(&self) -> bool {
@@ -180,9 +188,9 @@ impl Groups {
             }
             return group.release(id, left.and_then(|member| member.partitions));
         }
-        let mut released = Vec::new();
+        let (mut released, has_lapsed) = (Vec::new(), now >= presence.until);
         // Those whose sessions have run out never said goodbye.
-        if now >= presence.until && !presence.members.contains_key(id) {
+        if has_lapsed && !presence.members.contains_key(id) {
             released.extend(presence.members.drain(..).map(|(id, member)| (id, member.partitions)));
         } else if presence.members.len() >= MEMBERS_MAX && !presence.members.contains_key(id) {
             released.extend(presence.members.shift_remove_index(0).map(|(id, member)| (id, member.partitions)));
@@ -194,13 +202,18 @@ impl Groups {
         if assignment.is_some() {
             released.push((id.clone(), std::mem::replace(&mut member.partitions, assignment.clone())));
         }
+        let with_since = |partition: (Name, u32)| {
+            let kept = group.owners.get(&partition).filter(|owner| owner.member == *id);
+            (partition, kept.filter(|_| !has_lapsed).map_or(now, |owner| owner.since))
+        };
+        let assigned: Vec<_> = assignment.into_iter().flatten().map(with_since).collect();
         released.into_iter().for_each(|(id, partitions)| group.release(&id, partitions));
         for topic in membership.subscription.iter().flatten() {
             group.note_topic(topic, now);
         }
-        for partition in assignment.into_iter().flatten() {
+        for (partition, since) in assigned {
             if group.owners.len() < limits.partitions {
-                group.owners.insert(partition, Owner { client: peer.client.clone(), member: id.clone() });
+                group.owners.insert(partition, Owner { client: peer.client.clone(), member: id.clone(), since });
             }
         }
     }

@@ -31,6 +31,8 @@ pub struct FetchSession {
     pub offsets: SmallMap<TopicRef, SmallMap<u32, Stated>>,
     pub at: Time,
     pub connection: Option<ConnectionId>,
+    /// Its last response was throttled, which is empty whatever was asked.
+    pub was_throttled: bool,
     pub is_unsaved: bool,
 }
 
@@ -43,6 +45,7 @@ impl FetchSession {
             offsets: SmallMap::default(),
             at,
             connection: None,
+            was_throttled: false,
             is_unsaved: false,
         }
     }

@@ -44,6 +44,8 @@ pub struct Log {
     pub start: Option<Sighting>,
     /// The high watermark.
     pub end: Option<Sighting>,
+    /// Its offset before that sighting.
+    pub former_end: Offset,
     /// The end is at least this, by an acknowledgement, a follower or a last stable offset, and when that showed.
     pub end_floor: Option<(Offset, Time)>,
     /// The leader has refused an offset that `start` says it has, so the start is higher by now.
@@ -107,7 +109,7 @@ impl Log {
 
     pub fn see_end(&mut self, end: Sighting) {
         if end.supersedes(self.end) {
-            self.end = Some(end);
+            self.former_end = self.end.replace(end).map_or(0, |former| former.offset);
             self.end_floor.take_if(|(offset, at)| *offset <= end.offset || *at <= end.asked);
         }
     }

@@ -269,6 +269,7 @@ fn partition((topic, id, partition, old): PartitionRow) -> Rows {
             had_commit,
             was_committed,
             processed,
+            sent_back_to: None,
         };
         claims.push(ClaimRow { carried: Some(carried), ..claim(who_of(&old.position.who), old.position.at) });
     }
@@ -289,6 +290,7 @@ fn partition((topic, id, partition, old): PartitionRow) -> Rows {
             seen_at,
             has_vanished: standing != "Current",
             is_bypassing,
+            is_sought: false,
             expires: None,
         };
         claims.push(ClaimRow { commit: Some(CommitRow(commit)), ..claim(who, seen_at) });

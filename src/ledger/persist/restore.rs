@@ -296,6 +296,7 @@ impl Place<'_> {
                 had_commit: old.had_commit,
                 was_committed: old.was_committed,
                 processed: old.processed,
+                sent_back_to: old.sent_back_to,
             })
         });
         claim.gaps = row.gaps.into_iter().map(|gap| gap.0).collect();

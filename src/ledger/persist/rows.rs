@@ -168,6 +168,8 @@ pub struct CarriedRow {
     pub had_commit: bool,
     pub was_committed: bool,
     pub processed: Offset,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sent_back_to: Option<Offset>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -233,6 +235,8 @@ struct CommitFields {
     has_vanished: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     is_bypassing: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    is_sought: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     expires: Option<Time>,
 }
@@ -300,6 +304,10 @@ struct EntryFields {
     records_min: u64,
     records_max: u64,
     is_skip: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    is_proven: bool,
+    #[serde(default)]
+    isolation: Option<Isolation>,
     at: Time,
 }
 

@@ -216,6 +216,7 @@ fn claim_row(about: &About, number: u32, consumer: &Consumer) -> ClaimRow {
             had_commit: old.had_commit,
             was_committed: old.was_committed,
             processed: old.processed,
+            sent_back_to: old.sent_back_to,
         }),
         gaps: claim.gaps.iter().cloned().map(GapRow).collect(),
         ahead: claim.ahead.iter().map(|ahead| (ahead.from, ahead.empty_to, ahead.is_record_there)).collect(),

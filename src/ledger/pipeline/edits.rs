@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use super::core::Ledger;
 use crate::event::{Name, Offset, Peer, Time};
+use crate::ledger::claim::arrival::Arrival;
+use crate::ledger::claim::facts::Stamp;
 use crate::ledger::claim::state::Rank;
 use crate::ledger::finding::fact;
 use crate::ledger::intake::names::Who;
@@ -29,8 +31,8 @@ pub enum Edited {
     Released,
     /// A request for the end was turned into one for the log start.
     Rescued,
-    /// The broker was made to refuse this offset of the old topic.
-    Diverted(Offset),
+    /// The broker was made to refuse this offset of the old topic, on this connection.
+    Diverted(Offset, Arc<Peer>),
 }
 
 impl Ledger {
@@ -47,6 +49,11 @@ impl Ledger {
         place.update(&edit.who.consumer, |claim, facts| {
             let did = |done: &str| if edit.is_dry_run { format!("would have {done}") } else { done.to_owned() };
             claim.rank = Rank::Known;
+            if let (Edited::Diverted(offset, peer), false) = (&edit.what, edit.is_dry_run) {
+                // The broker may answer with another error, and then no Fetch need ever state that offset again.
+                let stamp = Stamp { peer, asked: now, answered: now };
+                claim.leave_tail(Arrival::first(stamp, &edit.who, *offset), facts);
+            }
             let guarded = claim.guarded.get_or_insert_default();
             let line = match &edit.what {
                 Edited::Held(offset) => format!("the guard {} it at {offset}", did("held")),
@@ -55,11 +62,12 @@ impl Ledger {
                     guarded.rescued_at = (!edit.is_dry_run).then_some(now);
                     format!("the guard {} its reset to the end into one to the log start", did("turned"))
                 }
-                Edited::Diverted(offset) => {
+                Edited::Diverted(offset, _) => {
                     guarded.diverted = (!edit.is_dry_run).then_some(*offset);
                     format!("the guard {} its old offset away", did("turned"))
                 }
                 Edited::KeptFromSkipping(peer) => {
+                    claim.who = Arc::clone(&edit.who);
                     if let Some(handed) = claim.handed.clone().filter(|handed| handed.client == peer.client) {
                         claim.leave_commit(&handed, &edit.who, facts);
                     }

@@ -42,19 +42,19 @@ impl Ledger {
             });
         }
         // An incremental response leaves out a partition that has nothing new, even if its offset is new.
-        let is_silence_consent = matches!(fetch.session, Session::Incremental { .. }) && !throttled;
+        let is_silence_consent = matches!(fetch.session, Session::Incremental { .. });
         let silent = |named: &TopicRef,
                       partitions: &mut dyn Iterator<Item = u32>,
                       offsets: &mut SmallMap<u32, Stated>| {
             let is_silent = |partition: &u32| {
-                offsets.get_mut(partition).is_some_and(|stated| std::mem::take(&mut stated.is_unanswered))
+                !throttled && offsets.get_mut(partition).is_some_and(|stated| std::mem::take(&mut stated.is_unanswered))
             };
             let answer = |partition| FetchedPartition { partition, outcome: FetchOutcome::Served(Served::default()) };
             let partitions: Vec<_> = partitions.filter(is_silent).map(answer).collect();
             (is_silence_consent && !partitions.is_empty()).then(|| TopicFetch { topic: named.clone(), partitions })
         };
         let mut unanswered = Vec::new();
-        if is_resumed_here {
+        if std::mem::replace(&mut session.was_throttled, *throttled) || is_resumed_here {
             for (named, offsets) in session.offsets.iter_mut() {
                 let all: Vec<u32> = offsets.entries().iter().map(|(partition, _)| *partition).collect();
                 unanswered.extend(silent(named, &mut all.into_iter(), offsets));

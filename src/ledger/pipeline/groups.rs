@@ -7,8 +7,8 @@ use std::time::Duration;
 use super::core::Ledger;
 use super::place::{Place, facts};
 use crate::event::{
-    Commit, Committed, CommittedOffset, Committer, ConnectionId, Deletion, Membership, Name, Offset, Peer, Step, Time,
-    TopicRef, TransactionEnd, Unobserved,
+    Commit, Committed, CommittedOffset, Committer, ConnectionId, Deletion, Isolation, Membership, Name, Offset, Peer,
+    Step, Time, TopicRef, TransactionEnd, Unobserved,
 };
 use crate::ledger::claim::facts::Stamp;
 use crate::ledger::claim::state::{Claim, Origin};
@@ -192,6 +192,8 @@ impl Place<'_> {
         if self.partition.claim(&name).is_some_and(|claim| claim.who.is_named) {
             self.update(&name, |claim, _| claim.commit = None);
         } else {
+            // No reader can fill what it has passed now.
+            self.update(&name, |claim, facts| claim.gaps.iter_mut().for_each(|gap| gap.quiet_until = facts.now));
             self.forget(&name);
         }
     }
@@ -256,7 +258,9 @@ impl Place<'_> {
             // KafkaJS commits a negative offset to reset, or to seek to an end.
             self.update(&name, |claim, _| {
                 claim.commit.iter_mut().for_each(|commit| commit.has_vanished = true);
-                claim.carried.iter_mut().for_each(|carried| carried.had_commit = false);
+                if claim.guarded.as_ref().is_none_or(|guarded| guarded.diverted.is_none()) {
+                    claim.carried.iter_mut().for_each(|carried| carried.had_commit = false);
+                }
             });
             return false;
         };
@@ -266,9 +270,12 @@ impl Place<'_> {
         if is_own || may_be_own {
             self.commit_own(&name, offset, if is_member { Origin::Member } else { Origin::Assigner }, stamp.answered);
         } else {
-            let known = self.partition.claim(&name).map(|claim| (*claim.who).clone());
-            let tool = known
-                .map(|known| Arc::new(Who { client: peer.client.clone(), principal: peer.principal.clone(), ..known }));
+            let known = self.partition.claim(&name).map(|claim| ((*claim.who).clone(), claim.position.is_some()));
+            let tool = known.map(|(known, has_fetched)| {
+                // Only a Fetch states the isolation, and aborted records count for Kafka's default.
+                let isolation = if has_fetched { known.isolation } else { Isolation::ReadUncommitted };
+                Arc::new(Who { client: peer.client.clone(), principal: peer.principal.clone(), isolation, ..known })
+            });
             tool.into_iter().for_each(|tool| {
                 _ = self.update(&name, |claim, facts| claim.commit_from_outside(offset, &tool, stamp.answered, facts))
             });
@@ -347,7 +354,9 @@ impl Place<'_> {
         let has_read = claim.has_reached(offset)
             || claim.carries(offset)
             || claim.position.is_some_and(|position| {
-                position.at > since || position.is_foreign && self.now.is_within(SHARING_DELAY, position.at)
+                position.at > since
+                    || position.cut_at.is_some() && offset <= position.next
+                    || position.is_foreign && self.now.is_within(SHARING_DELAY, position.at)
             })
             || claim.gaps.iter().any(|gap| gap.given_at(offset).is_some() || gap.reach() == Some(offset))
             || sight.missed_fetches(since, client)

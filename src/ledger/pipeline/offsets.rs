@@ -1,6 +1,5 @@
 //! What brokers say of a log's bounds and epochs, and what follows when it has been cut.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::core::Ledger;
@@ -12,6 +11,7 @@ use crate::event::{
 };
 use crate::ledger::agenda::Row;
 use crate::ledger::claim::facts::Stamp;
+use crate::ledger::claim::state::Claim;
 use crate::ledger::finding::Kind;
 use crate::ledger::intake::answers::Told;
 use crate::ledger::log::Sighting;
@@ -83,13 +83,7 @@ impl Place<'_> {
             }
         }
         if !self.partition.waiting.is_empty() {
-            // A consumer that assigns its own partitions has only asked for its group's commit.
-            let told = facts!(self).told(&stamp.peer.client, Time::default(), stamp.asked);
-            let queried = told.filter_map(|answer| {
-                if let Told::Commit(group, _) = &answer.told { Some(self.name_of_group(group)) } else { None }
-            });
-            let names: BTreeSet<Name> = queried.chain(names_of(stamp.peer, facts!(self))).collect();
-            for name in names {
+            for name in names_of(stamp.peer, facts!(self)) {
                 if self.partition.waiting.get(&name).is_some() {
                     self.update(&name, |claim, _| {
                         let own =
@@ -128,6 +122,12 @@ impl Place<'_> {
     /// With `epochs`, the leader says that the largest epoch up to the first is the second, and ends at `end`.
     pub(super) fn on_epoch_end(&mut self, stamp: Stamp<'_>, epochs: Option<(Epoch, Epoch)>, end: Offset, by_id: bool) {
         self.tell(stamp, Told::EpochEnd(end));
+        for name in names_of(stamp.peer, facts!(self)) {
+            let is_its = |claim: &Claim| claim.who.client == stamp.peer.client && claim.carried.is_some();
+            if self.partition.claim(&name).is_some_and(is_its) {
+                self.update(&name, |claim, _| claim.carried.iter_mut().for_each(|old| old.send_back(end)));
+            }
+        }
         let site = self.site(stamp.peer.broker, stamp.asked, by_id);
         if let Some(cut) =
             epochs.and_then(|(asked, epoch)| self.partition.log.cut_by_epoch_end(site, asked, epoch, end))

@@ -63,7 +63,7 @@ pub fn names_of(peer: &Peer, facts: Facts<'_>) -> Vec<Name> {
     let (client, topic) = (&peer.client, &*facts.about.name);
     let name = |group| facts.intake.name(client, peer.principal.as_ref(), group, topic, Default::default()).consumer;
     let linked = facts.cursors.get(&peer.connection).map(|cursor| cursor.who.consumer.clone());
-    let groups = facts.intake.groups.of(client).iter().map(Some);
+    let groups = facts.intake.groups.of(client).iter().chain(facts.groups_asked_about(client, facts.now)).map(Some);
     let mut names: Vec<Name> = [None].into_iter().chain(groups).map(name).chain(linked).collect();
     names.sort_unstable();
     names.dedup();

@@ -322,6 +322,7 @@ impl Place<'_> {
             offset,
             is_stated,
             is_refused: delivery.is_none(),
+            log_start: delivery.and_then(|delivery| delivery.served.log_start),
             has_history: before.is_some(),
             unlinked: unlinked.as_ref(),
         };

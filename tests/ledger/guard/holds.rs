@@ -75,11 +75,13 @@ fn harmless_errors_are_not_held() {
     world.fetch(&other, 0, served(0..6, vec![records(0..5), marker(5)]));
     world.read(&other, 6, 6..10);
     let (on_marker, oldest, at_follower) = (world.connect("a"), world.connect("b"), world.connect_to(2, "c"));
-    for (app, offset) in [(&on_marker, 5), (&oldest, 0), (&at_follower, 3)] {
+    for (app, offset) in [(&on_marker, 5), (&oldest, 0), (&at_follower, 7)] {
         assert_eq!(world.guard_refusal(app, offset), Answer::Pass);
     }
     let on_record = world.connect("d");
     assert_eq!(world.guard_refusal(&on_record, 4), HELD);
+    // aiokafka would reset on a follower's error too.
+    assert_eq!(world.guard_refusal(&at_follower, 3), HELD);
 }
 
 #[test]

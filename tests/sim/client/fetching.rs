@@ -145,7 +145,7 @@ impl Reader {
                 end = read.batches.last().map_or(offset, |batch| batch.end);
                 stage.oracle.lands(&stage.cluster[place], self.app, place, offset, stage.now);
             }
-            Outcome::Diverged(_, _, divergence) => account.is_sent_back(*divergence..offset),
+            Outcome::Diverged(_, _, divergence) => account.is_sent_back(log, *divergence..offset),
             Outcome::Failed(ResponseError::OffsetOutOfRange) if is_diverted => {
                 account.is_turned_away(log, offset);
                 stage.oracle.is_diverted(self.app, place, offset);

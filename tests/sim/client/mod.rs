@@ -69,7 +69,7 @@ impl Application {
     pub fn stop(&mut self, stage: &mut Stage, process: usize, cleanly: bool) {
         let processes = self.with(process);
         self.readers[processes].iter_mut().filter_map(Option::take).for_each(|reader| reader.stop(stage, cleanly));
-        stage.jobs.retain(|(app, _), _| *app != self.index);
+        stage.jobs.iter_mut().filter(|((app, _), _)| *app == self.index).for_each(|(_, job)| job.stop());
         if self.plan.mode == Mode::Member && (!cleanly || self.plan.is_static) {
             self.empty_at = stage.now + SESSION_TIMEOUT;
         }

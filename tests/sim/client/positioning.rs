@@ -74,7 +74,9 @@ impl Reader {
 
     fn begin(&mut self, stage: &mut Stage, index: usize, origin: Origin, epoch: Option<i32>) {
         let (cursor, family) = (&mut self.cursors[index], self.plan.family);
-        if !self.plan.has_identity() && self.plan.mode != Mode::Stored {
+        let has_no_place =
+            matches!(origin, Origin::Missing) && !stage.oracle.account(self.app, cursor.place).is_newborn;
+        if has_no_place || !self.plan.has_identity() && self.plan.mode != Mode::Stored {
             stage.oracle.chooses(self.app, cursor.place);
         }
         let (account, log) = stage.truth(self.app, cursor.place);
@@ -129,10 +131,12 @@ impl Reader {
         match answer {
             None => {
                 cursor.phase = Phase::Reset;
-                stage.oracle.account(self.app, place).loses_its_epoch();
+                let (account, log) = stage.truth(self.app, place);
+                account.loses_its_epoch(log, consumed.offset);
             }
             Some((epoch, end)) if end < consumed.offset => {
-                stage.oracle.account(self.app, place).is_sent_back(end..consumed.offset);
+                let (account, log) = stage.truth(self.app, place);
+                account.is_sent_back(log, end..consumed.offset);
                 cursor.move_to(end, Some(epoch), cursor.committable);
             }
             Some(_) => cursor.phase = Phase::Fetch,

@@ -274,6 +274,9 @@ impl Reader {
         stage.oracle.chooses(self.app, place);
         let (account, log) = stage.truth(self.app, place);
         account.seeks(log, target);
+        if to_end && !self.plan.has_identity() {
+            account.is_told(target);
+        }
     }
 
     /// Most libraries drop what they had prefetched.
@@ -290,6 +293,7 @@ impl Reader {
     pub fn disconnect(&mut self, stage: &mut Stage, which: impl Fn(Lane) -> bool) {
         self.abandon_flight(stage);
         self.sockets.close(stage, which);
+        self.cursors.iter().for_each(|cursor| stage.oracle.account(self.app, cursor.place).reconnects());
     }
 
     /// A consumer nearly always has a Fetch waiting, and starts its session afresh if that fails.
@@ -305,6 +309,12 @@ impl Reader {
             self.leave(stage);
         }
         self.sockets.close(stage, |_| true);
-        self.cursors.iter().for_each(|cursor| stage.oracle.account(self.app, cursor.place).ends());
+        for cursor in &self.cursors {
+            stage.oracle.account(self.app, cursor.place).ends();
+            // Where the next run begins is none of the guard's doing, unless its error has ended this one.
+            if !self.has_crashed {
+                stage.oracle.chooses(self.app, cursor.place);
+            }
+        }
     }
 }

@@ -11,9 +11,16 @@ pub struct Job {
     round: Range<u64>,
     waiting: Vec<Range<u64>>,
     running: usize,
+    /// The job has stopped in this round, and has not begun it again.
+    is_unfinished: bool,
 }
 
 impl Job {
+    pub fn stop(&mut self) {
+        *self =
+            Self { round: self.round.clone(), is_unfinished: self.is_unfinished || !self.is_idle(), ..Self::default() };
+    }
+
     pub fn is_idle(&self) -> bool {
         self.waiting.is_empty() && self.running == 0
     }
@@ -21,7 +28,9 @@ impl Job {
 
 /// The job will not finish the rounds that it has begun.
 pub fn abandon(stage: &mut Stage, app: usize) {
-    for (&(_, place), job) in stage.jobs.iter().filter(|((other, _), job)| *other == app && !job.is_idle()) {
+    for (&(_, place), job) in
+        stage.jobs.iter().filter(|((other, _), job)| *other == app && (job.is_unfinished || !job.is_idle()))
+    {
         stage.oracle.account(app, place).abandons(&stage.cluster[place], job.round.clone());
     }
 }
@@ -38,7 +47,7 @@ impl Reader {
             let from = if has_finished { job.round.end } else { stage.stored.get(&key).copied().unwrap_or(log.start) };
             stage.stored.insert(key, from);
             stage.oracle.account(self.app, cursor.place).commits(log, from);
-            job.round = from..log.last_stable().max(from);
+            (job.round, job.is_unfinished) = (from..log.last_stable().max(from), false);
             let mut edges: Vec<_> =
                 (0..3).map(|_| stage.rng.u64(from..=job.round.end)).chain([from, job.round.end]).collect();
             edges.sort();

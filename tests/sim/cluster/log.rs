@@ -29,6 +29,8 @@ pub struct Transaction {
     first: u64,
     /// Unknown while it is open.
     pub aborted: Option<bool>,
+    /// Its topic was deleted while it was open, and its producer may still commit it.
+    is_orphaned: bool,
 }
 
 /// The cell at each offset, from one truncation or recreation to the next.
@@ -131,7 +133,7 @@ impl Log {
 
     pub fn last_stable(&self) -> u64 {
         let open = self.transactions.iter().filter(|transaction| transaction.aborted.is_none());
-        open.map(|transaction| transaction.first).fold(self.high_watermark, u64::min)
+        open.map(|transaction| transaction.first).fold(self.high_watermark, u64::min).max(self.start)
     }
 
     pub fn epoch_at(&self, offset: u64) -> i32 {
@@ -142,6 +144,7 @@ impl Log {
     pub fn is_record(&self, cell: usize, read_committed: bool) -> Option<bool> {
         match self.cells[cell].transaction {
             _ if self.cells[cell].marker => Some(false),
+            Some(transaction) if read_committed && self.transactions[transaction].is_orphaned => None,
             Some(transaction) if read_committed => self.transactions[transaction].aborted.map(|aborted| !aborted),
             _ => Some(true),
         }
@@ -184,7 +187,7 @@ impl Log {
     pub fn produce(&mut self, records: u64, author: Author) -> Batch {
         let transaction = author.id.filter(|_| author.is_transactional).map(|producer| {
             self.open_transaction(producer).unwrap_or_else(|| {
-                self.transactions.push(Transaction { producer, first: self.end(), aborted: None });
+                self.transactions.push(Transaction { producer, first: self.end(), aborted: None, is_orphaned: false });
                 self.transactions.len() - 1
             })
         });
@@ -282,6 +285,7 @@ impl Log {
     }
 
     pub fn recreate(&mut self, incarnation: u8, leader: u32) {
+        self.transactions.iter_mut().for_each(|transaction| transaction.is_orphaned |= transaction.aborted.is_none());
         self.abort_open_from(0);
         self.timelines.push(Timeline { incarnation, cells: Vec::new() });
         self.batches.clear();

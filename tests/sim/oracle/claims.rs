@@ -21,9 +21,13 @@ fn gravest(skip: &Skip, kind: Kind, offset: u64, log_start: u64) -> Option<Verdi
     match (skip.cause, kind) {
         (Expired, Kind::Expired) => Some(Loss),
         (Reset | Adrift | Newborn | Carried, Kind::Expired) if is_gone && was_there => Some(Loss),
+        // More than the last record has gone by now.
+        (LastRecord, Kind::Expired) if skip.range.end < log_start => Some(Loss),
         (Reset, Kind::ResetSkip) if was_there => Some(Loss),
         (Adrift | Newborn, Kind::ResetSkip) => Some(Loss),
-        (Reset | Adrift | Seek | Truncated, Kind::Jump) | (Seek | Guess, Kind::ResetSkip) => Some(Suspect),
+        (Reset | Adrift | Seek | Truncated | Carried, Kind::Jump) | (Seek | Guess, Kind::ResetSkip) => Some(Suspect),
+        // It had gone past the old topic's tail by itself, and sent no Fetch there.
+        (Seek | Adrift, Kind::Recreated) => Some(Suspect),
         (Seek | Guess | LastRecord, Kind::Expired) if is_gone => Some(Suspect),
         (Tool, Kind::Jump) | (Rewind, Kind::Rewind) => Some(Notice),
         (PastEnd, Kind::PastEnd) => Some(Suspect),

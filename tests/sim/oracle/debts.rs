@@ -1,11 +1,14 @@
 //! Does the final store tell all?
 
+use std::collections::BTreeSet;
+
+use gapwatch::event::Isolation;
 use gapwatch::ledger::{Finding, Kind, Verdict};
 
 use super::claims::range_of;
 use super::truth::{Account, Cause, Debt, Receipt, Skip};
 use super::{Oracle, Property, describe};
-use crate::cluster::log::Log;
+use crate::cluster::log::{Cell, Log};
 use crate::cluster::{Cluster, Place, Topic};
 
 impl Oracle<'_> {
@@ -74,7 +77,7 @@ impl Oracle<'_> {
         let was_read = skip.cause != Cause::Truncated
             || timeline
                 .cells_in(skip.range.clone())
-                .any(|cell| log.cells[cell].seen && account.receipt(cell) != Receipt::None);
+                .any(|cell| log.cells[cell].seen && account.has_shown_to_have(cell));
         // Some brokers never serve the odd single offset.
         let is_odd_offset = skip.cause == Cause::Hole && skip.range.end - skip.range.start == 1;
         let Some(owed) = debt
@@ -85,7 +88,15 @@ impl Oracle<'_> {
         else {
             return;
         };
-        let is_weak = |finding: &Finding| finding.verdict < owed && !may_be_empty(topic, log, skip.timeline, finding);
+        // Nothing shows whether the application had got to the last record that it was served.
+        let is_last_record = |finding: &Finding| {
+            let is_served = |cell: usize| account.receipt(cell) != Receipt::None;
+            (finding.kind, finding.verdict, finding.records_max) == (Kind::Expired, Verdict::Notice, 1)
+                && timeline.cells_in(finding.from..finding.from + 1).all(is_served)
+        };
+        let is_weak = |finding: &Finding| {
+            finding.verdict < owed && !is_last_record(finding) && !may_be_empty(topic, log, skip.timeline, finding)
+        };
         let Some((offset, finding)) = covered.into_iter().find(|(_, finding)| finding.is_none_or(is_weak)) else {
             return;
         };
@@ -119,7 +130,14 @@ fn may_be_empty(topic: &Topic, log: &Log, timeline: usize, finding: &Finding) ->
     let (timeline, range) = (&log.timelines[timeline], range_of(finding));
     let open = log.transactions_open_at(timeline, range.start) as u64;
     let is_known = |cell: usize| log.cells[cell].transaction.is_none() && log.cells[cell].seen;
+    let may_be_aborted = |cell: usize| {
+        let Cell { transaction, seen, acknowledged, .. } = log.cells[cell];
+        finding.isolation == Isolation::ReadCommitted && transaction.is_some() && (seen || acknowledged)
+    };
+    // An offset that nobody saw may be the marker of one of those transactions, or of an earlier one.
+    let (doubtful, others): (Vec<_>, Vec<_>) = timeline.cells_in(range).partition(|&cell| may_be_aborted(cell));
+    let markers = 1 + doubtful.iter().map(|&cell| log.cells[cell].transaction).collect::<BTreeSet<_>>().len();
     finding.verdict == Verdict::Suspect
         && finding.records_min == 0
-        && (topic.compacts || open > 0 || range.end - range.start == 1 && !timeline.cells_in(range).any(is_known))
+        && (topic.compacts || open > 0 || others.len() <= markers && !others.into_iter().any(is_known))
 }

@@ -24,8 +24,9 @@ impl Oracle<'_> {
         let guarding = self.plan.guarding;
         let is_enabled = match edit {
             Edit::Held => guarding.hold,
-            Edit::Earliest | Edit::Restated => guarding.rescue,
-            Edit::BeyondEnd => guarding.hold || guarding.rescue,
+            Edit::Restated => guarding.rescue,
+            // A refusal that a hold lets through is rescued.
+            Edit::Earliest | Edit::BeyondEnd => guarding.hold || guarding.rescue,
         };
         let is_in_need = app.is_some_and(|app| {
             let account = &self.accounts[app][place.index()];
@@ -89,9 +90,11 @@ impl Oracle<'_> {
                 .filter(|debt| debt.skip.range.end == offset)
                 .any(|debt| log.timeline().cells_in(floor(debt)..offset).any(is_missed))
         };
-        let about = if plan.guarding.hold && !self.has_released && has_passed(|debt| debt.skip.range.start) {
+        // A reset on a new connection may be another process's start, so the guard lets it pass.
+        let is_unheld = self.has_released || account.has_reconnected && plan.apps[app].family.checks_bounds();
+        let about = if plan.guarding.hold && !is_unheld && has_passed(|debt| debt.skip.range.start) {
             "hold"
-        } else if plan.guarding.rescue && has_passed(|debt| debt.skip.log_start) {
+        } else if plan.guarding.rescue && !account.has_reconnected && has_passed(|debt| debt.skip.log_start) {
             "rescue"
         } else {
             return;

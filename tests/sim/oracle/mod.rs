@@ -148,8 +148,10 @@ impl<'a> Oracle<'a> {
     pub fn hear(&mut self, cluster: &Cluster, finding: Finding, now: Time) {
         let place = cluster.place_named(&finding.topic, finding.partition);
         let log_start = place.map_or(0, |place| cluster[place].start);
-        let earlier =
-            self.store.iter().position(|(stored, _)| stored.id == finding.id).map(|at| self.store.remove(at).0);
+        let earlier = self.store.iter().position(|(stored, _)| stored.id == finding.id).map(|at| self.store.remove(at));
+        // Its topic may have been deleted since.
+        let log_start = earlier.as_ref().map_or(0, |(_, moment)| moment.log_start).max(log_start);
+        let earlier = earlier.map(|(earlier, _)| earlier);
         if finding.verdict == Verdict::Loss && !finding.withdrawn {
             let is_new = earlier.is_none_or(|earlier| earlier.verdict != Verdict::Loss);
             let fault = self.examine(cluster, &finding, log_start, is_new).err();

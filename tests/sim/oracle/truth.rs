@@ -128,16 +128,20 @@ pub struct Account {
     /// The log was cut or replaced under it.
     pub is_uprooted: bool,
     pub has_been_served: bool,
+    /// It has been on other connections since it was last refused.
+    pub has_reconnected: bool,
     /// Moves that take effect with its next Fetch.
     moves: Vec<Debt>,
     /// What an upheaval took, which counts once it goes on.
     upheaval: Option<Skip>,
     /// By cell.
     receipts: Vec<Receipt>,
+    /// The cells below this it had before gapwatch was there.
+    inherited: usize,
     footing: Footing,
     /// The refusal was of an offset that the wire had shown to be its own.
     is_refusal_plain: bool,
-    is_newborn: bool,
+    pub is_newborn: bool,
     /// Or, while it has none, the offset at which it began: it has vouched for nothing since.
     commit: Option<u64>,
     has_commit: bool,
@@ -152,6 +156,7 @@ pub struct Account {
     unused_answer: Option<u64>,
     last_record: Option<u64>,
     has_identity: bool,
+    read_committed: bool,
     mode: Option<Mode>,
 }
 
@@ -161,7 +166,12 @@ fn skip(cause: Cause, range: Range<u64>, log: &Log) -> Skip {
 
 impl Account {
     pub fn of(app: &App) -> Self {
-        Self { has_identity: app.has_identity(), mode: Some(app.mode), ..Self::default() }
+        Self {
+            has_identity: app.has_identity(),
+            read_committed: app.read_committed,
+            mode: Some(app.mode),
+            ..Self::default()
+        }
     }
 
     /// How many of a producer's acknowledged offsets in this range were cut.
@@ -174,6 +184,11 @@ impl Account {
         self.receipts.get(cell).copied().unwrap_or_default()
     }
 
+    /// It was served that cell, or has a group whose commit says so.
+    pub fn has_shown_to_have(&self, cell: usize) -> bool {
+        self.receipt(cell) != Receipt::None && (self.is_grouped() || cell >= self.inherited)
+    }
+
     pub fn receives(&mut self, cells: impl Iterator<Item = usize>, receipt: Receipt) {
         for cell in cells {
             self.receipts.resize(self.receipts.len().max(cell + 1), Receipt::None);
@@ -184,6 +199,7 @@ impl Account {
     /// It had come this far before gapwatch was there.
     pub fn inherits(&mut self, log: &Log, offset: u64) {
         self.receives(log.timeline().cells_in(0..offset), Receipt::Delivered);
+        self.inherited = self.receipts.len();
         (self.due, self.reached, self.footing) = (Some(offset), offset, Footing::Own);
         self.commits(log, offset);
         self.expire(log);
@@ -191,6 +207,7 @@ impl Account {
 
     pub fn commits(&mut self, log: &Log, offset: u64) {
         (self.commit, self.has_commit) = (Some(offset), true);
+        self.is_newborn &= self.due != Some(offset);
         if self.is_grouped() {
             // A commit beyond what was fetched is what reading round the proxy shows too.
             self.moves.retain(|moved| moved.skip.cause != Cause::Seek);
@@ -243,14 +260,20 @@ impl Account {
     }
 
     /// The leader has told it that it never had its epoch.
-    pub fn loses_its_epoch(&mut self) {
+    pub fn loses_its_epoch(&mut self, log: &Log, offset: u64) {
+        self.skips.extend((offset > log.high_watermark).then(|| skip(Cause::PastEnd, 0..offset + 1, log)));
         (self.is_refused, self.is_refusal_plain) = (true, self.has_been_served);
     }
 
     /// The leader has told it that its epoch ends below its offset.
-    pub fn is_sent_back(&mut self, over: Range<u64>) {
+    pub fn is_sent_back(&mut self, log: &Log, over: Range<u64>) {
+        self.skips.extend((over.end > log.high_watermark).then(|| skip(Cause::PastEnd, 0..over.end + 1, log)));
         self.goes_on_from(over.end);
         self.due = self.due.map(|due| due.min(over.start));
+    }
+
+    pub fn reconnects(&mut self) {
+        self.has_reconnected |= self.is_refused;
     }
 
     pub fn is_told(&mut self, offset: u64) {
@@ -282,6 +305,9 @@ impl Account {
     pub fn seeks(&mut self, log: &Log, offset: u64) {
         // What it leaves because it is refused there, it does not leave by choice.
         let cause = if self.is_refused || self.upheaval.is_some() { Cause::Adrift } else { Cause::Seek };
+        if matches!(self.footing, Footing::Oldest | Footing::Tail) {
+            self.footing = Footing::Own;
+        }
         self.moves.clear();
         self.go(log, offset, cause, self.owed_on_return());
         self.expire(log);
@@ -300,6 +326,11 @@ impl Account {
             self.receives(log.timeline().cells_in(offset..self.commit.unwrap_or(0)), Receipt::Delivered);
         }
         self.due = self.due.into_iter().chain(self.commit).min();
+        // It has sought below all that it was served, and sent no Fetch there.
+        if self.due < self.lowest && self.commit >= self.lowest {
+            self.skips.extend(self.due.map(|due| skip(Cause::Tool, due..offset, log)));
+            self.due = self.lowest;
+        }
         self.moves.clear();
         self.go(log, offset, Cause::Tool, owed);
         (self.is_refused, self.is_newborn, self.upheaval) = (false, false, None);
@@ -309,7 +340,7 @@ impl Account {
 
     pub fn is_refused_at(&mut self, log: &Log, offset: u64, by_leader: bool) {
         self.arrives_at(offset);
-        self.is_refused = true;
+        (self.is_refused, self.has_reconnected) = (true, false);
         // Offset 0 can mean "the oldest".
         let has_stood_here = self.has_identity && self.lowest == Some(offset) && !self.shares_ranges();
         let is_derived = offset == 0
@@ -317,7 +348,12 @@ impl Account {
                 && (self.lowest.is_none_or(|lowest| offset < lowest)
                     || !self.has_identity && self.unused_answer == Some(offset))
                 && !self.is_refusal_plain;
-        let is_plain = by_leader && self.is_own() && (!is_derived || self.footing == Footing::Handed || has_stood_here);
+        // An offset beyond the end of a topic that it was never seen in may be another cluster's.
+        let is_foreign = offset > log.high_watermark && log.timeline().incarnation > 0 && !self.has_been_served;
+        let is_plain = by_leader
+            && self.is_own()
+            && !is_foreign
+            && (!is_derived || self.footing == Footing::Handed || has_stood_here);
         self.is_refusal_plain |= is_plain;
         let owed = if is_plain { Some(Verdict::Loss) } else { self.owed_on_return() };
         if offset > log.high_watermark {
@@ -366,7 +402,8 @@ impl Account {
             }
             let receipt = if self.shares_ranges() { Receipt::Delivered } else { Receipt::Served };
             self.receives(log.timeline().cells_in(next.max(batch.base)..batch.end), receipt);
-            self.last_record = (!batch.marker && batch.count > 0).then(|| batch.records_end - 1).or(self.last_record);
+            let has_records = batch.count > 0 && batch.cells().any(|cell| self.is_record(log, cell));
+            self.last_record = has_records.then(|| batch.records_end - 1).or(self.last_record);
             next = batch.end;
         }
         if !self.shares_ranges() {
@@ -384,8 +421,9 @@ impl Account {
             let cause =
                 Some(self.cause_of_expiry(log, due)).filter(|&cause| cause != Cause::LastRecord || is_delivered);
             let expired = skip(cause.unwrap_or(Cause::Expired), due..log.start, log);
-            self.skips
-                .pop_if(|last| (last.cause, last.range.start, last.timeline) == (expired.cause, due, expired.timeline));
+            self.skips.pop_if(|last| {
+                (last.cause, &last.range, last.timeline) == (expired.cause, &(due..last.log_start), expired.timeline)
+            });
             self.skips.push(expired);
         }
     }
@@ -441,6 +479,10 @@ impl Account {
         self.mode == Some(Mode::Tasks)
     }
 
+    fn is_record(&self, log: &Log, cell: usize) -> bool {
+        log.is_record(cell, self.read_committed) != Some(false)
+    }
+
     fn is_grouped(&self) -> bool {
         matches!(self.mode, Some(Mode::Member | Mode::Assigned))
     }
@@ -465,13 +507,13 @@ impl Account {
     }
 
     fn cause_of_expiry(&self, log: &Log, offset: u64) -> Cause {
-        let has_only_markers = |range| log.timeline().cells_in(range).all(|cell| log.cells[cell].marker);
+        let has_no_record = |range| !log.timeline().cells_in(range).any(|cell| self.is_record(log, cell));
         if matches!(self.footing, Footing::Oldest | Footing::Tail) {
             Cause::Guess
         } else if self.is_grouped()
             && self.has_commit
             && (self.commit, self.last_record) == (Some(offset), Some(offset))
-            && has_only_markers(offset + 1..log.start.min(self.reached))
+            && has_no_record(offset + 1..log.start.min(self.reached))
             && log.start <= self.reached
         {
             Cause::LastRecord
