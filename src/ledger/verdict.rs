@@ -163,6 +163,10 @@ pub fn weigh(part: Part, count: Count, gap: &Gap, log: &Log, is_compacted: bool)
     if count.max == 0 && !part.is_open_ended && gap.cause != Cause::StartedAfresh {
         return None;
     }
+    // The last record that it was served, with its commit on it, does not make a loss of what follows.
+    let is_after_last_record = gap.begins_at_last_record && part.range.start == gap.from && count.max > 1;
+    let served = u64::from(is_after_last_record);
+    let count = Count { min: count.min.saturating_sub(served), max: count.max - served, ..count };
     // A range that nobody saw is a loss of up to its width, but for a ground that is about that very range.
     if count.min > 0 || part.is_open_ended {
         return Some(part);

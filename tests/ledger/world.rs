@@ -253,6 +253,21 @@ impl World {
         peer
     }
 
+    /// The member of "billing" on this host has these partitions from now on.
+    pub fn assign(&mut self, peer: &Arc<Peer>, partitions: Vec<u32>) {
+        let assignment = Some(vec![TopicFetch { topic: self.topic(), partitions }]);
+        let membership = Membership::new("billing".into(), peer.client.host.clone(), Step::Reconciled);
+        self.exchange(peer, Body::Membership(Membership { assignment, ..membership }));
+    }
+
+    /// A member of "billing" that has the partition, and was handed `commit`.
+    pub fn owner(&mut self, host: &str, commit: Option<Offset>) -> Arc<Peer> {
+        let member = self.connect_from(host, "lib");
+        self.assign(&member, vec![0]);
+        self.hand(&member, "billing", commit);
+        member
+    }
+
     pub fn offsets(offset: Option<Offset>) -> Vec<CommittedOffset> {
         vec![CommittedOffset { topic: TopicRef::Name(TOPIC.into()), partition: 0, offset }]
     }

@@ -97,6 +97,7 @@ impl Account {
     ) -> bool {
         let updates = book.updates.len();
         gaps.sort_by_key(|gap| gap.from);
+        gaps.iter().for_each(|gap| self.end_where_served(gap, claim, book, setting));
         let parts_of =
             |(at, gap)| verdict::parts(gap, setting.log, setting.now).into_iter().map(move |part| (at, part));
         let mut parts: Vec<(usize, Part)> = gaps.iter().enumerate().flat_map(parts_of).collect();
@@ -127,6 +128,26 @@ impl Account {
             });
         }
         book.updates.range(updates..).any(|update| update.newly_lost > 0)
+    }
+
+    /// A Fetch shows only with its answer, so a loss can follow the log start past where its consumer has gone on.
+    fn end_where_served(&mut self, gap: &Gap, claim: &Claim, book: &mut Book, setting: Setting<'_>) {
+        let Some(to) = gap.landing.filter(|landing| landing.at == setting.now).map(|landing| landing.offset) else {
+            return;
+        };
+        let is_overgrown = |entry: &&mut Entry| {
+            (entry.kind, entry.range.start, entry.range.end) == (Kind::Expired, gap.from, gap.start.unwrap_or(0))
+                && (gap.from + 1..entry.range.end).contains(&to)
+                && claim.position.is_some_and(|position| (position.asked, position.began) == (to, position.at))
+                && gap.findings.contains(&(entry.id.clone(), true))
+        };
+        for entry in self.0.iter_mut().filter(is_overgrown) {
+            entry.end_at(to);
+            book.amend(&entry.id, |finding| {
+                (finding.to, finding.records_min, finding.records_max) =
+                    (Some(to), entry.records_min, entry.records_max)
+            });
+        }
     }
 
     /// The findings that a part makes or revises, each with its count, and whether it was reported before.
@@ -186,7 +207,9 @@ impl Account {
             entry.kind == part.kind && entry.range.start < part.range.end && part.range.start < entry.range.end
         };
         for entry in lost().filter(is_met).filter(|_| part.verdict() == Verdict::Loss) {
-            let more = pieces.iter().position(|piece| piece.start == entry.range.end).map(|at| pieces.remove(at));
+            let has_own = self.find(part.kind, entry.range.end).is_some_and(|next| next.verdict == Verdict::Loss);
+            let more =
+                pieces.iter().position(|piece| piece.start == entry.range.end && !has_own).map(|at| pieces.remove(at));
             let added = more.clone().map(count_of).unwrap_or_default();
             let range = entry.range.start..more.map_or(entry.range.end, |more| more.end);
             let count =

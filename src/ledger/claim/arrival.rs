@@ -69,7 +69,8 @@ impl Claim {
             self.handed.clone_from(&handed);
         }
         let handed = handed.or_else(|| self.superseded.take_if(|handed| handed.held_for(stamp)));
-        if !arrival.is_refused && self.is_overtaken(stamp, facts) {
+        let has_next_owner_begun = self.position.is_some_and(|position| position.began > stamp.asked);
+        if !arrival.is_refused && has_next_owner_begun && self.is_overtaken(stamp, facts) {
             return self.gaps.extend(self.pass_to_next_owner(arrival, facts));
         }
         let reset = handed.as_deref().filter(|handed| handed.led_to_reset(stamp, offset, facts));
@@ -219,8 +220,14 @@ impl Claim {
         let is_anothers = |reader: Option<_>| reader.is_some_and(|reader| reader != stamp.peer.connection);
         let was_refused = |gap: &Gap| gap.cause.is_refusal() && gap.repeated > stamp.asked && is_anothers(gap.reader);
         let was_served = |position: Position| position.began > stamp.asked && is_anothers(position.reader);
+        let has_reset = |handed: &Handed| {
+            let mut told = facts.told(&handed.client, handed.at, facts.now);
+            handed.at > stamp.asked && handed.offset.is_none() && told.any(|answer| answer.listed().is_some())
+        };
         self.group().is_some_and(|group| facts.rebalanced_at(group, &stamp.peer.client) > stamp.asked)
-            && (self.gaps.iter().any(was_refused) || self.position.is_some_and(was_served))
+            && (self.gaps.iter().any(was_refused)
+                || self.position.is_some_and(was_served)
+                || self.handed.as_deref().is_some_and(has_reset))
     }
 
     /// Says whether a gap has changed.

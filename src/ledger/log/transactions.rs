@@ -80,11 +80,16 @@ impl OpenTransactions {
             since: known.or_else(written).unwrap_or(at),
             seen_at: at,
         });
-        if self.stall.is_some() && !self.stalled_at.contains(&last_stable) {
-            push_bounded(&mut self.stalled_at, last_stable, STALLS_MAX);
-        }
+        self.see_open_at(last_stable, high_watermark);
         if !self.written.is_empty() {
             self.written.retain(|written| written.range.start >= last_stable);
+        }
+    }
+
+    /// A follower's last stable offset lags, but shows as surely where a transaction has begun.
+    pub fn see_open_at(&mut self, last_stable: Offset, high_watermark: Offset) {
+        if last_stable < high_watermark && !self.stalled_at.contains(&last_stable) {
+            push_bounded(&mut self.stalled_at, last_stable, STALLS_MAX);
         }
     }
 

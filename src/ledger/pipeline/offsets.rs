@@ -155,6 +155,7 @@ impl Place<'_> {
             }
         } else if let Some(high_watermark) = served.high_watermark {
             self.partition.log.see_end_at_least(high_watermark, stamp.answered);
+            self.partition.log.transactions.see_open_at(served.last_stable.unwrap_or(high_watermark), high_watermark);
         }
         let log = &mut self.partition.log;
         if fetcher.by_id && source == Source::Leader {

@@ -143,3 +143,28 @@ fn a_hole_in_a_thinned_batch_voids_its_count() {
     world.show_start(12);
     world.expect(&[]);
 }
+
+#[test]
+fn a_loss_is_counted_again_once_a_fetch_states_the_isolation() {
+    let mut world = World::new();
+    let other = world.connect("other");
+    world.fetch(&other, 0, served(0..20, vec![aborted(0..4), marker(4)]));
+    let member = world.owner("10.0.0.1", Some(0));
+    world.show_start(10);
+    world.wait(16);
+    assert_eq!(world.finding(Expired).records_max, 5);
+    world.refuse(&member, 0);
+    let found = world.finding(Expired);
+    assert_eq!((found.isolation, found.records_min, found.records_max), (Isolation::ReadUncommitted, 4, 9));
+}
+
+#[test]
+fn an_acknowledgement_that_was_on_its_way_makes_the_count_exact() {
+    let mut world = World::new();
+    let (app, producer) = (world.connect("app"), world.connect("producer"));
+    world.refuse(&app, 10);
+    world.reset_to_earliest(&app, 40..40);
+    world.write(&producer, 10..40);
+    world.wait(400);
+    assert_eq!((world.finding(Expired).records_min, world.lost), (30, 30));
+}

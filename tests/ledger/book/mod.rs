@@ -1,4 +1,5 @@
 //! What a finding says, and when two reports are one.
 
 mod fields;
+mod overlaps;
 mod revisions;

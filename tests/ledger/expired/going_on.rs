@@ -121,3 +121,43 @@ fn a_member_that_seeks_while_it_reconnects_has_jumped() {
     world.expect(&[(Jump, Suspect, 10..60)]);
     assert_eq!(world.groups_of_findings(), ["billing"]);
 }
+
+#[test]
+fn a_reset_that_a_follower_serves_is_split_where_the_leader_then_shows_its_start() {
+    let mut world = World::new();
+    world.metadata(None, 1, 1);
+    let app = world.connect("app");
+    world.fetch(&app, 0, served(0..100, vec![records(0..10)]));
+    world.refuse(&app, 10);
+    world.list(&app, LATEST, 100);
+    world.elect(2, 1);
+    world.read(&app, 100, 40..100);
+    let monitor = world.connect_to(2, "monitor");
+    world.list(&monitor, OffsetQuery::Earliest, 40);
+    world.expect(&[(Expired, Loss, 10..40), (ResetSkip, Loss, 40..100)]);
+}
+
+#[test]
+fn the_last_record_and_one_unseen_offset_after_it_are_a_suspect() {
+    let mut world = World::new();
+    let member = world.owner("10.0.0.1", Some(5));
+    world.fetch(&member, 5, served(0..10, vec![records(5..10)]));
+    world.commit(&member, "billing", Committer::Member, Some(9));
+    world.hand(&member, "billing", Some(9));
+    world.refuse(&member, 9);
+    world.reset_to_earliest(&member, 11..11);
+    world.expect(&[(Expired, Suspect, 9..11)]);
+}
+
+#[test]
+fn a_commit_amid_what_the_group_was_served_is_not_on_its_last_record() {
+    let mut world = World::new();
+    let member = world.owner("10.0.0.1", Some(5));
+    world.fetch(&member, 5, served(0..20, vec![records(5..20)]));
+    world.commit(&member, "billing", Committer::Member, Some(9));
+    world.hand(&member, "billing", Some(9));
+    world.fetch(&member, 9, served(0..20, Vec::new()));
+    world.refuse(&member, 9);
+    world.reset_to_earliest(&member, 10..20);
+    world.expect(&[(Expired, Loss, 9..10)]);
+}

@@ -373,23 +373,17 @@ fn a_client_id_that_names_its_group_still_does_in_a_new_topic() {
     assert_eq!(&*world.finding(ResetSkip).group, "billing");
 }
 
-fn assign(world: &mut World, peer: &Arc<Peer>, partitions: Vec<u32>) {
-    let assignment = Some(vec![TopicFetch { topic: world.topic(), partitions }]);
-    let membership = Membership::new("billing".into(), peer.client.host.clone(), Step::Reconciled);
-    world.exchange(peer, Body::Membership(Membership { assignment, ..membership }));
-}
-
 #[test]
 fn a_refusal_that_reaches_a_member_after_it_lost_the_partition_is_its_groups_loss_once() {
     for is_overtaken in [false, true] {
         let mut world = World::new();
         let (old, new) = (world.connect_from("10.0.0.1", "lib"), world.connect_from("10.0.0.2", "lib"));
         let fetcher = world.connect_from("10.0.0.1", "lib");
-        assign(&mut world, &old, vec![0]);
+        world.assign(&old, vec![0]);
         world.hand(&old, "billing", Some(10));
         let asked = world.now + Duration::from_micros(1);
-        assign(&mut world, &old, Vec::new());
-        assign(&mut world, &new, vec![0]);
+        world.assign(&old, Vec::new());
+        world.assign(&new, vec![0]);
         world.hand(&new, "billing", Some(10));
         if is_overtaken {
             world.refuse(&new, 10);
@@ -408,11 +402,44 @@ fn a_refusal_that_reaches_a_member_after_it_lost_the_partition_is_its_groups_los
 fn a_reader_at_the_end_is_not_of_a_group_that_its_client_joins_meanwhile() {
     let mut world = World::new();
     let (owner, member, tail) = (world.connect_from("10.0.0.2", "lib"), world.connect("lib"), world.connect("lib"));
-    assign(&mut world, &owner, vec![0]);
+    world.assign(&owner, vec![0]);
     world.hand(&owner, "billing", Some(100));
     world.list(&tail, LATEST, 100);
     let asked = world.now + Duration::from_micros(1);
-    assign(&mut world, &member, Vec::new());
+    world.assign(&member, Vec::new());
     world.fetch_since(asked, &tail, 100, served(0..100, Vec::new()));
     assert_eq!(world.group_of_last_reader(), "");
+}
+
+#[test]
+fn a_first_answer_that_comes_after_a_rebalance_shows_where_the_group_stood() {
+    for is_overtaken in [false, true] {
+        let mut world = World::new();
+        let (old, fetcher) = (world.owner("10.0.0.1", None), world.connect_from("10.0.0.1", "lib"));
+        world.list(&old, LATEST, 10);
+        let asked = world.now;
+        world.assign(&old, Vec::new());
+        let new = world.owner("10.0.0.2", None);
+        if is_overtaken {
+            world.reset_to_latest(&new, 0..30);
+        }
+        world.fetch_since(asked, &fetcher, 10, served(0..10, Vec::new()));
+        if !is_overtaken {
+            world.reset_to_latest(&new, 0..30);
+        }
+        world.expect(&[(if is_overtaken { Jump } else { ResetSkip }, Suspect, 10..30)]);
+        assert_eq!(world.groups_of_findings(), ["billing"]);
+    }
+}
+
+#[test]
+fn an_end_that_showed_while_the_refusal_was_on_its_way_makes_nothing_unreachable() {
+    let mut world = World::new();
+    let (app, monitor) = (world.connect("app"), world.connect("monitor"));
+    world.read(&monitor, 0, 0..5);
+    let asked = world.now;
+    world.read(&monitor, 5, 0..30);
+    world.fetch_since(asked, &app, 20, FetchOutcome::OutOfRange);
+    world.reset_to_latest(&app, 0..30);
+    world.expect(&[(ResetSkip, Loss, 20..30)]);
 }

@@ -8,4 +8,6 @@ mod offset_fetch;
 mod rebalances;
 mod retention;
 mod returns;
+mod seeks;
 mod stranded;
+mod tasks;

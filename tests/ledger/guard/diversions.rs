@@ -248,3 +248,15 @@ fn a_library_that_checks_its_offset_against_the_end_is_soon_told_the_truth() {
     world.wait(3);
     assert!(!world.is_rescued(&again) && !world.is_diverted(&again, 50));
 }
+
+#[test]
+fn an_old_tail_is_reported_although_the_diverted_fetch_meets_another_error() {
+    let mut world = guarded(false, true, false);
+    world.create(1);
+    let app = world.connect("app");
+    world.fetch(&app, 0, served(0..60, vec![records(0..50)]));
+    world.create(2);
+    assert!(world.is_diverted(&app, 50));
+    world.fetch(&app, 50, FetchOutcome::Failed);
+    world.expect(&[(Recreated, Loss, 50..60)]);
+}

@@ -267,3 +267,28 @@ fn a_held_consumer_is_rescued_once_its_topic_is_only_rescued() {
     assert_eq!(world.guard_refusal(&app, 10), Answer::Pass);
     assert!(world.is_rescued(&app));
 }
+
+#[test]
+fn a_refusal_over_no_records_is_rescued_and_a_released_one_is_not() {
+    let mut world = guarded(true, false, false);
+    let (idle, behind) = (world.connect("idle"), world.connect("behind"));
+    world.fetch(&idle, 0, served(0..6, vec![records(0..5), marker(5)]));
+    world.show_start(6);
+    assert_eq!(world.guard_refusal(&idle, 5), Answer::Pass);
+    assert!(world.is_rescued(&idle));
+
+    assert_eq!(world.guard_refusal(&behind, 3), HELD);
+    world.release();
+    assert_eq!(world.guard_refusal(&behind, 3), Answer::Pass);
+    assert!(!world.is_rescued(&behind));
+}
+
+#[test]
+fn a_refusal_that_the_old_leader_sent_before_an_election_is_held() {
+    let mut world = guarded(true, false, false);
+    world.elect(1, 0);
+    let (app, asked) = (world.connect("app"), world.now);
+    world.elect(2, 1);
+    let about = Subject::OutOfRange { request: world.request(10), topic: world.topic(), partition: 0 };
+    assert_eq!(world.ledger.decide(&Question { peer: app, asked, about }, world.now), HELD);
+}

@@ -97,3 +97,14 @@ fn a_request_may_list_its_partitions_in_any_order_and_the_last_word_on_each_hold
     world.show_start(40);
     world.expect(&[(Expired, Loss, 10..40)]);
 }
+
+#[test]
+fn an_offset_that_a_throttled_request_stated_counts_with_the_next_answer() {
+    let mut world = World::new();
+    let app = open_session(&mut world);
+    let mut fetch = world.fetch_body(Session::Incremental { id: 7, epoch: 2 }, Some(50), None);
+    fetch.answer = FetchAnswer::Answered { session: Some(7), throttled: true, topics: Vec::new() };
+    world.exchange(&app, Body::Fetch(fetch));
+    world.fetch_in_session(&app, 3, None, None);
+    world.expect(&[(Jump, Suspect, 10..50)]);
+}

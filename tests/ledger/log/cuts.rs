@@ -282,3 +282,15 @@ fn a_reader_that_waited_at_the_old_end_skips_what_was_written_after_the_cut() {
     world.reset_to_latest(&app, 0..40);
     world.expect(&[(ResetSkip, Loss, 30..40), (Truncated, Loss, 30..50)]);
 }
+
+#[test]
+fn a_cut_that_is_proven_after_the_reset_spans_what_the_refusal_showed() {
+    let mut world = World::new();
+    world.create(1);
+    let (app, monitor) = (world.connect("app"), world.connect("monitor"));
+    world.read(&app, 40, 0..50);
+    world.refuse(&app, 50);
+    world.reset_to_earliest(&app, 0..0);
+    epoch_end(&mut world, &monitor, 0, 0);
+    world.expect(&[(Truncated, Loss, 0..50)]);
+}

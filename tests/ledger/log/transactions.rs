@@ -74,3 +74,17 @@ fn a_stall_that_nobody_would_see_end_is_no_finding() {
     world.wait(30 * 60);
     assert_eq!(world.standing(), []);
 }
+
+#[test]
+fn a_followers_last_stable_offset_is_a_ground_to_think_a_range_aborted() {
+    let mut world = World::new();
+    world.isolation = Isolation::ReadCommitted;
+    world.metadata(None, 1, 1);
+    let (app, at_follower) = (world.connect("app"), world.connect_to(2, "other"));
+    let held = Served { high_watermark: Some(40), last_stable: Some(10), ..Served::default() };
+    world.fetch(&at_follower, 10, FetchOutcome::Served(held));
+    world.refuse(&app, 10);
+    world.reset_to_earliest(&app, 40..40);
+    world.expect(&[(Expired, Suspect, 10..40)]);
+    assert_eq!(world.finding(Expired).doubts, [Doubt::OpenTransaction]);
+}

@@ -234,3 +234,41 @@ fn a_member_that_pauses_at_a_commit_inside_the_new_log_has_lost_nothing() {
     world.wait(20);
     world.expect(&[]);
 }
+
+#[test]
+fn a_run_goes_on_where_the_new_topic_sent_the_last_one_back_to() {
+    let mut world = recreated_after_fifty(60);
+    let (first, second) = (world.connect("app"), world.connect("app"));
+    epoch_end(&mut world, &first, 0, 8);
+    world.close(&first);
+    world.wait(120);
+    world.read(&second, 8, 0..20);
+    world.expect(&[(Recreated, Loss, 0..8), (Recreated, Loss, 50..60)]);
+}
+
+#[test]
+fn a_member_that_waits_for_the_new_topic_to_reach_its_commit_has_kept_its_offset() {
+    let mut world = World::new();
+    world.create(1);
+    let member = world.owner("10.0.0.1", Some(5));
+    world.read(&member, 5, 0..50);
+    world.create(2);
+    world.commit(&member, "billing", Committer::Member, Some(50));
+    world.hand(&member, "billing", Some(50));
+    world.list(&member, LATEST, 20);
+    world.reset_to_latest(&member, 0..50);
+    world.expect(&[(Recreated, Loss, 0..50)]);
+}
+
+#[test]
+fn an_old_topics_commit_makes_its_group_skip_at_each_start() {
+    let mut world = World::new();
+    world.create(1);
+    let member = world.owner("10.0.0.1", Some(500));
+    for end in [10, 30] {
+        world.hand(&member, "billing", Some(500));
+        world.refuse(&member, 500);
+        world.reset_to_latest(&member, 0..end);
+    }
+    assert!(world.standing().contains(&(ResetSkip, Loss, 10..30)), "{:?}", world.standing());
+}

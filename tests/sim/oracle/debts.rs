@@ -91,7 +91,15 @@ impl Oracle<'_> {
         // Nothing shows whether the application had got to the last record that it was served.
         let is_last_record = |finding: &Finding| {
             let is_served = |cell: usize| account.receipt(cell) != Receipt::None;
-            (finding.kind, finding.verdict, finding.records_max) == (Kind::Expired, Verdict::Notice, 1)
+            let rest = Finding {
+                from: finding.from + 1,
+                records_min: finding.records_min.saturating_sub(1),
+                ..finding.clone()
+            };
+            finding.kind == Kind::Expired
+                && (finding.records_max == 1 && finding.verdict == Verdict::Notice
+                    || may_be_empty(topic, log, skip.timeline, &rest))
+                && account.has_committed(finding.from)
                 && timeline.cells_in(finding.from..finding.from + 1).all(is_served)
         };
         let is_weak = |finding: &Finding| {

@@ -145,6 +145,7 @@ pub struct Account {
     /// Or, while it has none, the offset at which it began: it has vouched for nothing since.
     commit: Option<u64>,
     has_commit: bool,
+    commits: Vec<u64>,
     /// The highest offset of this log that its group has itself committed, which says that it is done with the rest.
     pub processed: u64,
     /// The lowest offset of this log that it has been served at, and the highest that it has come to.
@@ -189,6 +190,10 @@ impl Account {
         self.receipt(cell) != Receipt::None && (self.is_grouped() || cell >= self.inherited)
     }
 
+    pub fn has_committed(&self, offset: u64) -> bool {
+        self.commits.contains(&offset)
+    }
+
     pub fn receives(&mut self, cells: impl Iterator<Item = usize>, receipt: Receipt) {
         for cell in cells {
             self.receipts.resize(self.receipts.len().max(cell + 1), Receipt::None);
@@ -207,6 +212,7 @@ impl Account {
 
     pub fn commits(&mut self, log: &Log, offset: u64) {
         (self.commit, self.has_commit) = (Some(offset), true);
+        self.commits.push(offset);
         self.is_newborn &= self.due != Some(offset);
         if self.is_grouped() {
             // A commit beyond what was fetched is what reading round the proxy shows too.

@@ -1,0 +1,35 @@
+//! Two gaps of one consumer have offsets in common.
+
+use crate::*;
+
+#[test]
+fn a_wider_doubt_leaves_a_proven_skip_its_finding() {
+    let mut world = World::new();
+    let member = world.owner("10.0.0.1", Some(10));
+    world.refuse(&member, 10);
+    // KafkaJS gives its commit up to reset.
+    world.commit(&member, "billing", Committer::Member, None);
+    world.reset_to_earliest(&member, 11..11);
+    world.hand(&member, "billing", None);
+    world.reset_to_earliest(&member, 40..40);
+    world.wait(11);
+    assert_eq!(world.standing(), [(Expired, Suspect, 10..11), (Expired, Suspect, 11..40)]);
+    let doubts = |from| world.findings.values().find(|found| found.from == from).unwrap().doubts.clone();
+    assert_eq!([doubts(10), doubts(11)], [[Doubt::Markers], [Doubt::Remembered]]);
+}
+
+#[test]
+fn an_unreachable_range_with_an_open_end_is_not_lost_again_from_further_back() {
+    let mut world = World::new();
+    let member = world.owner("10.0.0.1", Some(5));
+    world.fetch(&member, 5, served(0..100, vec![records(5..10)]));
+    world.refuse(&member, 10);
+    let monitor = world.connect("monitor");
+    world.read(&monitor, 100, 0..100);
+    world.hand(&member, "billing", Some(5));
+    world.refuse(&member, 5);
+    world.reset_to_latest(&member, 0..100);
+    world.wait(400);
+    assert_eq!(world.standing(), [(Unreachable, Loss, 5..10), (Unreachable, Loss, 10..100)]);
+    assert_eq!(world.lost, 95);
+}

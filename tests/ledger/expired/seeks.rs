@@ -1,0 +1,121 @@
+//! An application moves its own position, and may commit it before any Fetch shows that.
+
+use crate::*;
+
+/// Its member has been served up to 10.
+fn under_way() -> (World, Arc<Peer>) {
+    let mut world = World::new();
+    world.metadata(None, 1, 1);
+    let member = world.owner("10.0.0.1", Some(5));
+    world.fetch(&member, 5, served(0..20, vec![records(5..10)]));
+    (world, member)
+}
+
+#[test]
+fn a_member_that_commits_its_way_out_of_a_refusal_has_lost_what_expired() {
+    for commits_first in [false, true] {
+        let (mut world, member) = under_way();
+        let asked = world.now;
+        if commits_first {
+            world.commit(&member, "billing", Committer::Member, Some(70));
+        }
+        world.fetch_since(asked, &member, 10, FetchOutcome::OutOfRange);
+        world.commit(&member, "billing", Committer::Member, Some(70));
+        world.read(&member, 70, 40..100);
+        world.expect(&[(Expired, Loss, 10..40), (Jump, Suspect, 40..70)]);
+    }
+}
+
+#[test]
+fn a_seek_that_is_committed_shows_when_the_next_owner_begins_there() {
+    let (mut world, member) = under_way();
+    world.commit(&member, "billing", Committer::Member, Some(18));
+    world.assign(&member, Vec::new());
+    let next = world.owner("10.0.0.2", Some(18));
+    world.read(&next, 18, 0..20);
+    world.expect(&[(Jump, Suspect, 10..18)]);
+}
+
+#[test]
+fn a_commit_of_an_owner_that_may_have_read_elsewhere_is_no_seek() {
+    let (mut world, member) = under_way();
+    world.fetch(&member, 10, FetchOutcome::Failed);
+    world.commit(&member, "billing", Committer::Member, Some(18));
+    world.assign(&member, Vec::new());
+    let next = world.owner("10.0.0.2", Some(18));
+    world.read(&next, 18, 0..20);
+    world.wait(11);
+    assert_eq!(world.standing(), []);
+}
+
+#[test]
+fn a_rebalance_that_leaves_a_member_its_partition_excuses_no_jump() {
+    let (mut world, member) = under_way();
+    world.commit(&member, "billing", Committer::Member, Some(10));
+    world.blind(Unobserved::Restart);
+    world.fetch(&member, 10, served(0..20, Vec::new()));
+    world.commit(&member, "billing", Committer::Member, Some(18));
+    world.assign(&member, vec![0]);
+    world.read(&member, 18, 0..20);
+    world.expect(&[(Jump, Suspect, 10..18)]);
+}
+
+#[test]
+fn a_seek_beyond_the_last_known_end_is_a_jump_only_if_the_log_has_passed_it() {
+    for (log, found) in
+        [(60..100, vec![(Expired, Loss, 50..60), (Jump, Suspect, 10..50)]), (0..20, vec![(PastEnd, Suspect, 20..50)])]
+    {
+        let (mut world, member) = under_way();
+        world.refuse(&member, 50);
+        world.list(&member, LATEST, log.end);
+        world.reset_to_earliest(&member, log);
+        world.wait(11);
+        assert_eq!(world.standing(), found);
+    }
+}
+
+#[test]
+fn a_loss_ends_where_an_answer_that_was_on_its_way_has_served_the_consumer() {
+    let (mut world, member) = under_way();
+    world.refuse(&member, 10);
+    let asked = world.now + Duration::from_millis(1);
+    world.wait(1);
+    world.show_start(40);
+    world.fetch_since(asked, &member, 30, served(30..100, vec![records(30..50)]));
+    world.expect(&[(Expired, Loss, 10..30)]);
+    assert_eq!(world.finding(Expired).records_max, 20);
+}
+
+#[test]
+fn a_later_run_that_seeks_to_the_end_is_not_the_reset_of_an_earlier_one() {
+    let mut world = World::new();
+    let (first, second) = (world.connect("app"), world.connect("app"));
+    world.read(&first, 0, 0..50);
+    world.refuse(&first, 10);
+    world.close(&first);
+    world.read(&second, 50, 40..50);
+    world.reset_to_latest(&second, 40..100);
+    world.wait(11);
+    assert_eq!(world.standing(), [(Expired, Loss, 10..40), (Jump, Suspect, 50..100)]);
+}
+
+#[test]
+fn a_return_to_the_commit_is_no_reset_although_the_log_once_started_there() {
+    let mut world = World::new();
+    let member = world.owner("10.0.0.1", Some(5));
+    world.fetch(&member, 5, served(5..20, vec![records(5..10)]));
+    world.refuse(&member, 10);
+    world.hand(&member, "billing", Some(5));
+    world.refuse(&member, 5);
+    world.reset_to_earliest(&member, 40..100);
+    world.wait(11);
+    assert_eq!(world.lost, 35);
+}
+
+#[test]
+fn a_jump_is_reported_before_its_group_is_deleted() {
+    let (mut world, member) = under_way();
+    world.read(&member, 18, 0..20);
+    world.exchange(&member, Body::Deleted(Deletion::Groups(vec!["billing".into()])));
+    world.expect(&[(Jump, Suspect, 10..18)]);
+}
