@@ -7,6 +7,8 @@ pub mod carried;
 pub mod commits;
 pub mod facts;
 pub mod gap;
+mod landing;
 pub mod link;
 pub mod reads;
+mod refusal;
 pub mod state;

@@ -1,0 +1,208 @@
+//! Where an open gap ends: the consumer goes on elsewhere, or is served there after all.
+
+use super::arrival::Arrival;
+use super::facts::{Facts, Stamp};
+use super::gap::{Bounds, Cause, Gap, Landing};
+use super::reads::Read;
+use super::state::{Claim, Delivery};
+use crate::event::Offset;
+use crate::ledger::cursor::{Link, Move, State};
+use crate::ledger::doubt::Doubt;
+use crate::ledger::log::Sighting;
+use crate::ledger::timing::{POLL_INTERVAL, RIPENING};
+
+impl Claim {
+    /// Lands the open gaps that this arrival ends. Says whether there was one.
+    pub fn land(&mut self, arrival: Arrival<'_>, facts: Facts<'_>) -> bool {
+        let Arrival { stamp, who, offset, .. } = arrival;
+        let (reader, now) = (Some(stamp.peer.connection), facts.now);
+        let is_commit = self.current_commit().is_some_and(|commit| commit.offset == offset && !commit.is_sought);
+        // A commit that the group has read below since is of another log, and says nothing of where it stands in this one.
+        let stood_below_commit = self.position.zip(self.commit).filter(|(position, commit)| {
+            position.has_begun_below(commit)
+                && Some(commit.offset) > facts.log.end()
+                && !facts.missed_fetches(position.at, &who.client)
+        });
+        let goes_on = self.position.is_some_and(|position| position.stands_at(offset));
+        let is_shared = who.may_share_by_ranges()
+            && self.position.is_some_and(|position| {
+                now.is_within(POLL_INTERVAL, position.shared_at)
+                    || position.reader != reader && facts.is_open(position.reader)
+            });
+        let resets_by_both_ends = matches!(stamp.peer.library.as_deref(), Some("kgo" | "sarama"));
+        let (guarded, mut has_landed, mut left_from) = (self.guarded.as_deref(), false, None);
+        // What another connection had asked before is no reaction to it.
+        let follows = |gap: &Gap| {
+            gap.repeated <= if gap.reader == reader || !gap.cause.is_refusal() { stamp.answered } else { stamp.asked }
+        };
+        // The new log can end at the very offset that was refused as the old log's.
+        let has_left = |gap: &Gap| {
+            gap.offset != offset
+                || gap.cause == Cause::StaleOffset && !arrival.is_refused && gap.given_at(offset) >= Some(gap.repeated)
+        };
+        for gap in self.gaps.iter_mut().filter(|gap| gap.is_open() && has_left(gap) && follows(gap)) {
+            // A job that has stored the answer comes back with it, under another client id.
+            let is_next_run = who.is_named && !arrival.has_history && !facts.is_open(gap.reader);
+            let given = gap.given_at(offset).filter(|_| gap.who.client == who.client || is_next_run);
+            // The partition may have gone to another member, which has reset in its turn.
+            let told = || facts.given(stamp, offset, gap.repeated).map(|(_, answer)| answer.at);
+            let given =
+                given.or_else(|| told().filter(|_| who.group.is_some() && gap.who.client != who.client && !is_commit));
+            let is_own = gap.reader == reader;
+            let is_elsewhere = !is_own && facts.is_open(gap.reader) && gap.broker == stamp.peer.broker;
+            let was_told_there = || {
+                facts
+                    .intake
+                    .answers
+                    .on(gap.reader.unwrap_or(stamp.peer.connection), &facts.about.name, facts.partition)
+                    .iter()
+                    .any(|answer| answer.at >= gap.repeated && answer.listed().is_some_and(|(_, told)| told == offset))
+            };
+            // A connection that is being served has no refusal to get out of.
+            let is_under_way = matches!(arrival.moved, Move::Leapt(_, at) if at > gap.repeated);
+            let is_anothers = who.is_anonymous()
+                && !is_own
+                && (is_under_way || is_elsewhere && !was_told_there() || goes_on && given.is_none());
+            if is_anothers || arrival.is_refused && !is_own && given.is_none() {
+                gap.is_relieved |= is_anothers && !arrival.is_refused && !goes_on;
+                continue;
+            }
+            // A task that was sent elsewhere has ended there, and the next may begin at the log start by chance.
+            let has_ended = who.may_share_by_ranges() && gap.reach().is_some();
+            let is_reset = given.is_some() || facts.log.start() == Some(offset) && !has_ended && !arrival.is_refused;
+            let was_blind = facts.missed_fetches(gap.repeated, &gap.who.client);
+            let is_next_tail = who.is_anonymous()
+                && !is_reset
+                && !facts.is_open(gap.reader)
+                && facts.may_count_from_end(stamp, offset, gap.repeated);
+            // It never needed that commit, or its group has moved on to another, or it may have got here unseen.
+            let is_unrelated = !is_reset && (!gap.cause.is_refusal() || is_commit || was_blind || !arrival.is_stated)
+                || gap.is_relieved && !is_own && !who.may_share_by_ranges()
+                || is_next_tail;
+            if is_unrelated {
+                facts.log.start.filter(|_| !gap.is_weighed).into_iter().for_each(|start| gap.follow(start, facts));
+                gap.close(now);
+                continue;
+            }
+            gap.left_doubts = gap.left_doubts.with_if(was_blind, Doubt::Blind);
+            gap.gone_doubts = gap.gone_doubts.with_if(gap.was_unwatched(facts), Doubt::Blind);
+            // What lies beyond the offset that it was sent to, it has left by itself.
+            let is_other_task = who.may_share_by_ranges() && !is_own && !arrival.is_refused;
+            let ended_at = match gap.reach() {
+                Some(reach) if has_ended => Some(reach),
+                _ => facts.log.start().filter(|&start| is_other_task && start > gap.offset),
+            };
+            let sent_to = ended_at.filter(|_| !is_reset).unwrap_or(Offset::MAX);
+            if let Some((stood, _)) = stood_below_commit.filter(|(_, commit)| is_reset && commit.offset == gap.offset) {
+                gap.from = gap.from.min(stood.next);
+            }
+            (gap.landing, gap.awaits_start) = (
+                Some(Landing { offset: offset.min(sent_to), at: now, reader, is_reset }),
+                arrival.is_refused || facts.log.start.is_none_or(|start| Some(start.offset) < arrival.log_start),
+            );
+            left_from = left_from.max(Some(sent_to).filter(|&sent_to| sent_to < offset));
+            facts
+                .log
+                .start
+                .into_iter()
+                .for_each(|start| gap.follow(Sighting { offset: start.offset.min(sent_to), ..start }, facts));
+            given.into_iter().for_each(|at| gap.note(at, format_args!("ListOffsets answered {offset}")));
+            gap.note(stamp.answered, format_args!("it went on with a Fetch at {offset}"));
+            // Long after the error, or where its readers ask for both ends as a habit, going there was its own choice.
+            let has_chosen = !is_own && !now.is_within(POLL_INTERVAL, gap.repeated)
+                || who.may_share_by_ranges() && !resets_by_both_ends && facts.has_asked_for_start(stamp, gap.repeated);
+            // A reader that showed no group has had some of it since, and may be another member.
+            let is_inside =
+                |read: &Read| read.at > gap.opened && read.range.start < offset && read.range.end > gap.from;
+            gap.left_doubts = gap
+                .left_doubts
+                .with_if(arrival.unlinked.is_some_and(|claim| claim.reads.iter().any(is_inside)), Doubt::Remembered);
+            gap.left_doubts = gap.left_doubts.with_if(has_chosen || gap.cause == Cause::PolledCommit, Doubt::Seek);
+            let rests_on_link = !gap.cause.is_refusal() && gap.findings.is_empty();
+            match arrival.link {
+                Link::Ambiguous if who.group.is_some() => {
+                    gap.begin_to_ripen(rests_on_link, now);
+                    gap.ripens = None;
+                }
+                Link::Same if who.group.is_some() => {}
+                _ if is_own && gap.cause.is_refusal() => {}
+                _ => gap.begin_to_ripen(rests_on_link, now),
+            }
+            gap.quiet_until = if who.may_share_by_ranges() || !is_reset { now + RIPENING } else { now };
+            if is_shared || !is_reset {
+                let start = gap.start.unwrap_or(0);
+                self.reads.ranges().for_each(|read| _ = gap.fill(read.start.max(start)..read.end));
+            }
+            gap.records_saved = guarded.map_or(0, |guarded| guarded.saved(gap.from, arrival, facts));
+            has_landed = true;
+        }
+        let passed = left_from.and_then(|from| self.pass(Cause::Return, from, arrival, facts));
+        self.gaps.extend(passed.map(|gap| Gap { quiet_until: now + RIPENING, ..gap }));
+        has_landed
+    }
+
+    /// Says whether a gap has changed.
+    pub fn deliver(&mut self, stamp: Stamp<'_>, delivery: Delivery<'_>) -> bool {
+        let (served, is_anonymous) = (delivery.offset..delivery.next, self.who.is_anonymous());
+        let mut has_changed = false;
+        // A member that asks while its group reads on is only asking.
+        self.handed.take_if(|handed| handed.repeated <= stamp.asked && handed.client == stamp.peer.client);
+        for gap in &mut self.gaps {
+            // An answer that was on its way says nothing of the time since the refusal.
+            let is_since = stamp.asked >= gap.repeated || !gap.cause.is_refusal();
+            let is_waiting = gap.is_open()
+                || gap.cause == Cause::UnusedCommit && gap.start > Some(gap.from)
+                || gap.cause.is_refusal()
+                    && gap.cause != Cause::StaleOffset
+                    && gap.reach() < Some(gap.offset)
+                    && !matches!(gap.bounds, Bounds::EndsAt(_));
+            let is_served_there =
+                delivery.offset == gap.offset || gap.cause != Cause::StaleOffset && served.contains(&gap.from);
+            if is_waiting && is_since && is_served_there {
+                gap.void(stamp.answered);
+                has_changed = true;
+            } else if is_since {
+                has_changed |= gap.fill(served.clone());
+                gap.is_relieved |= !is_anonymous && gap.is_open() && stamp.asked >= gap.repeated;
+            }
+            if let (Some(landing), Some(first)) =
+                (gap.landing.filter(|_| gap.before.is_none()), delivery.served.spans.first())
+                && served.contains(&landing.offset)
+            {
+                gap.before = first.first_timestamp.map(|timestamp| (landing.offset, timestamp));
+                has_changed = true;
+            }
+        }
+        has_changed
+    }
+
+    /// A second reader with the same client id and host has begun, so the first may have been another consumer's.
+    pub fn contest(&mut self, stamp: Stamp<'_>, offset: Offset, facts: Facts<'_>) {
+        for gap in
+            self.gaps.iter_mut().filter(|gap| gap.who.client == stamp.peer.client && !gap.who.may_share_by_ranges())
+        {
+            let is_second = |landing: Landing| {
+                // After a rebalance, a second reader is the partition's next owner.
+                let first = landing.reader.and_then(|reader| facts.cursors.get(&reader));
+                let asked = first.map_or(landing.at, |first| first.began.min(landing.at));
+                let has_rebalanced = |group| facts.rebalanced_at(group, &stamp.peer.client) > asked;
+                let has_elected = facts.about.has_elected_since(facts.partition, asked - RIPENING);
+                let follows_leader = first.filter(|first| first.broker != stamp.peer.broker).is_some_and(|first| {
+                    has_elected && first.has_passed(offset)
+                        || first.state == State::Interrupted && offset >= first.first
+                });
+                !gap.who.group.as_ref().is_some_and(has_rebalanced)
+                    && !follows_leader
+                    && landing.reader != Some(stamp.peer.connection)
+                    && (facts.is_open(landing.reader) || offset < landing.offset)
+            };
+            // If both have reset, what has expired is lost whichever is the member.
+            if gap.ripens.take_if(|_| gap.landing.is_some_and(is_second)).is_some()
+                && gap.cause == Cause::UnusedCommit
+                && facts.given(stamp, offset, gap.opened).is_some()
+            {
+                gap.doubts = gap.doubts.without(Doubt::Identity);
+            }
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! A consumer cannot go on where it stands: the broker refuses the offset, or its library finds that out by itself.
+
+use std::sync::Arc;
+
+use super::arrival::Arrival;
+use super::facts::{Facts, Stamp};
+use super::gap::{Bounds, Cause, Gap};
+use super::state::{Claim, Handed, Position, Rank};
+use crate::event::{Offset, OffsetQuery, Time};
+use crate::ledger::doubt::{Doubt, Doubts};
+use crate::ledger::intake::names::Who;
+use crate::ledger::timing::RIPENING;
+
+impl Claim {
+    /// The broker answers OFFSET_OUT_OF_RANGE. `was_handed` if that is the group's commit.
+    pub fn refuse(&mut self, arrival: Arrival<'_>, is_at_leader: bool, was_handed: bool, facts: Facts<'_>) {
+        let Arrival { stamp, who, offset, .. } = arrival;
+        let mut new =
+            self.gap_at(if is_at_leader { Cause::LeaderRefused } else { Cause::FollowerRefused }, who, offset, facts);
+        new.doubts = Doubts::NONE.with_if(!arrival.is_stated, Doubt::Remembered);
+        // The log may have grown past the offset while the refusal was on its way.
+        if facts.log.end.is_some_and(|end| end.answered > stamp.asked) {
+            new.end_before = new.end_before.map(|end| end.min(facts.log.former_end));
+        }
+        let cut_at = self.cut_below(offset, facts.log.end() < Some(offset), facts);
+        let is_another_run = who.is_anonymous() && !arrival.has_history && !self.has_moved_here(stamp, facts);
+        let was_diverted = self.guarded.as_ref().is_some_and(|guarded| guarded.diverted == Some(offset));
+        let reset_from = self
+            .gaps
+            .iter()
+            .find(|gap| {
+                gap.landing.is_some_and(|landing| {
+                    // A task that begins lower down has a range of its own.
+                    let was_sent = landing.is_reset || gap.cause.is_refusal() && !who.may_share_by_ranges();
+                    let is_this_run = !who.is_anonymous() || facts.is_open(landing.reader);
+                    landing.offset == offset
+                        && was_sent
+                        && is_this_run
+                        && (gap.cause != Cause::NoCommit || gap.from <= offset)
+                })
+            })
+            .map(|gap| (gap.from, gap.landing.is_some_and(|landing| landing.is_reset)));
+        let was_sent_back = self.carried.as_ref().is_some_and(|old| old.was_sent_back(stamp, offset, facts));
+        // It has kept that offset in a store of its own.
+        let was_stale = facts.log.end() < Some(offset)
+            && self.gaps.iter().any(|gap| (gap.cause, gap.offset) == (Cause::StaleOffset, offset) && !gap.is_open());
+        if (self.carries(offset) || was_diverted || was_sent_back) && offset > 0 || cut_at.is_some() {
+            // It never asked for what the new topic has dropped already.
+            new.gone_doubts = Doubts::NONE.with_if(cut_at.is_none(), Doubt::DerivedOffset);
+            new.doubts = new.doubts.and(self.carried.as_ref().map_or(Doubts::NONE, |old| old.doubts(arrival, facts)));
+            (new.cause, new.from, new.after) = (Cause::StaleOffset, cut_at.unwrap_or(0), None);
+        } else if let Some(stood) = self.position.filter(|stood| stood.next < offset && was_stale) {
+            (new.cause, new.from, new.after) = (Cause::StaleOffset, stood.next, None);
+        } else if !was_handed && (!self.stood_at(offset, stamp, facts) || is_another_run) {
+            let since = self.position.map_or(Time::default(), |position| position.at);
+            let query = self.query_behind(offset, stamp, facts);
+            let is_given = query.is_some();
+            let is_from_end =
+                matches!(query, Some(OffsetQuery::Latest(_))) || facts.may_count_from_end(stamp, offset, since);
+            new.doubts =
+                new.doubts.with_if(!arrival.has_history && reset_from.is_none() && is_from_end, Doubt::DerivedOffset);
+            // It was sent there by a reset, or it may only have meant the oldest.
+            let has_sent_it = |gap: &Gap| gap.cause.is_refusal() && gap.given_at(offset).is_some();
+            let was_sent = reset_from.is_some() || who.is_named && self.gaps.iter().any(has_sent_it);
+            new.gone_doubts = new.gone_doubts.with_if((offset == 0 || is_given) && !was_sent, Doubt::DerivedOffset);
+        }
+        if let Some(position) = &mut self.position {
+            // A reset has sent it back over what it had read.
+            if let Some((from, true)) = reset_from.filter(|_| new.cause != Cause::StaleOffset) {
+                new.from = new.from.max(from.min(position.next));
+            }
+            if position.reader == Some(stamp.peer.connection) && position.stands_at(offset) {
+                position.asked = offset;
+            }
+        }
+        (new.reader, new.broker, new.opened, new.repeated) =
+            (Some(stamp.peer.connection), stamp.peer.broker, stamp.answered, stamp.answered);
+        new.quiet_until = facts.now + RIPENING;
+        (self.rank, self.seen_at) = (Rank::Known, facts.now);
+
+        let is_looping =
+            |gap: &Gap| matches!(gap.bounds, Bounds::Inside { .. }) && gap.reach().is_none_or(|to| to < offset);
+        let Some(gap) = self.gaps.iter_mut().find(|gap| gap.offset == offset && (gap.is_open() || is_looping(gap)))
+        else {
+            new.note(stamp.answered, format_args!("its Fetch at {offset} was answered OFFSET_OUT_OF_RANGE"));
+            return self.gaps.push(new);
+        };
+        if gap.cause != new.cause && (is_at_leader || !gap.cause.is_refusal()) && gap.cause != Cause::StaleOffset {
+            gap.note(stamp.answered, format_args!("its Fetch at {offset} was answered OFFSET_OUT_OF_RANGE"));
+            (gap.cause, gap.opened, gap.end_before, gap.quiet_until) =
+                (new.cause, new.opened, new.end_before, new.quiet_until);
+        }
+        // To ask again for a guess does not make it an offset of its own.
+        let is_same_guess = arrival.has_history && gap.who.client == who.client && !was_handed;
+        new.doubts = new.doubts.with_if(is_same_guess, Doubt::DerivedOffset);
+        new.gone_doubts = new.gone_doubts.with_if(is_same_guess, Doubt::DerivedOffset);
+        gap.is_new |= gap.reader != new.reader && !new.repeated.is_within(RIPENING, gap.repeated);
+        (gap.doubts, gap.gone_doubts) =
+            (gap.doubts.shared_with(new.doubts), gap.gone_doubts.shared_with(new.gone_doubts));
+        (gap.who, gap.reader, gap.broker, gap.repeated, gap.landing) =
+            (new.who, new.reader, new.broker, new.repeated, None);
+        (gap.is_weighed, gap.awaits_start, gap.is_relieved, gap.is_polled, gap.filled) = Default::default();
+    }
+
+    /// The question to ListOffsets that `offset` comes from, unless it is an offset of the consumer's own.
+    pub fn query_behind(&self, offset: Offset, stamp: Stamp<'_>, facts: Facts<'_>) -> Option<OffsetQuery> {
+        let (query, answer) = facts.given(stamp, offset, Time::default())?;
+        // A reader that is under way and seeks to the end means that very offset.
+        let is_sought = |position: Position| {
+            position.reader == Some(stamp.peer.connection)
+                && position.next <= offset
+                && matches!(query, OffsetQuery::Latest(_))
+        };
+        // An answer from before its last Fetch, on a connection that has closed, has had its use.
+        let is_used = |position: Position| {
+            answer.at < position.at && !facts.is_open(Some(answer.connection)) && !self.has_another_reader(stamp, facts)
+        };
+        let is_own = self.position.is_some_and(|position| is_sought(position) || is_used(position));
+        Some(query).filter(|_| !is_own && !self.stood_at(offset, stamp, facts))
+    }
+
+    /// The consumer's last Fetch was here, so the offset is no guess at where the log begins.
+    pub fn stood_at(&self, offset: Offset, stamp: Stamp<'_>, facts: Facts<'_>) -> bool {
+        self.position.is_some_and(|position| {
+            let is_sure = position.reader == Some(stamp.peer.connection)
+                || !facts.missed_fetches(position.at, &stamp.peer.client);
+            let was_refused_there = |gap: &Gap| {
+                gap.offset == offset
+                    && gap.cause == Cause::LeaderRefused
+                    && !gap.doubts.and(gap.gone_doubts).has(Doubt::DerivedOffset)
+            };
+            let was_there = || self.reads.leads_to(offset) || self.gaps.iter().any(was_refused_there);
+            let is_same_run = !self.who.is_anonymous() || self.has_moved_here(stamp, facts);
+            is_sure && (position.stands_at(offset) || is_same_run && was_there())
+        })
+    }
+
+    /// The member has looked at the log and gone elsewhere, with no Fetch at its commit: sarama and kafka-go do.
+    pub fn leave_commit(&mut self, handed: &Handed, who: &Arc<Who>, facts: Facts<'_>) {
+        let Some(commit) = handed.offset else { return };
+        let at = self.gaps.iter().position(|gap| gap.is_open() && gap.offset == commit).unwrap_or_else(|| {
+            let mut gap = self.gap_at(Cause::UnusedCommit, who, commit, facts);
+            gap.note(handed.at, format_args!("OffsetFetch handed a member the commit {commit}"));
+            (gap.opened, gap.repeated) = (handed.at, handed.repeated);
+            if let Some(end) = handed.end_below(commit, facts.now, facts) {
+                // An end from before the commit was handed is only a lower bound.
+                let is_current = facts.log.end.is_some_and(|end| end.asked >= handed.at);
+                let stale_from = if self.carries(commit) { Some(0) } else { self.cut_below(commit, is_current, facts) };
+                match stale_from {
+                    Some(from) => (gap.cause, gap.from, gap.after) = (Cause::StaleOffset, from, None),
+                    None if is_current => (gap.cause, gap.bounds) = (Cause::LeaderRefused, Bounds::EndsAt(end)),
+                    None => gap.cause = Cause::LeaderRefused,
+                }
+            }
+            self.gaps.push(gap);
+            self.gaps.len() - 1
+        });
+        let gap = &mut self.gaps[at];
+        if gap.cause == Cause::PolledCommit {
+            (gap.cause, gap.is_polled, gap.doubts) = (Cause::UnusedCommit, false, Doubts::NONE);
+        }
+        if !gap.cause.is_refusal() {
+            let repeated = if gap.findings.is_empty() { handed.repeated } else { handed.repeated.max(gap.repeated) };
+            (gap.reader, gap.repeated, gap.is_weighed, gap.is_relieved) =
+                (Some(handed.connection), repeated, true, false);
+            gap.doubts = Doubts::NONE.with_if(handed.may_be_followed, Doubt::Remembered);
+            gap.who = Arc::clone(who);
+        } else if handed.at > gap.repeated {
+            // Whatever passed unseen, the group still stands there.
+            (gap.repeated, gap.doubts, gap.who) = (handed.at, gap.doubts.without(Doubt::Blind), Arc::clone(who));
+        }
+        if gap.is_weighed {
+            facts.log.start.into_iter().for_each(|start| gap.follow(start, facts));
+        }
+        for answer in facts.told(&handed.client, handed.at, facts.now) {
+            answer.listed().into_iter().for_each(|(_, offset)| gap.give(offset, answer.at));
+        }
+    }
+}
