@@ -165,10 +165,10 @@ impl Case<'_> {
     pub fn has_let_through(&self, who: &Arc<Who>, offset: Offset) -> bool {
         let is_held = |hold: &HoldState| hold.is_for(who) && hold.covers(offset) && hold.status != Status::Outgrown;
         // The log start may have moved on since the refusal.
-        let was_refused = offset > 0 && self.view.is_stranded_at(who, offset);
+        let was_harmless = || self.view.is_stranded_on_no_record(who, offset);
         self.table.settings.hold.is_match(&**self.view.topic())
             && who.habit != Habit::Browses
-            && (was_refused || self.view.has_lost_nothing_at(who, offset))
+            && (self.view.has_lost_nothing_at(who, offset) || was_harmless())
             && !self.holds().any(is_held)
     }
 

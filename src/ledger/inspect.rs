@@ -54,7 +54,7 @@ pub struct Reader {
 /// What an OFFSET_OUT_OF_RANGE is.
 pub struct Refusal {
     pub who: Arc<Who>,
-    /// The leader would refuse it too, or the broker may have been the leader when it did.
+    /// The leader would refuse it too, or the broker has led until this Fetch.
     pub is_leaders_word: bool,
     pub is_of_old_topic: bool,
     /// It only meant the oldest record, or what has expired is known to hold none that it lacks.
@@ -312,11 +312,12 @@ impl<'a> PartitionView<'a> {
         let wants_oldest = (offset == 0 || claim.unwrap_or(&blank).query_behind(offset, stamp, facts).is_some())
             && !claim.is_some_and(is_its_own)
             && !is_of_old_topic;
+        let has_led = facts.log.start.is_some_and(|start| start.broker == asker.peer.broker);
         let stated = Stated { asked, is_certain: true, is_unanswered: false };
         Refusal {
             is_leaders_word: source(fetcher, Some(stated), facts) != Source::Follower
                 || facts.log.start() > Some(offset)
-                || facts.about.has_elected_since(facts.partition, asker.asked),
+                || has_led && facts.about.has_elected_since(facts.partition, asker.asked),
             is_of_old_topic,
             is_harmless: wants_oldest
                 || who.habit == Habit::Browses
@@ -401,6 +402,14 @@ impl<'a> PartitionView<'a> {
     /// What has expired from `offset` on is known to hold no record that the consumer lacks.
     pub fn has_lost_nothing_at(self, who: &Arc<Who>, offset: Offset) -> bool {
         self.partition.claim(&who.consumer).is_some_and(|claim| self.has_lost_nothing(claim, who, offset))
+    }
+
+    /// It was refused there by retention, and what went first held no record that it lacks.
+    pub fn is_stranded_on_no_record(self, who: &Arc<Who>, offset: Offset) -> bool {
+        let (log, Some(claim)) = (self.facts.log, self.partition.claim(&who.consumer)) else { return false };
+        let is_empty =
+            |gap: &Gap| gap.begins_at_last_record || claim.count(offset..offset + 1, who, &log.history).max == 0;
+        log.start() > Some(offset) && claim.open_gaps().any(|gap| gap.offset == offset && is_empty(gap))
     }
 
     fn stamp(self, asker: Asker<'a>) -> Stamp<'a> {

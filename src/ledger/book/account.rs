@@ -28,8 +28,8 @@ pub struct Entry {
     pub is_skip: bool,
     /// If it is a suspect, then only because the range may have held no record.
     pub is_proven: bool,
-    /// Under which it was counted.
-    pub isolation: Option<Isolation>,
+    /// Under which it was counted, while no Fetch has stated one.
+    pub assumed_isolation: Option<Isolation>,
     pub at: Time,
 }
 
@@ -45,7 +45,7 @@ impl Entry {
             records_max,
             is_skip: false,
             is_proven: false,
-            isolation: Some(finding.isolation),
+            assumed_isolation: None,
             at: now,
         }
     }
@@ -215,7 +215,7 @@ impl Account {
             let count =
                 Count { min: entry.records_min + added.min, max: entry.records_max + added.max, ..Count::default() };
             // It was counted before a Fetch showed the consumer's isolation.
-            let is_outdated = entry.isolation.is_some_and(|isolation| isolation != gap.who.isolation);
+            let is_outdated = entry.assumed_isolation.is_some_and(|assumed| assumed != gap.who.isolation);
             // Or before an acknowledgement that was on its way.
             let is_closer = |afresh: &Count| afresh.min > count.min && afresh.max == count.max;
             let afresh = Some(count_of(range.clone()))
@@ -268,7 +268,10 @@ impl Account {
         let has_counted = draft.id.as_ref().is_some_and(|id| gap.findings.iter().any(|(counted, _)| counted == id));
         // A hole is the log's doing, however often it is read over.
         draft.is_new_occurrence = (!has_counted || gap.is_new) && gap.cause != Cause::Hole;
+        let has_fetched = gap.cause.is_refusal() || claim.position.is_some() || claim.guarded.is_some();
+        let is_assumed = !has_fetched && known.is_none_or(|known| known.assumed_isolation.is_some());
         let entry = Entry {
+            assumed_isolation: is_assumed.then_some(gap.who.isolation),
             is_skip: part.is_skip(),
             is_proven: part.is_proven(),
             range: part.range.clone(),

@@ -226,13 +226,10 @@ impl Claim {
         });
         let stood = position.next.max(committed);
         let has_chosen = matches!(facts.given(stamp, offset, position.at), Some((OffsetQuery::Latest(_), _)))
-            && facts.log.start() != Some(offset);
-        let mut gap = self.pass(
-            if has_chosen && !facts.has_asked_for_start(stamp, position.at) { Cause::ChoseEnd } else { Cause::Return },
-            stood,
-            arrival,
-            facts,
-        )?;
+            && facts.log.start() != Some(offset)
+            && !facts.has_asked_for_start(stamp, position.at)
+            || self.commit.is_some_and(|commit| commit.is_sought_end && commit.offset == offset);
+        let mut gap = self.pass(if has_chosen { Cause::ChoseEnd } else { Cause::Return }, stood, arrival, facts)?;
         gap.note(position.at, format_args!("it stood at {stood}"));
         gap.note(stamp.answered, format_args!("it came back with a Fetch at {offset}"));
         Some(gap)

@@ -239,13 +239,14 @@ impl Claim {
             let was_served_there = read.as_ref().is_some_and(|read| position.next <= read.range.end);
             position.next > at && (was_served_there || position.began.max(position.moved_at) <= cut.written_before)
         });
-        let replicated_to = facts.log.terms.0.iter().map(|term| term.high_watermark).max();
         // It may have been refused for the cut, and have gone back, before anything proved that.
         let was_refused_for_it = |gap: &&Gap| {
+            let terms = facts.log.terms.0.iter().filter(|term| term.grown_at <= gap.opened);
+            let reached = terms.map(|term| term.high_watermark).chain(read.as_ref().map(|read| read.range.end));
             matches!(gap.bounds, Bounds::EndsAt(end) if at <= end)
-                && gap.cause.is_refusal()
+                && matches!(gap.cause, Cause::LeaderRefused | Cause::FollowerRefused)
                 && gap.doubts == Doubts::NONE
-                && Some(gap.offset) <= gap.end_before.max(replicated_to).max(read.as_ref().map(|read| read.range.end))
+                && Some(gap.offset) <= reached.chain(gap.end_before).max()
         };
         let refused_at = self.gaps.iter().filter(was_refused_for_it).map(|gap| gap.offset).max();
         let stood_at = stood.map(|position| position.next).max(refused_at);

@@ -7,9 +7,10 @@ use super::arrival::Arrival;
 use super::facts::{Facts, Stamp};
 use super::gap::{Cause, Gap, Landing};
 use super::state::{Claim, Commit, Handed, Origin};
-use crate::event::{Offset, Peer, Time};
+use crate::event::{Offset, OffsetQuery, Peer, Time};
 use crate::ledger::cursor::State;
 use crate::ledger::doubt::{Doubt, Doubts};
+use crate::ledger::intake::answers::{Answer, Told};
 use crate::ledger::intake::names::Who;
 use crate::ledger::timing::{COMMIT_RETENTION, GRACE, JUST_NOW, POLL_INTERVAL, RIPENING};
 
@@ -21,12 +22,17 @@ impl Claim {
     pub fn commit_own(&mut self, offset: Offset, origin: Origin, at: Time, facts: Facts<'_>) {
         self.commit_a_reset(offset, at, facts);
         let (old, end) = (self.commit, facts.log.end().max(facts.log.start()));
-        let is_sought = match old.filter(|old| old.offset == offset) {
-            Some(same) => same.is_sought,
-            None => self.has_sought(offset, origin, facts),
+        let is_end =
+            |answer: &Answer| matches!(answer.told, Told::Listed(OffsetQuery::Latest(_), end) if end == offset);
+        let (is_sought, is_sought_end) = match old.filter(|old| old.offset == offset) {
+            Some(same) => (same.is_sought, same.is_sought_end),
+            None if self.has_sought(offset, origin, facts) => {
+                (true, facts.told(&self.who.client, Time::default(), at).any(is_end))
+            }
+            None => (false, false),
         };
         let commit = self.set_commit(offset, origin, at);
-        commit.is_sought = is_sought;
+        (commit.is_sought, commit.is_sought_end) = (is_sought, is_sought_end);
         // An offset beyond the end is of another log, and would excuse every loss until this one has grown past it.
         if Some(offset) <= end && !is_sought {
             let is_replaced = old.is_some_and(|old| Some(old.offset) > end);
@@ -328,6 +334,7 @@ impl Claim {
             has_vanished: false,
             is_bypassing: old.is_some_and(|old| old.is_bypassing),
             is_sought: false,
+            is_sought_end: false,
             expires: old.filter(|old| old.offset == offset).and_then(|old| old.expires),
         })
     }

@@ -113,6 +113,8 @@ pub struct Commit {
     pub is_bypassing: bool,
     /// It lies beyond all that its member has been served, while that member was in sight: the application has sought it.
     pub is_sought: bool,
+    /// And ListOffsets had just given it as the end.
+    pub is_sought_end: bool,
     /// By the topic's retention, as the witness reckons, when its first record can go.
     pub expires: Option<Time>,
 }

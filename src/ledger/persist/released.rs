@@ -291,6 +291,7 @@ fn partition((topic, id, partition, old): PartitionRow) -> Rows {
             has_vanished: standing != "Current",
             is_bypassing,
             is_sought: false,
+            is_sought_end: false,
             expires: None,
         };
         claims.push(ClaimRow { commit: Some(CommitRow(commit)), ..claim(who, seen_at) });

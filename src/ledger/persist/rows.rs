@@ -238,6 +238,8 @@ struct CommitFields {
     #[serde(default, skip_serializing_if = "is_default")]
     is_sought: bool,
     #[serde(default, skip_serializing_if = "is_default")]
+    is_sought_end: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
     expires: Option<Time>,
 }
 
@@ -306,8 +308,8 @@ struct EntryFields {
     is_skip: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     is_proven: bool,
-    #[serde(default)]
-    isolation: Option<Isolation>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    assumed_isolation: Option<Isolation>,
     at: Time,
 }
 

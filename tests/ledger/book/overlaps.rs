@@ -33,3 +33,21 @@ fn an_unreachable_range_with_an_open_end_is_not_lost_again_from_further_back() {
     assert_eq!(world.standing(), [(Unreachable, Loss, 5..10), (Unreachable, Loss, 10..100)]);
     assert_eq!(world.lost, 95);
 }
+
+#[test]
+fn two_members_of_different_isolation_do_not_count_a_loss_in_turns() {
+    let mut world = World::new();
+    let other = world.connect("other");
+    world.fetch(&other, 0, served(0..40, vec![records(0..20), aborted(20..39), marker(39)]));
+    world.show_start(40);
+    for (host, isolation, commit) in
+        [("10.0.0.1", Isolation::ReadCommitted, 10), ("10.0.0.2", Isolation::ReadUncommitted, 5)]
+    {
+        world.isolation = isolation;
+        let member = world.owner(host, Some(commit));
+        world.refuse(&member, commit);
+    }
+    let (lost, member) = (world.lost, world.connect_from("10.0.0.2", "lib"));
+    (0..3).for_each(|_| world.hand(&member, "billing", Some(5)));
+    assert_eq!(world.lost, lost);
+}

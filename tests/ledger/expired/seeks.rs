@@ -28,12 +28,15 @@ fn a_member_that_commits_its_way_out_of_a_refusal_has_lost_what_expired() {
 
 #[test]
 fn a_seek_that_is_committed_shows_when_the_next_owner_begins_there() {
-    let (mut world, member) = under_way();
-    world.commit(&member, "billing", Committer::Member, Some(18));
-    world.assign(&member, Vec::new());
-    let next = world.owner("10.0.0.2", Some(18));
-    world.read(&next, 18, 0..20);
-    world.expect(&[(Jump, Suspect, 10..18)]);
+    for (end, verdict) in [(20, Suspect), (18, Notice)] {
+        let (mut world, member) = under_way();
+        world.list(&member, LATEST, end);
+        world.commit(&member, "billing", Committer::Member, Some(18));
+        world.assign(&member, Vec::new());
+        let next = world.owner("10.0.0.2", Some(18));
+        world.read(&next, 18, 0..20);
+        world.expect(&[(Jump, verdict, 10..18)]);
+    }
 }
 
 #[test]

@@ -284,11 +284,24 @@ fn a_refusal_over_no_records_is_rescued_and_a_released_one_is_not() {
 }
 
 #[test]
-fn a_refusal_that_the_old_leader_sent_before_an_election_is_held() {
+fn a_refusal_that_an_election_overtakes_is_held_if_it_is_the_old_leaders() {
+    for (broker, answer) in [(1, HELD), (3, Answer::Pass)] {
+        let mut world = guarded(true, false, false);
+        world.elect(1, 0);
+        world.show_start(0);
+        let (app, asked) = (world.connect_to(broker, "app"), world.now);
+        world.elect(2, 1);
+        let about = Subject::OutOfRange { request: world.request(10), topic: world.topic(), partition: 0 };
+        assert_eq!(world.ledger.decide(&Question { peer: app, asked, about }, world.now), answer);
+    }
+}
+
+#[test]
+fn a_hold_alone_rescues_no_reader_that_began_beyond_the_end() {
     let mut world = guarded(true, false, false);
-    world.elect(1, 0);
-    let (app, asked) = (world.connect("app"), world.now);
-    world.elect(2, 1);
-    let about = Subject::OutOfRange { request: world.request(10), topic: world.topic(), partition: 0 };
-    assert_eq!(world.ledger.decide(&Question { peer: app, asked, about }, world.now), HELD);
+    let app = world.connect("app");
+    world.show_start(0);
+    world.list(&app, LATEST, 100);
+    assert_eq!(world.guard_refusal(&app, 100), Answer::Pass);
+    assert!(!world.is_rescued(&app));
 }

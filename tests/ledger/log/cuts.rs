@@ -294,3 +294,17 @@ fn a_cut_that_is_proven_after_the_reset_spans_what_the_refusal_showed() {
     epoch_end(&mut world, &monitor, 0, 0);
     world.expect(&[(Truncated, Loss, 0..50)]);
 }
+
+#[test]
+fn a_second_cut_does_not_count_the_refusal_of_the_first_again() {
+    let mut world = World::new();
+    world.create(1);
+    let (app, monitor) = (world.connect("app"), world.connect("monitor"));
+    world.read(&app, 0, 0..50);
+    world.refuse(&app, 50);
+    world.reset_to_latest(&app, 0..30);
+    epoch_end(&mut world, &monitor, 0, 30);
+    world.read(&app, 20, 0..30);
+    epoch_end(&mut world, &monitor, 0, 25);
+    world.expect(&[(Truncated, Loss, 25..30), (Truncated, Loss, 30..50)]);
+}

@@ -74,8 +74,8 @@ impl Reader {
 
     fn begin(&mut self, stage: &mut Stage, index: usize, origin: Origin, epoch: Option<i32>) {
         let (cursor, family) = (&mut self.cursors[index], self.plan.family);
-        let has_no_place =
-            matches!(origin, Origin::Missing) && !stage.oracle.account(self.app, cursor.place).is_newborn;
+        // With no place to resume, it would begin by its policy whatever the guard had done.
+        let has_no_place = origin.offset().is_none() && !stage.oracle.account(self.app, cursor.place).is_newborn;
         if has_no_place || !self.plan.has_identity() && self.plan.mode != Mode::Stored {
             stage.oracle.chooses(self.app, cursor.place);
         }

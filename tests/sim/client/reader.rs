@@ -309,12 +309,6 @@ impl Reader {
             self.leave(stage);
         }
         self.sockets.close(stage, |_| true);
-        for cursor in &self.cursors {
-            stage.oracle.account(self.app, cursor.place).ends();
-            // Where the next run begins is none of the guard's doing, unless its error has ended this one.
-            if !self.has_crashed {
-                stage.oracle.chooses(self.app, cursor.place);
-            }
-        }
+        self.cursors.iter().for_each(|cursor| stage.oracle.account(self.app, cursor.place).ends());
     }
 }

@@ -99,7 +99,7 @@ impl Oracle<'_> {
             finding.kind == Kind::Expired
                 && (finding.records_max == 1 && finding.verdict == Verdict::Notice
                     || may_be_empty(topic, log, skip.timeline, &rest))
-                && account.has_committed(finding.from)
+                && account.last_records.contains(&finding.from)
                 && timeline.cells_in(finding.from..finding.from + 1).all(is_served)
         };
         let is_weak = |finding: &Finding| {
@@ -140,7 +140,13 @@ fn may_be_empty(topic: &Topic, log: &Log, timeline: usize, finding: &Finding) ->
     let is_known = |cell: usize| log.cells[cell].transaction.is_none() && log.cells[cell].seen;
     let may_be_aborted = |cell: usize| {
         let Cell { transaction, seen, acknowledged, .. } = log.cells[cell];
-        finding.isolation == Isolation::ReadCommitted && transaction.is_some() && (seen || acknowledged)
+        let is_its_marker = |other: &Cell| other.marker && other.seen && other.transaction == transaction;
+        let has_committed_in_sight =
+            log.is_record(cell, true) == Some(true) && seen && log.cells.iter().any(is_its_marker);
+        finding.isolation == Isolation::ReadCommitted
+            && transaction.is_some()
+            && (seen || acknowledged)
+            && !has_committed_in_sight
     };
     // An offset that nobody saw may be the marker of one of those transactions, or of an earlier one.
     let (doubtful, others): (Vec<_>, Vec<_>) = timeline.cells_in(range).partition(|&cell| may_be_aborted(cell));

@@ -3,7 +3,7 @@
 use gapwatch::event::Time;
 use gapwatch::ledger::Verdict;
 
-use super::truth::{Cause, Debt, Receipt};
+use super::truth::{Cause, Debt};
 use super::{Oracle, Property, Reason};
 use crate::cluster::Place;
 use crate::cluster::log::Log;
@@ -22,11 +22,17 @@ impl Oracle<'_> {
     pub fn edited(&mut self, log: &Log, (app, client): (Option<usize>, (&str, &str)), place: Place, edit: Edit) {
         self.judgement.edits.insert(edit);
         let guarding = self.plan.guarding;
+        let stands_on_no_record = |app: usize| {
+            let account = &self.accounts[app][place.index()];
+            let due = account.due.filter(|&due| due < log.start);
+            due.is_some_and(|due| log.timeline().cells_in(due..due + 1).all(|cell| !account.has_missed(log, cell)))
+        };
         let is_enabled = match edit {
             Edit::Held => guarding.hold,
-            Edit::Restated => guarding.rescue,
-            // A refusal that a hold lets through is rescued.
-            Edit::Earliest | Edit::BeyondEnd => guarding.hold || guarding.rescue,
+            // A hold lets a refusal over no records through, and rescues its reset.
+            Edit::Earliest if guarding.hold && app.is_some_and(stands_on_no_record) => true,
+            Edit::Earliest | Edit::Restated => guarding.rescue,
+            Edit::BeyondEnd => guarding.hold || guarding.rescue,
         };
         let is_in_need = app.is_some_and(|app| {
             let account = &self.accounts[app][place.index()];
@@ -79,10 +85,7 @@ impl Oracle<'_> {
         if !plan.is_decidable || plan.has_upheavals() || is_moved || plan.guarding.dry_run || place.topic != 0 {
             return;
         }
-        let is_missed = |cell: usize| {
-            let is_record = log.is_record(cell, plan.apps[app].read_committed) == Some(true);
-            is_record && !log.cells[cell].compacted && account.receipt(cell) == Receipt::None
-        };
+        let is_missed = |cell: usize| account.has_missed(log, cell);
         let has_passed = |floor: fn(&Debt) -> u64| {
             let resets =
                 account.debts.iter().filter(|debt| debt.skip.cause == Cause::Reset && debt.owed == Some(Verdict::Loss));

@@ -145,7 +145,8 @@ pub struct Account {
     /// Or, while it has none, the offset at which it began: it has vouched for nothing since.
     commit: Option<u64>,
     has_commit: bool,
-    commits: Vec<u64>,
+    /// Its commits that stood on the last record that it had been served.
+    pub last_records: Vec<u64>,
     /// The highest offset of this log that its group has itself committed, which says that it is done with the rest.
     pub processed: u64,
     /// The lowest offset of this log that it has been served at, and the highest that it has come to.
@@ -190,8 +191,9 @@ impl Account {
         self.receipt(cell) != Receipt::None && (self.is_grouped() || cell >= self.inherited)
     }
 
-    pub fn has_committed(&self, offset: u64) -> bool {
-        self.commits.contains(&offset)
+    pub fn has_missed(&self, log: &Log, cell: usize) -> bool {
+        let is_record = log.is_record(cell, self.read_committed) == Some(true);
+        is_record && !log.cells[cell].compacted && self.receipt(cell) == Receipt::None
     }
 
     pub fn receives(&mut self, cells: impl Iterator<Item = usize>, receipt: Receipt) {
@@ -212,7 +214,8 @@ impl Account {
 
     pub fn commits(&mut self, log: &Log, offset: u64) {
         (self.commit, self.has_commit) = (Some(offset), true);
-        self.commits.push(offset);
+        let is_furthest = !log.timeline().cells_in(offset + 1..self.reached).any(|cell| self.is_record(log, cell));
+        self.last_records.extend((is_furthest || self.last_record == Some(offset)).then_some(offset));
         self.is_newborn &= self.due != Some(offset);
         if self.is_grouped() {
             // A commit beyond what was fetched is what reading round the proxy shows too.
