@@ -134,17 +134,21 @@ impl Log {
                 && (run.writer.acks == Acks::All
                     || run.writer.broker.zip(site.broker).is_some_and(|(then, now)| then != now))
         };
-        let proof = || format!("the leader's log ends at {end}");
+        let change_since = |seen_at| match self.change(site, end, seen_at, format!("the leader's log ends at {end}")) {
+            Change::Cut(cut) => {
+                Change::Cut(Cut { may_be_recreated: site.may_be_recreated() || cut.may_be_recreated, ..cut })
+            }
+            replaced => replaced,
+        };
         if let Some(run) = self.writes.overlapping(end..Offset::MAX).find(is_gone) {
-            return Some(self.change(site, end, run.at, proof()));
+            return Some(change_since(run.at));
         }
         let leader = site.about.leaders.get(&site.partition)?;
         let served = self.epochs.iter().map(|seen| (seen.to, seen.grown_at));
         let replicated = self.terms.before(leader.epoch.unwrap_or(0)).map(|term| (term.high_watermark, term.grown_at));
         let mut ends = served.chain(replicated).chain(self.end.map(|end| (end.offset, end.answered)));
         let (_, seen_at) = ends.find(|&(former, at)| former > end && at < leader.changed_at.min(site.asked))?;
-        let Change::Cut(cut) = self.change(site, end, seen_at, proof()) else { return None };
-        Some(Change::Cut(Cut { may_be_recreated: site.may_be_recreated() || cut.may_be_recreated, ..cut }))
+        Some(change_since(seen_at)).filter(|change| matches!(change, Change::Cut(_)))
     }
 
     /// Since an election, another producer's batch or a marker lies where a batch was acknowledged.
@@ -162,7 +166,8 @@ impl Log {
         Some(Cut {
             divergence: Divergence { at, epochs: 0..=span.epoch?.checked_sub(1)? },
             read_before: Time(u64::MAX),
-            written_before: elected_at,
+            // The new leader's first acknowledgement may be what has shown the election.
+            written_before: Time(elected_at.0.saturating_sub(1)),
             may_be_recreated: site.may_be_recreated() || self.predates_id(site, at, run.at),
             proof: format!("offset {at} holds a batch of producer {writer}"),
         })

@@ -167,3 +167,16 @@ fn an_old_cut_that_shows_late_takes_nothing_that_a_later_leader_acknowledged() {
     world.fetch(&reader, 30, served(0..50, vec![Span { writer: Some(9), ..in_epoch(1, records(30..45)) }]));
     world.expect(&[(Vanished, Loss, 30..40)]);
 }
+
+#[test]
+fn a_lower_end_at_a_new_leader_is_a_suspect_until_the_topics_id_has_passed() {
+    for (id, verdict) in [(Some(1), Loss), (None, Suspect)] {
+        let mut world = World::new();
+        world.metadata(Some(1), 1, 1);
+        let (producer, app) = (world.connect("producer"), world.connect_to(2, "app"));
+        world.write(&producer, 10..20);
+        world.metadata(id, 1, 2);
+        world.list(&app, LATEST, 15);
+        world.expect(&[(Vanished, verdict, 15..20)]);
+    }
+}
