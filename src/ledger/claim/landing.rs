@@ -108,8 +108,12 @@ impl Claim {
                 .for_each(|start| gap.follow(Sighting { offset: start.offset.min(sent_to), ..start }, facts));
             given.into_iter().for_each(|at| gap.note(at, format_args!("ListOffsets answered {offset}")));
             gap.note(stamp.answered, format_args!("it went on with a Fetch at {offset}"));
+            // No library resets from a commit that is in the log.
+            let has_left_its_commit =
+                gap.cause == Cause::UnusedCommit && gap.start.is_some_and(|start| start <= gap.offset);
             // Long after the error, or where its readers ask for both ends as a habit, going there was its own choice.
-            let has_chosen = !is_own && !now.is_within(POLL_INTERVAL, gap.repeated)
+            let has_chosen = has_left_its_commit
+                || !is_own && !now.is_within(POLL_INTERVAL, gap.repeated)
                 || who.may_share_by_ranges() && !resets_by_both_ends && facts.has_asked_for_start(stamp, gap.repeated);
             // A reader that showed no group has had some of it since, and may be another member.
             let is_inside =

@@ -122,3 +122,14 @@ fn a_jump_is_reported_before_its_group_is_deleted() {
     world.exchange(&member, Body::Deleted(Deletion::Groups(vec!["billing".into()])));
     world.expect(&[(Jump, Suspect, 10..18)]);
 }
+
+#[test]
+fn a_member_that_waits_at_a_commit_in_the_log_and_then_goes_to_the_end_has_sought_it() {
+    let mut world = World::new();
+    let member = world.owner("10.0.0.1", Some(10));
+    world.show_start(0);
+    world.wait(20);
+    world.reset_to_latest(&member, 0..100);
+    world.wait(11);
+    assert_eq!(world.standing(), [(ResetSkip, Suspect, 10..100)]);
+}
