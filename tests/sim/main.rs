@@ -59,10 +59,9 @@ fn census(suite: Suite, seeds: u64) -> Option<Census> {
 }
 
 /// A few rare interleavings still fail, as docs/simulator.md says. The aim is 0.
-const FAILURES_IN_A_THOUSAND: u64 = 2;
-
 fn assert_few_failures(census: &Census) {
-    if census.failed().len() as u64 > census.runs * FAILURES_IN_A_THOUSAND / 1000 {
+    let seeds_a_failure = if census.suite == Suite::Decidable { 2500 } else { 500 };
+    if census.failed().len() as u64 > census.runs / seeds_a_failure {
         let commonest =
             census.classes.iter().filter(|(class, _)| class.excuse.is_none()).max_by_key(|(_, seeds)| seeds.len());
         panic!(
