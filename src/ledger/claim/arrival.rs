@@ -127,7 +127,7 @@ impl Claim {
         let stood = self.position.filter(|position| !facts.missed_fetches(position.at, &who.client));
         let is_left = |commit: &Commit| stood.is_some_and(|stood| stood.has_begun_below(commit));
         let vanished = (self.commit.take_if(|commit| commit.has_vanished).filter(|commit| !is_left(commit)))
-            .map(|commit| (commit.offset.max(commit.processed), commit.changed_at));
+            .map(|commit| (commit.furthest(), commit.changed_at));
         let mut gap = if let Some((offset, at)) = vanished.or(stood.map(|position| (position.next, position.at))) {
             let mut gap = self.gap_at(Cause::NoCommit, who, offset, facts);
             gap.note(at, format_args!("the group stood at {offset}"));
@@ -182,7 +182,7 @@ impl Claim {
     /// The partition's next owner has begun already, and only this late answer shows where the group had stood.
     fn pass_to_next_owner(&self, arrival: Arrival<'_>, facts: Facts<'_>) -> Option<Gap> {
         let began_at = facts.cursors.get(&self.position?.reader?)?.first;
-        let committed = self.commit.map_or(0, |commit| commit.offset.max(commit.processed));
+        let committed = self.commit.map_or(0, |commit| commit.furthest());
         self.pass(Cause::Return, arrival.offset.max(committed), Arrival { offset: began_at, ..arrival }, facts)
     }
 
@@ -218,11 +218,7 @@ impl Claim {
         }
         let is_seen = |origin| !matches!(origin, Origin::Unseen | Origin::Polled);
         let committed = self.commit.map_or(0, |commit| {
-            if is_seen(commit.origin) && !commit.is_sought {
-                commit.offset.max(commit.processed)
-            } else {
-                commit.processed
-            }
+            if is_seen(commit.origin) && !commit.is_sought { commit.furthest() } else { commit.processed }
         });
         let stood = position.next.max(committed);
         let has_chosen = matches!(facts.given(stamp, offset, position.at), Some((OffsetQuery::Latest(_), _)))

@@ -101,6 +101,12 @@ impl<'a> Facts<'a> {
         self.intake.groups.get(group).map_or(Time::default(), |group| group.changed_at(client))
     }
 
+    /// The stamp's connection goes on with a fetch session that `reader` had.
+    pub fn has_session_from(self, stamp: Stamp<'_>, reader: Option<ConnectionId>) -> bool {
+        reader.is_some()
+            && self.intake.connections.get(stamp.peer.connection).is_some_and(|own| own.session_from == reader)
+    }
+
     pub fn changed_hands_at(self, group: &Name, client: &Client) -> Time {
         let group = self.intake.groups.get(group);
         group.map_or(Time::default(), |group| group.changed_hands_at(client, &self.about.name, self.partition))

@@ -181,8 +181,7 @@ fn was_here(claim: &Claim, stamp: Stamp<'_>, offset: Offset, facts: Facts<'_>) -
     });
     let last = claim.position.or(claim.carried.as_ref().map(|carried| carried.position));
     let was_sent_back = last.is_some_and(|last| offset < last.next && facts.was_sent_back(stamp, offset, last.at));
-    let session_from = facts.intake.connections.get(stamp.peer.connection).and_then(|own| own.session_from);
-    let has_its_session = session_from.is_some() && last.is_some_and(|last| last.reader == session_from);
+    let has_its_session = facts.has_session_from(stamp, last.and_then(|last| last.reader));
     let has_committed_its_reset = claim.gaps.iter().filter_map(|gap| gap.landing).any(|landing| {
         landing.is_reset
             && landing.offset == offset

@@ -119,6 +119,13 @@ pub struct Commit {
     pub expires: Option<Time>,
 }
 
+impl Commit {
+    /// Its offset, or a higher one that the group has committed before.
+    pub fn furthest(&self) -> Offset {
+        self.offset.max(self.processed)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Origin {
     Member,
@@ -251,8 +258,7 @@ impl Claim {
     /// Its last reader's connection has given the partition up, as when the leader moves, or has handed on its session.
     pub fn has_moved_here(&self, stamp: Stamp<'_>, facts: Facts<'_>) -> bool {
         let reader = self.position.and_then(|position| position.reader);
-        let session_from = facts.intake.connections.get(stamp.peer.connection).and_then(|own| own.session_from);
-        (facts.is_open(reader) || reader.is_some() && reader == session_from) && !self.has_another_reader(stamp, facts)
+        (facts.is_open(reader) || facts.has_session_from(stamp, reader)) && !self.has_another_reader(stamp, facts)
     }
 
     /// The records in a range, by the log's history and by what the claim has kept of it.
