@@ -16,6 +16,7 @@ from lab.guard import (
     recreate_under,
     release,
     start,
+    traced,
 )
 from lab.proxy import finding, watch
 from lab.topic import Reader, Topic
@@ -68,7 +69,7 @@ def test_a_consumer_that_an_error_sends_to_the_new_leader_is_held_there(cluster,
     """These three follow the leader that a Fetch response names, without waiting for Metadata."""
     topic = left_behind(cluster, replicas=(1, 2))
     topic.set_commit(topic.name, 40)
-    with watch(cluster, "--hold", topic.name) as proxy, start(family, proxy, topic) as running:
+    with traced(cluster, topic), watch(cluster, "--hold", topic.name) as proxy, start(family, proxy, topic) as running:
         await_offset(running, 99)
         with frozen(running):
             move_leader(cluster, topic)

@@ -18,6 +18,8 @@ The Python drivers need confluent-kafka, kafka-python and aiokafka; the others n
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import os
 import subprocess
 import sys
@@ -25,10 +27,11 @@ import tempfile
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from lab.cache import DRIVERS, built
 from lab.jvm import java_driver
-from lab.system import spawn
+from lab.system import peer_ports, spawn
 from lab.wait import PATIENCE
 
 FAMILIES: tuple[str, ...] = (
@@ -46,7 +49,7 @@ class Read:
 
 
 class Running:
-    """A started driver. As a context manager it ends the driver when the block is left."""
+    """A started driver. As a context manager it ends the driver when the block is left, and shows it on a failure."""
 
     def __init__(self, command: list[str], env: dict[str, str] | None = None) -> None:
         self._stderr = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the driver
@@ -61,9 +64,13 @@ class Running:
     def __enter__(self) -> Running:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.process.kill()
-        self.process.wait()
+    def __exit__(self, _: object, failure: object, *__: object) -> None:
+        try:
+            if isinstance(failure, Exception):
+                self._show()
+        finally:
+            self.process.kill()
+            self.process.wait()
 
     def await_that(self, reached: Callable[[Read], object], seconds: float = PATIENCE) -> None:
         """Waits until `reached` is true of what the application has seen."""
@@ -97,6 +104,24 @@ class Running:
         """The end of its standard error."""
         descriptor = self._stderr.fileno()
         return os.pread(descriptor, 3000, max(0, os.fstat(descriptor).st_size - 3000)).decode(errors="replace")
+
+    def _show(self) -> None:
+        """Enough to tell a driver that has died or stalled from one that has read on, or has gone round the proxy."""
+        with self._changed:
+            positions, errors = [record[:2] for record in self._read.records], self._read.errors[-3:]
+        print(f"The driver has read {_runs(positions)[-20:]}; last errors: {errors}")
+        if not self._stderr.closed:
+            print(self.log())
+        if self.process.poll() is not None:
+            print(f"It exited with {self.process.returncode}")
+            return
+        pid = self.process.pid
+        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+            name, _, rest = Path(f"/proc/{pid}/stat").read_text().rpartition(") ")
+            print(f"It is in state {rest[0]}, and connected to {sorted(peer_ports(pid))}")
+            if name.endswith("(java") and rest[0] != "T":
+                dump = subprocess.run(["jstack", str(pid)], capture_output=True, text=True, timeout=30).stdout
+                print(*(thread for thread in dump.split("\n\n") if "org.apache.kafka" in thread), sep="\n")
 
     def _await(self, what: str, reached: Callable[[], bool], seconds: float) -> None:
         """A wait that fails also ends the driver, so that a failed test leaves nothing running."""
@@ -133,6 +158,14 @@ class Running:
             self._read.records.append((int(partition), int(offset), value))
         elif kind == "error":
             self._read.errors.append(rest)
+
+
+def _runs(positions: list[tuple[int, int]]) -> list[str]:
+    """Each unbroken run of offsets, as PARTITION:FIRST-LAST."""
+    numbered = enumerate(sorted(positions, key=lambda position: position[0]))
+    groups = itertools.groupby(numbered, lambda item: (item[1][0], item[1][1] - item[0]))
+    runs = [[position for _, position in group] for _, group in groups]
+    return [f"{run[0][0]}:{run[0][1]}-{run[-1][1]}" for run in runs]
 
 
 def start(family: str, bootstrap: str, topic: str, group: str, *, client_id: str = "-", reset: str = "earliest",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 import signal
 import struct
@@ -22,6 +23,7 @@ from lab.wait import until
 # Twice the longest that a driver lets a broker keep its Fetch waiting.
 _FETCH_RETURNS_SECONDS = 2
 _ALTER_PARTITION_REASSIGNMENTS = 45
+_TRACE_LINES = 150
 
 
 def holds(proxy: Proxy) -> list[dict[str, Any]]:
@@ -60,6 +62,40 @@ def frozen(running: Running) -> Iterator[None]:
         yield
     finally:
         running.process.send_signal(signal.SIGCONT)
+
+
+@contextlib.contextmanager
+def traced(cluster: Cluster, topic: Topic) -> Iterator[None]:
+    """A failure shows what the brokers were asked about the topic, and by clients with its name in their id."""
+    try:
+        yield
+    except Exception:
+        lines = _exchanges_about(cluster, topic)
+        # A client that stalls repeats itself for as long as the scenario waits.
+        repeats = [(text, list(group)) for text, group in itertools.groupby(lines, lambda line: line[1])]
+        for text, group in repeats[:_TRACE_LINES]:
+            print(group[0][0], f"{len(group)}x", text)
+        raise
+
+
+def _exchanges_about(cluster: Cluster, topic: Topic) -> list[tuple[str, str]]:
+    """Each with its time, in order. Those of followers are left out."""
+    names = {topic.name}
+
+    def partitions(message: Any) -> list[Any]:
+        listed = (message.get("responses") or message.get("topics") or []) if isinstance(message, dict) else []
+        own = [one for one in listed if names & {one.get("name"), one.get("topic"), one.get("topicId")}]
+        # Fetch and Produce have only the id, which Metadata gives beside the name.
+        names.update(one["topicId"] for one in own if one.get("topicId") and one.get("partitions"))
+        return [partition for one in own for partition in one.get("partitions") or one.get("partitionResponses", [])]
+
+    lines = []
+    for exchange in sorted(cluster.wire(), key=lambda exchange: exchange["time"]):
+        client, api = exchange["requestHeader"]["clientId"] or "", exchange["requestHeader"]["requestApiKeyName"]
+        asked, answered = partitions(exchange["request"]), partitions(exchange["response"])
+        if "-fetcher-" not in client and (asked or answered or topic.name in client):
+            lines.append((exchange["time"], f"{client} at {exchange['node']}: {api} {asked} -> {answered}"))
+    return lines
 
 
 def overtake(running: Running, topic: Topic) -> None:

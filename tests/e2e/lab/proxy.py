@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import http.client
 import json
 import os
 import shutil
@@ -25,6 +26,7 @@ ROOT = Path(__file__).resolve().parents[3]
 BINARY = os.path.abspath(os.environ.get("GAPWATCH", ROOT / "target" / "debug" / "gapwatch"))
 # What gapwatch has seen shows within a second, or ten where a client's long poll has to return first.
 _REPORT_SECONDS = 30
+_TELLING_SERIES = ("gapwatch_guard_", "gapwatch_unobserved", "gapwatch_requests_total", "gapwatch_connections")
 
 
 def finding(kind: str, verdict: str, start: int, end: int | None, **fields: Any) -> dict[str, Any]:
@@ -59,6 +61,8 @@ class Proxy:
         return self
 
     def __exit__(self, failure: object, *_: object) -> None:
+        if isinstance(failure, type) and issubclass(failure, Exception):
+            self._show()
         self.stop(kill=True)
         log = self.log()
         shutil.rmtree(self.dir)
@@ -160,6 +164,14 @@ class Proxy:
 
     def expect_only_own(self, ports: set[int]) -> None:
         assert ports and ports <= self.ports, f"connected to {ports}; the proxy serves {self.ports}"
+
+    def _show(self) -> None:
+        # It may be stopped, or want TLS or a token.
+        with contextlib.suppress(OSError, http.client.HTTPException):
+            print("Findings:", self.get("/api/v1/findings?limit=10"))
+            print("Holds:", self.get("/api/v1/holds")[:4000])
+            series = [line for line in self.get("/metrics").splitlines() if line.startswith(_TELLING_SERIES)]
+            print(*[line for line in series if not line.endswith(" 0")][:60], sep="\n")
 
     def _http(self, request: urllib.request.Request) -> str:
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=60) as response:
