@@ -237,7 +237,7 @@ impl Decider {
         }
         for (key, named, who, offset, is_sure) in resets.into_iter().filter(|_| !is_lag_query) {
             let is_decided = self.case(ledger, &named, key.1, now, |case| {
-                case.may_decide(&peer.client, is_sure).then(|| case.rescue(&who, offset, Edited::Rescued))
+                case.may_decide(&peer.client, is_sure).then(|| case.rescue(peer, &who, offset, Edited::Rescued))
             });
             rescued.extend(is_decided.flatten().filter(|()| !settings.dry_run).map(|()| key));
         }

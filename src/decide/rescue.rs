@@ -47,7 +47,7 @@ impl Case<'_> {
                 is_answered: false,
                 is_spent: false,
             });
-            self.rescue(&who, offset, Edited::Diverted(offset, Arc::clone(peer)));
+            self.rescue(peer, &who, offset, Edited::Diverted(offset, Arc::clone(peer)));
         }
         !self.table.settings.dry_run
     }
@@ -84,6 +84,7 @@ impl Case<'_> {
         let reset = self
             .after_refusal(peer, &starts)
             .or_else(|| self.after_lost_epoch(peer))
+            .or_else(|| self.after_failed_rescue(peer))
             .or_else(|| self.after_start(peer, &starts));
         match reset {
             Some((who, offset, is_sure)) => Purpose::Reset(who, offset, is_sure),
@@ -97,7 +98,7 @@ impl Case<'_> {
     }
 
     /// Records that the consumer is sent to the log start. A client that gets no answer asks again, which is no news.
-    pub fn rescue(&mut self, who: &Arc<Who>, offset: Offset, what: Edited) {
+    pub fn rescue(&mut self, peer: &Peer, who: &Arc<Who>, offset: Offset, what: Edited) {
         let (view, max, key) = (self.view, self.max, self.key());
         let guarded = self.table.partitions.entry(key).or_default();
         guarded.topic_id = view.topic_id().or(guarded.topic_id);
@@ -111,7 +112,8 @@ impl Case<'_> {
         });
         let stands_in_for_commit = view.had_commit(who) || last.is_some_and(|last| last.stands_in_for_commit);
         guarded.rescues.drain(..(guarded.rescues.len() + 1).saturating_sub(max));
-        guarded.rescues.push(Rescue { who: Arc::clone(who), at: view.now(), stands_in_for_commit });
+        let asked = peer.broker.filter(|_| matches!(what, Edited::Rescued)).map(|broker| (offset, broker));
+        guarded.rescues.push(Rescue { who: Arc::clone(who), at: view.now(), stands_in_for_commit, asked });
         if !is_repeat {
             self.record([GuardAction::Rescue, GuardAction::WouldRescue], who, offset);
             self.note(who, what);
@@ -214,6 +216,17 @@ impl Case<'_> {
         })
     }
 
+    /// Its rescued question went to a broker that no longer leads, so it asks the one that does.
+    fn after_failed_rescue(&self, peer: &Peer) -> Option<(Arc<Who>, Offset, bool)> {
+        let (view, mut rescues) = (self.view, self.known()?.rescues.iter());
+        let rescue = rescues.rfind(|rescue| rescue.who.client == peer.client)?;
+        let (offset, _) =
+            rescue.asked.filter(|&(_, broker)| view.leader() == peer.broker && Some(broker) != peer.broker)?;
+        let is_unanswered = view.now().is_within(RESET_ELSEWHERE_WITHIN, rescue.at)
+            && self.listed_since(peer, rescue.at).next().is_none();
+        is_unanswered.then(|| (Arc::clone(&rescue.who), offset, !view.was_blind_since(rescue.at, &peer.client)))
+    }
+
     /// Only a recreation makes a leader know no end for an epoch that a consumer has read.
     fn after_lost_epoch(&self, peer: &Peer) -> Option<(Arc<Who>, Offset, bool)> {
         let last = self
@@ -242,6 +255,13 @@ impl Case<'_> {
                 && matches!(first.told, Told::Listed(OffsetQuery::Earliest, offset) if commit < offset);
             return (has_found_it_gone && view.now().is_within(AT_ONCE, first.at))
                 .then(|| (Arc::clone(&start.who), commit, is_watched(start.at)));
+        }
+        // kafka-go asks for the start first, and the guard's error must not have sent its group to the end.
+        if start.was_diverted
+            && start.follows_rebalance
+            && matches!(asked[..], [Answer { told: Told::Listed(OffsetQuery::Earliest, _), .. }])
+        {
+            return Some((Arc::clone(&start.who), 0, is_watched(start.at)));
         }
         // With several brokers, the connection to the leader may be new. Then nobody else may go by that name here.
         let is_alone = || {

@@ -72,7 +72,7 @@ pub struct Stranding {
     pub is_diverted: bool,
     /// The leader has the offset, or may have it, so the log start is no way out.
     pub may_be_in_log: bool,
-    /// It was beyond the end, and its group has since handed it a commit that is in the log.
+    /// Its group has since handed it a higher commit or, if it was beyond the end, one that is in the log.
     pub has_way_back: bool,
 }
 
@@ -86,6 +86,8 @@ pub struct Start {
     pub follows_rebalance: bool,
     /// It would have resumed in the topic that this one replaces, and whether it has surely not read this one.
     pub has_lost_its_place: Option<bool>,
+    /// The guard has turned its group away from an offset of the old topic.
+    pub was_diverted: bool,
 }
 
 impl Ledger {
@@ -261,7 +263,7 @@ impl<'a> PartitionView<'a> {
 
     pub fn reader(self, asker: Asker<'_>, offset: Offset) -> Reader {
         let (stamp, facts) = (self.stamp(asker), self.facts);
-        let (who, linked) = identify(stamp, offset, asker.isolation, self.partition, facts);
+        let (who, linked) = identify(stamp, offset, false, asker.isolation, self.partition, facts);
         let (cursor, claim) = (facts.cursors.get(&asker.peer.connection), self.claim_for(&who, offset));
         let handed = claim.and_then(|claim| claim.handed.as_deref()).filter(|handed| handed.is_followed_by(stamp));
         let unlinked = self.unlinked_claim(&who).filter(|unlinked| who.group.is_some() && unlinked.group().is_none());
@@ -300,11 +302,13 @@ impl<'a> PartitionView<'a> {
 
     pub fn refusal(self, asker: Asker<'_>, asked: AskedOffset, leader_only: bool) -> Refusal {
         let (stamp, facts, offset) = (self.stamp(asker), self.facts, asked.offset);
-        let (who, _) = identify(stamp, offset, asker.isolation, self.partition, facts);
+        let (who, _) = identify(stamp, offset, true, asker.isolation, self.partition, facts);
         let fetcher = Fetcher { stamp, isolation: asker.isolation, leader_only, by_id: false, has_groups: false };
         let claim = self.claim_for(&who, offset);
         let is_its_own = |claim: &Claim| {
-            claim.stood_at(offset, stamp, facts) || claim.current_commit().is_some_and(|commit| commit.offset == offset)
+            claim.stood_at(offset, stamp, facts)
+                || claim.was_reset_to(offset)
+                || claim.current_commit().is_some_and(|commit| commit.offset == offset)
         };
         let is_of_old_topic = claim.is_some_and(|claim| claim.carries(offset));
         // "The last n" looks like a job that asks for the end and then seeks to an offset of its own, so it is not harmless.
@@ -312,12 +316,12 @@ impl<'a> PartitionView<'a> {
         let wants_oldest = (offset == 0 || claim.unwrap_or(&blank).query_behind(offset, stamp, facts).is_some())
             && !claim.is_some_and(is_its_own)
             && !is_of_old_topic;
-        let has_led = facts.log.start.is_some_and(|start| start.broker == asker.peer.broker);
+
         let stated = Stated { asked, is_certain: true, is_unanswered: false };
         Refusal {
             is_leaders_word: source(fetcher, Some(stated), facts) != Source::Follower
                 || facts.log.start() > Some(offset)
-                || has_led && facts.about.has_elected_since(facts.partition, asker.asked),
+                || facts.was_asked_as_leader(stamp),
             is_of_old_topic,
             is_harmless: wants_oldest
                 || who.habit == Habit::Browses
@@ -352,9 +356,10 @@ impl<'a> PartitionView<'a> {
                 is_diverted: claim.guarded.as_ref().is_some_and(|guarded| guarded.diverted == Some(gap.offset)),
                 may_be_in_log: matches!(gap.bounds, Bounds::Inside { is_proven: true })
                     || gap.cause == Cause::FollowerRefused && log.start().is_none_or(|start| start <= gap.offset),
-                has_way_back: gap.cause == Cause::LeaderRefused
-                    && gap.end_before.or(log.end()).is_some_and(|end| end < gap.offset)
-                    && handed.is_some_and(is_usable),
+                has_way_back: handed > Some(gap.offset)
+                    || gap.cause == Cause::LeaderRefused
+                        && gap.end_before.or(log.end()).is_some_and(|end| end < gap.offset)
+                        && handed.is_some_and(is_usable),
             }
         };
         let is_its = |gap: &&Gap| {
@@ -394,6 +399,7 @@ impl<'a> PartitionView<'a> {
                 at: handed.repeated,
                 follows_rebalance,
                 has_lost_its_place,
+                was_diverted: claim.guarded.as_ref().is_some_and(|guarded| guarded.diverted.is_some()),
             })
         };
         self.claims_of(peer).filter_map(of).collect()

@@ -4,6 +4,9 @@ use std::time::Duration;
 
 /// How long a second candidate has to show, before the only one is taken for the consumer.
 pub const RIPENING: Duration = Duration::from_secs(10);
+/// How long an answer that a broker has sent may still be on its way to the proxy.
+pub const ANSWER_DELAY: Duration = Duration::from_secs(5);
+
 /// How long a member may hold an expired commit and send no Fetch. kafka-go's first Fetch can wait ten seconds.
 pub const GRACE: Duration = Duration::from_secs(15);
 /// How long after an answer a Fetch still counts as following from it.

@@ -50,9 +50,9 @@ pub fn parts(gap: &Gap, log: &Log, now: Time) -> Vec<Part> {
     if gap.is_void {
         return Vec::new();
     }
-    let (start, landing) = (gap.start.unwrap_or(0), gap.landing.map_or(gap.from, |landing| landing.offset));
+    let (start, landing) = (gap.sure_start(now), gap.landing.map_or(gap.from, |landing| landing.offset));
     let (whole, is_quiet) = (gap.from..landing, now < gap.quiet_until);
-    let (gone, left) = (gap.gone(), gap.from.max(start)..landing);
+    let (gone, left) = (gap.gone(start), gap.from.max(start)..landing);
     let part = |kind, range, doubts: Doubts| Part {
         kind,
         range,
@@ -63,9 +63,10 @@ pub fn parts(gap: &Gap, log: &Log, now: Time) -> Vec<Part> {
     };
     let in_log = |kind, doubts| Part { is_recoverable: true, ..part(kind, left.clone(), gap.left_doubts.and(doubts)) };
     let notice = |part| Part { is_notice: true, ..part };
-    let open = |kind, doubts| Part {
-        is_open_ended: true,
-        ..part(kind, gap.from..log.end().unwrap_or(0).max(gap.from), doubts)
+    let open = |kind, doubts| {
+        // A reset can send a consumer back over what it is done with, and the log can fail it there.
+        let from = if kind == Kind::Unreachable { gap.offset } else { gap.from };
+        Part { is_open_ended: true, ..part(kind, from..log.end().unwrap_or(0).max(from), doubts) }
     };
     let unfilled = |part: Part| {
         let pieces = outside(part.range.clone(), gap.filled.iter().cloned());
@@ -130,7 +131,7 @@ pub fn parts(gap: &Gap, log: &Log, now: Time) -> Vec<Part> {
         Cause::Leap | Cause::Return | Cause::ChoseEnd if gap.bounds != Bounds::Unknown => {}
         Cause::Leap | Cause::Return | Cause::ChoseEnd => {
             // No reader can fill what has left the log.
-            let is_due = gap.landing.is_some_and(|landing| now >= landing.at + RIPENING);
+            let is_due = !is_quiet || gap.landing.is_some_and(|landing| now >= landing.at + RIPENING);
             let (gone, left) = match gap.cause {
                 Cause::Leap => (part(Kind::Jump, gone, seek), in_log(Kind::Jump, seek)),
                 Cause::Return => (
@@ -164,9 +165,11 @@ pub fn weigh(part: Part, count: Count, gap: &Gap, log: &Log, is_compacted: bool)
         return None;
     }
     // The last record that it was served, with its commit on it, does not make a loss of what follows.
+    let (history, isolation) = (&log.history, gap.who.isolation);
     let is_after_last_record = gap.begins_at_last_record && part.range.start == gap.from && count.max > 1;
-    let served = u64::from(is_after_last_record);
-    let count = Count { min: count.min.saturating_sub(served), max: count.max - served, ..count };
+    let rest = part.range.start + u64::from(is_after_last_record)..part.range.end;
+    let served = history.count(part.range.start..rest.start, isolation);
+    let count = Count { min: count.min.saturating_sub(served.min), max: count.max - served.max, ..count };
     // A range that nobody saw is a loss of up to its width, but for a ground that is about that very range.
     if count.min > 0 || part.is_open_ended {
         return Some(part);
@@ -174,14 +177,13 @@ pub fn weigh(part: Part, count: Count, gap: &Gap, log: &Log, is_compacted: bool)
     // The log is not that of an old topic's tail.
     let transactions = Some(&log.transactions).filter(|_| gap.old_topic.is_none());
     let open = transactions.map_or(0, |transactions| transactions.open_in(&part.range));
+    let first = history.first_record(rest.start, isolation).0;
     let is_held_up = gap.begins_in_transaction && part.range.start == gap.from
-        || transactions.is_some_and(|transactions| transactions.has_held_up(part.range.start));
+        || transactions.is_some_and(|open| open.has_held_up(part.range.start) || open.has_held_up(first));
     // Transactions that were seen elsewhere in the range say nothing of a beginning that nobody saw.
-    let unseen_of_first =
-        |width| log.history.count(part.range.start..part.range.start + width, gap.who.isolation).unseen;
-    let begins_unseen = unseen_of_first(2) == 2 || unseen_of_first(1) == 1 && count.unseen > 2;
-    let is_undecided = count.may_be_aborted && !(begins_unseen && transactions.is_some());
-    let beginning = part.range.start..part.range.end.min(part.range.start + 2);
+    let begins_unseen = transactions.is_some() && history.begins_unseen(rest.clone());
+    let is_undecided = count.may_be_aborted && !begins_unseen;
+    let beginning = part.range.start..rest.end.min(rest.start + 2);
     let is_open = open > 0 && (!begins_unseen || log.transactions.open_in(&beginning) > 0);
     let may_be_aborted = gap.who.isolation == Isolation::ReadCommitted && (is_undecided || is_held_up || is_open);
     let is_thinned_out = is_compacted || log.holes.is_some();

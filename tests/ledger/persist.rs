@@ -125,8 +125,10 @@ fn a_label_is_the_name_that_a_finding_is_stored_under() {
 
 #[test]
 fn what_a_crash_would_have_counted_twice_is_saved_at_once() {
-    let changes: [fn(&mut World, &Arc<Peer>); 2] =
-        [|world, _| world.show_start(40), |world, other| world.fetch(other, 20, served(0..50, vec![records(30..50)]))];
+    let changes: [fn(&mut World, &Arc<Peer>); 2] = [
+        |world, _| world.expire_below(40),
+        |world, other| world.fetch(other, 20, served(0..50, vec![records(30..50)])),
+    ];
     for change in changes {
         let mut world = World::new();
         let (app, other) = (world.connect("app"), world.connect("other"));

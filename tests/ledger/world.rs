@@ -228,6 +228,12 @@ impl World {
         self.list(&monitor, OffsetQuery::Earliest, start);
     }
 
+    /// The same, and no answer that was on its way shows that a stranded consumer had gone on before.
+    pub fn expire_below(&mut self, start: Offset) {
+        self.show_start(start);
+        self.wait(5);
+    }
+
     pub fn reset_to_earliest(&mut self, peer: &Arc<Peer>, log: Range<Offset>) {
         self.list(peer, OffsetQuery::Earliest, log.start);
         self.read(peer, log.start, log);

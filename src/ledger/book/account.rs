@@ -97,7 +97,7 @@ impl Account {
     ) -> bool {
         let updates = book.updates.len();
         gaps.sort_by_key(|gap| gap.from);
-        gaps.iter().for_each(|gap| self.end_where_served(gap, claim, book, setting));
+
         let parts_of =
             |(at, gap)| verdict::parts(gap, setting.log, setting.now).into_iter().map(move |part| (at, part));
         let mut parts: Vec<(usize, Part)> = gaps.iter().enumerate().flat_map(parts_of).collect();
@@ -128,26 +128,6 @@ impl Account {
             });
         }
         book.updates.range(updates..).any(|update| update.newly_lost > 0)
-    }
-
-    /// A Fetch shows only with its answer, so a loss can follow the log start past where its consumer has gone on.
-    fn end_where_served(&mut self, gap: &Gap, claim: &Claim, book: &mut Book, setting: Setting<'_>) {
-        let Some(to) = gap.landing.filter(|landing| landing.at == setting.now).map(|landing| landing.offset) else {
-            return;
-        };
-        let is_overgrown = |entry: &&mut Entry| {
-            (entry.kind, entry.range.start, entry.range.end) == (Kind::Expired, gap.from, gap.start.unwrap_or(0))
-                && (gap.from + 1..entry.range.end).contains(&to)
-                && claim.position.is_some_and(|position| (position.asked, position.began) == (to, position.at))
-                && gap.findings.contains(&(entry.id.clone(), true))
-        };
-        for entry in self.0.iter_mut().filter(is_overgrown) {
-            entry.end_at(to);
-            book.amend(&entry.id, |finding| {
-                (finding.to, finding.records_min, finding.records_max) =
-                    (Some(to), entry.records_min, entry.records_max)
-            });
-        }
     }
 
     /// The findings that a part makes or revises, each with its count, and whether it was reported before.
@@ -237,8 +217,8 @@ impl Account {
     ) -> Name {
         let mut draft = Draft::new(part.kind, part.verdict(), &gap.who, part.range.clone(), setting);
         let finding = &mut draft.finding;
-        (finding.recoverable, finding.polled, finding.records_saved) =
-            (part.is_recoverable, gap.is_polled, gap.records_saved);
+        finding.recoverable = part.is_recoverable && Some(part.range.end) > setting.log.start();
+        (finding.polled, finding.records_saved) = (gap.is_polled, gap.records_saved);
         (finding.records_min, finding.records_max) = (count.min, count.max);
         finding.doubts = if part.is_notice { Vec::new() } else { part.doubts.to_vec() };
         finding.evidence =
@@ -268,7 +248,7 @@ impl Account {
         let has_counted = draft.id.as_ref().is_some_and(|id| gap.findings.iter().any(|(counted, _)| counted == id));
         // A hole is the log's doing, however often it is read over.
         draft.is_new_occurrence = (!has_counted || gap.is_new) && gap.cause != Cause::Hole;
-        let has_fetched = gap.cause.is_refusal() || claim.position.is_some() || claim.guarded.is_some();
+        let has_fetched = gap.cause.is_refusal() || claim.position.is_some();
         let is_assumed = !has_fetched && known.is_none_or(|known| known.assumed_isolation.is_some());
         let entry = Entry {
             assumed_isolation: is_assumed.then_some(gap.who.isolation),

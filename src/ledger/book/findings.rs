@@ -187,11 +187,16 @@ fn revise(known: &mut Finding, new: Finding, is_new_occurrence: bool) {
     if is_kept {
         known.before = known.before.filter(|_| known.to > new.to).or(new.before).or(known.before);
     } else {
-        (known.to, known.before, known.isolation) = (new.to, new.before, new.isolation);
-        (known.records_min, known.records_max) = (new.records_min, new.records_max);
+        // The log forgets what a cut has taken, which does not make it any less sure.
+        let is_same_count = (known.to, known.isolation, known.records_max) == (new.to, new.isolation, new.records_max);
+        known.records_min = if is_same_count { known.records_min.max(new.records_min) } else { new.records_min };
+        known.recoverable |= new.recoverable && new.to > known.to;
+        (known.to, known.before, known.isolation, known.records_max) =
+            (new.to, new.before, new.isolation, new.records_max);
     }
     if !is_loss {
-        (known.verdict, known.doubts, known.recoverable) = (new.verdict, new.doubts, new.recoverable);
+        (known.verdict, known.doubts) = (new.verdict, new.doubts);
+        known.recoverable = if is_kept { known.recoverable } else { new.recoverable };
     }
     if (known.group.is_empty() || known.consumer == new.group)
         && new.consumer != unnamed(&new.client_id, &new.client_host)

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::facts::{Facts, Stamp};
 use super::gap::{Bounds, Cause, Gap, Landing};
-use super::state::{Claim, Commit, Handed, Origin, Position};
+use super::state::{Claim, Commit, Handed, Origin};
 use crate::event::{Offset, OffsetQuery, Time};
 use crate::ledger::cursor::{Link, Move};
 use crate::ledger::doubt::{Doubt, Doubts};
@@ -67,8 +67,7 @@ impl Claim {
             self.handed.clone_from(&handed);
         }
         let handed = handed.or_else(|| self.superseded.take_if(|handed| handed.held_for(stamp)));
-        let has_next_owner_begun = self.position.is_some_and(|position| position.began > stamp.asked);
-        if !arrival.is_refused && has_next_owner_begun && self.is_overtaken(stamp, facts) {
+        if !arrival.is_refused && self.has_next_owner_begun(stamp, facts) {
             return self.gaps.extend(self.pass_to_next_owner(arrival, facts));
         }
         let reset = handed.as_deref().filter(|handed| handed.led_to_reset(stamp, offset, facts));
@@ -92,7 +91,8 @@ impl Claim {
                 self.come_over(arrival, has_landed, reset.is_some_and(|handed| handed.offset.is_none()), facts)
             };
         }
-        if has_landed || !arrival.is_stated || !is_in_log && reset.is_some() {
+        let is_still_refused = arrival.is_refused && self.open_gaps().any(|gap| gap.offset == offset);
+        if has_landed || is_still_refused || !arrival.is_stated || !is_in_log && reset.is_some() {
             return;
         }
         let gap = match (reset, arrival.moved) {
@@ -100,25 +100,30 @@ impl Claim {
             (_, Move::Leapt(from, at)) if handed.is_none() && !self.has_changed_hands(at, arrival, facts) => {
                 self.leap(from, at, arrival, facts)
             }
-            _ => self.come_back(arrival, facts),
+            _ => self.without_epoch(arrival, facts).or_else(|| self.come_back(arrival, facts)),
         };
         let bounds = if is_in_log { Bounds::Unknown } else { Bounds::EndsAt(facts.log.end().unwrap_or(0)) };
-        self.gaps.extend(gap.map(|gap| Gap { awaits_start: arrival.is_refused, bounds, ..gap }));
+        self.gaps.extend(gap.map(|gap| Gap {
+            awaits_start: arrival.is_refused || facts.log.start() < arrival.log_start,
+            bounds,
+            ..gap
+        }));
     }
 
     /// The partition's next owner has had an answer of its own while this one was on its way.
-    pub fn is_overtaken(&self, stamp: Stamp<'_>, facts: Facts<'_>) -> bool {
+    pub fn is_overtaken(&self, stamp: Stamp<'_>, offset: Offset, facts: Facts<'_>) -> bool {
         let is_anothers = |reader: Option<_>| reader.is_some_and(|reader| reader != stamp.peer.connection);
         let was_refused = |gap: &Gap| gap.cause.is_refusal() && gap.repeated > stamp.asked && is_anothers(gap.reader);
-        let was_served = |position: Position| position.began > stamp.asked && is_anothers(position.reader);
-        let has_reset = |handed: &Handed| {
+
+        let has_reset_below = |handed: &Handed| {
             let mut told = facts.told(&handed.client, handed.at, facts.now);
-            handed.at > stamp.asked && handed.offset.is_none() && told.any(|answer| answer.listed().is_some())
+            handed.at > stamp.asked
+                && handed.offset.is_none()
+                && told.any(|answer| answer.listed().is_some_and(|(_, given)| given <= offset))
         };
-        self.group().is_some_and(|group| facts.rebalanced_at(group, &stamp.peer.client) > stamp.asked)
-            && (self.gaps.iter().any(was_refused)
-                || self.position.is_some_and(was_served)
-                || self.handed.as_deref().is_some_and(has_reset))
+        self.has_next_owner_begun(stamp, facts)
+            || self.group().is_some_and(|group| facts.was_sent_before_rebalance(stamp, group))
+                && (self.gaps.iter().any(was_refused) || self.handed.as_deref().is_some_and(has_reset_below))
     }
 
     /// A member that had no commit has reset to the arrival's offset.
@@ -176,6 +181,28 @@ impl Claim {
         }
         let unlinked = arrival.unlinked.into_iter().flat_map(|claim| claim.reads.ranges());
         unlinked.for_each(|read| _ = gap.fill(read));
+        Some(gap)
+    }
+
+    /// The leader has not known the epoch of an offset that the consumer had kept, so its library has reset with no error.
+    fn without_epoch(&self, arrival: Arrival<'_>, facts: Facts<'_>) -> Option<Gap> {
+        let Arrival { stamp, who, offset, .. } = arrival;
+        let stood = self
+            .position
+            .filter(|stood| stood.next < offset && !stood.is_foreign && !facts.missed_fetches(stood.at, &who.client))?;
+        facts.has_reset_for_epoch(stamp, offset, stood.at).then_some(())?;
+        let mut gap = Gap { start: facts.log.start(), ..self.gap_at(Cause::NoCommit, who, stood.next, facts) };
+        gap.landing = Some(Landing { offset, at: facts.now, reader: Some(stamp.peer.connection), is_reset: true });
+        gap.note(stood.at, format_args!("it stood at {}", stood.next));
+        gap.note(
+            stamp.answered,
+            format_args!(
+                "the leader did not know its epoch, and it went on at {offset}, which ListOffsets had answered"
+            ),
+        );
+        if arrival.link != Link::Same {
+            gap.begin_to_ripen(true, facts.now);
+        }
         Some(gap)
     }
 

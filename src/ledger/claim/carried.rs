@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::arrival::Arrival;
-use super::facts::{Facts, Stamp};
+use super::facts::{Facts, Stamp, Unused};
 use super::gap::{Bounds, Cause, Gap, Landing};
 use super::state::{Carried, Claim, Guarded, Origin, Position};
 use crate::event::{Isolation, Offset, OffsetQuery, Time, TopicId};
@@ -36,7 +36,9 @@ impl Claim {
             self.carried = None;
             return;
         }
-        position.waits_on_transaction |= facts.log.transactions.has_held_up(position.next);
+        let open = &facts.log.transactions;
+        position.waits_on_transaction |=
+            open.has_held_up(position.next) || open.open_in(&(position.next..position.next + 1)) > 0;
         let sure_end = facts.log.end_as_of(confirmed_at);
         position.end = if position.by_id || position.at <= confirmed_at {
             position.end.max(sure_end)
@@ -70,6 +72,13 @@ impl Claim {
             .is_some_and(|carried| carried.reached.contains(&offset) || carried.position.cut_at == Some(offset))
     }
 
+    /// The same, or the new topic has sent it back there from such an offset.
+    pub fn brings_old_offset(&self, stamp: Stamp<'_>, offset: Offset, facts: Facts<'_>) -> bool {
+        offset > 0
+            && (self.carries(offset)
+                || self.carried.as_ref().is_some_and(|old| old.was_sent_back(stamp, offset, facts)))
+    }
+
     /// Where a cut has taken `offset` from under it.
     pub fn cut_below(&self, offset: Offset, is_beyond_end: bool, facts: Facts<'_>) -> Option<Offset> {
         let own =
@@ -94,18 +103,14 @@ impl Claim {
                 && commit.processed < offset
                 && offset != old.position.next
         });
-        // kafka-go waits for the log to reach its commit, and ListOffsets then names that very offset.
-        let has_waited_at_commit = self.commit.filter(|commit| commit.offset == offset).is_some_and(|commit| {
-            let mut told = facts.told(&stamp.peer.client, commit.changed_at, stamp.asked).filter_map(Answer::listed);
-            told.any(|(query, end)| query == OffsetQuery::Latest(Isolation::ReadUncommitted) && end < offset)
-        });
+
         let is_kept = (self.carries(offset) || was_sent_back)
             && offset > facts.log.start().unwrap_or(0)
             && !was_moved
-            && (!old.was_given(arrival, facts) || has_waited_at_commit);
+            && (!old.was_given(arrival, facts) || self.has_waited_at_commit(arrival, facts));
         let is_derived = arrival.who.group.is_none()
             && !arrival.has_history
-            && facts.may_count_from_end(stamp, offset, old.position.at);
+            && facts.may_count_from_end(stamp, offset, Unused::since(old.position.at));
         let may_have_read = arrival.unlinked.is_some_and(|claim| {
             claim.reads.ranges().any(|read| read.start < offset)
                 && (claim.has_reached(offset) || !claim.has_another_reader(stamp, facts))
@@ -121,18 +126,28 @@ impl Claim {
         })
     }
 
+    /// kafka-go waits for the log to reach its commit, and ListOffsets then names that very offset.
+    fn has_waited_at_commit(&self, arrival: Arrival<'_>, facts: Facts<'_>) -> bool {
+        let Arrival { stamp, offset, .. } = arrival;
+        self.commit.filter(|commit| commit.offset == offset).is_some_and(|commit| {
+            let mut told = facts.told(&stamp.peer.client, commit.changed_at, stamp.asked).filter_map(Answer::listed);
+            told.any(|(query, end)| query == OffsetQuery::Latest(Isolation::ReadUncommitted) && end < offset)
+        })
+    }
+
     /// The new topic refuses the offset at which it stood in the old one, and may do so for good.
     pub fn leave_tail(&mut self, arrival: Arrival<'_>, facts: Facts<'_>) {
-        let Some(old) = self.carried.as_ref().filter(|old| old.is_surely_old && arrival.offset > 0) else { return };
+        let Some(old) = self.carried.as_ref().filter(|old| old.is_surely_old) else { return };
         let from = match old.position {
             stood if facts.was_sent_back(arrival.stamp, arrival.offset, stood.at) => stood.next,
+            _ if arrival.offset == 0 => return,
             stood if stood.stands_at(arrival.offset) => arrival.offset,
             stood if old.reached.contains(&arrival.offset) => stood.next,
             _ => return,
         };
         let from = from.max(old.processed);
         let tail = from..old.position.end.unwrap_or(0);
-        if !tail.is_empty() && !old.was_given(arrival, facts) {
+        if !tail.is_empty() && (!old.was_given(arrival, facts) || self.has_waited_at_commit(arrival, facts)) {
             let mut gap = Gap { doubts: old.doubts(arrival, facts), ..old.tail(tail, arrival, facts) };
             gap.note(
                 old.position.at,
@@ -143,6 +158,14 @@ impl Claim {
             // If it falls back to a lower commit, only the rest is new.
             self.carried.iter_mut().for_each(|old| old.position.end = Some(from));
         }
+    }
+
+    /// The new topic says that the consumer's epoch ends at `end`. It may never fetch there.
+    pub fn send_back(&mut self, stamp: Stamp<'_>, end: Offset, facts: Facts<'_>) {
+        let Some(old) = self.carried.as_mut().filter(|old| end < old.position.next) else { return };
+        old.sent_back_to = Some(old.sent_back_to.map_or(end, |earlier| earlier.min(end)));
+        let who = Arc::clone(&self.who);
+        self.leave_tail(Arrival::first(Stamp { asked: stamp.answered, ..stamp }, &who, end), facts);
     }
 
     /// Its first successful Fetch in the new topic. `has_landed` if that follows a refusal, and `had_no_commit` if it is a
@@ -200,8 +223,10 @@ impl Claim {
         self.gaps.push(gap);
 
         // A new topic knows neither an old commit nor an old leader epoch, and the client then resets with no error.
-        let has_lost_epoch =
-            facts.told(&who.client, stood.at, stamp.asked).any(|answer| answer.told == Told::UnknownEpoch);
+        let lost_epochs =
+            || facts.told(&who.client, stood.at, stamp.asked).filter(|answer| answer.told == Told::UnknownEpoch);
+        let has_lost_epoch = lost_epochs().next().is_some();
+        let is_same_reader = lost_epochs().any(|answer| answer.connection == stamp.peer.connection);
         let would_resume = who.group.is_some() || has_lost_epoch || stood.reader == Some(stamp.peer.connection);
         let has_reset = !has_landed && kept.is_none() && old.was_given(arrival, facts);
         if has_reset && !would_resume && !who.is_anonymous() {
@@ -213,7 +238,7 @@ impl Claim {
             let is_owed = has_lost_epoch || had_no_commit && (old.had_commit || facts.is_open(stood.reader));
             skip.doubts = if is_owed { old.doubts(arrival, facts) } else { skip.doubts.with(Doubt::Seek) };
             arrival.unlinked.into_iter().flat_map(|claim| claim.reads.ranges()).for_each(|read| _ = skip.fill(read));
-            if is_owed && arrival.link != Link::Same {
+            if is_owed && arrival.link != Link::Same && !(is_same_reader && who.group.is_none()) {
                 skip.begin_to_ripen(true, facts.now);
             }
             skip.note(
@@ -242,8 +267,13 @@ impl Claim {
         // It may have been refused for the cut, and have gone back, before anything proved that.
         let was_refused_for_it = |gap: &&Gap| {
             let terms = facts.log.terms.0.iter().filter(|term| term.grown_at <= gap.opened);
+            let is_beyond_end = match gap.bounds {
+                Bounds::EndsAt(end) => at <= end,
+                Bounds::Unknown => self.position.is_none() && gap.is_open() && gap.offset > at && gap.start <= Some(at),
+                Bounds::Inside { .. } => false,
+            };
             let reached = terms.map(|term| term.high_watermark).chain(read.as_ref().map(|read| read.range.end));
-            matches!(gap.bounds, Bounds::EndsAt(end) if at <= end)
+            is_beyond_end
                 && matches!(gap.cause, Cause::LeaderRefused | Cause::FollowerRefused)
                 && gap.doubts == Doubts::NONE
                 && Some(gap.offset) <= reached.chain(gap.end_before).max()
@@ -257,6 +287,11 @@ impl Claim {
             |offset| self.reads.leads_to(offset) || self.position.is_some_and(|own| own.cut_at.is_some());
         let to = taken.max(stood_at.filter(|&stood| taken.is_none() || !was_served_to(stood)));
         self.ahead.retain(|ahead| ahead.empty_to < at);
+        for gap in self.gaps.iter_mut().filter(|gap| {
+            gap.landing.is_some_and(|landing| landing.offset > at.max(gap.offset) && landing.at <= cut.written_before)
+        }) {
+            gap.cut_at = Some(gap.cut_at.map_or(at, |earlier| earlier.min(at)));
+        }
         if let Some(commit) = &mut self.commit {
             commit.processed = commit.processed.min(at);
         }
@@ -302,10 +337,12 @@ impl Carried {
     }
 
     fn tail(&self, range: Range<Offset>, arrival: Arrival<'_>, facts: Facts<'_>) -> Gap {
+        let count = self.history.count(range.clone(), arrival.who.isolation);
+        let may_be_aborted = count.may_be_aborted && !self.history.begins_unseen(range.clone());
         Gap {
-            counted: Some(self.history.count(range.clone(), arrival.who.isolation)),
+            counted: Some(Count { may_be_aborted, ..count }),
             old_topic: Some(self.topic_id),
-            begins_in_transaction: self.position.waits_on_transaction && self.position.next == range.start,
+            begins_in_transaction: self.position.is_held_up_from(range.start, &self.history),
             after: self.position.timestamp.filter(|_| self.position.next == range.start),
             ..Gap::over(Cause::OldTail, arrival.who, range, facts)
         }
@@ -318,10 +355,6 @@ impl Carried {
         let since =
             if is_old_end { missing_at.unwrap_or(self.replaced_at).min(self.replaced_at) } else { self.position.at };
         facts.given(arrival.stamp, arrival.offset, since.max(self.position.at)).is_some()
-    }
-
-    pub fn send_back(&mut self, epoch_end: Offset) {
-        self.sent_back_to = Some(epoch_end).filter(|&end| end < self.position.next).or(self.sent_back_to);
     }
 
     /// The answer may have come before the new topic's id did, or to an earlier run that has stored it.

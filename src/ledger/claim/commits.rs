@@ -76,7 +76,7 @@ impl Claim {
         is_owner
             && offset > cursor.next
             && cursor.state != State::Interrupted
-            && !self.has_reached(offset)
+            && (cursor.state == State::Refused || !self.has_reached(offset))
             && self.carried.is_none()
             && self.position.is_none_or(|position| position.at <= cursor.at && position.cut_at.is_none())
             && self.gaps.iter().all(|gap| gap.given_at(offset).is_none())
@@ -121,13 +121,17 @@ impl Claim {
             gap.note(at, format_args!("a client that is no member and does not fetch committed {offset}"));
             self.gaps.push(gap);
         }
+        if let Some(same) = old.filter(|old| old.offset == offset) {
+            self.set_commit(offset, same.origin, at);
+            return;
+        }
+        self.gaps.iter_mut().filter(|gap| gap.is_open() && gap.offset != offset).for_each(|gap| gap.close(facts.now));
         let commit = self.set_commit(offset, Origin::Tool, at);
-        let Some(old) = old.filter(|old| old.offset != offset) else { return };
+        let Some(old) = old else { return };
         if offset < old.offset {
             commit.processed = commit.processed.max(old.offset.min(facts.log.end().unwrap_or(old.offset)));
         }
         self.handed = None;
-        self.gaps.iter_mut().filter(|gap| gap.is_open()).for_each(|gap| gap.close(facts.now));
         let mut gap = moved(tool, &old, offset, facts);
         gap.note(at, format_args!("a client that is no member and does not fetch committed {offset}"));
         self.gaps.push(gap);
@@ -230,18 +234,15 @@ impl Claim {
         let is_reading = self.position.is_some_and(|position| position.at > rebalanced_at || position.is_foreign);
         let is_watched =
             !facts.missed_fetches(handed.at, client) && self.commit.is_none_or(|commit| !commit.is_bypassing);
-        if has_it
-            && !is_reading
-            && is_watched
-            && facts.is_member(&group, client)
-            && facts.is_open(Some(handed.connection))
-        {
+        if has_it && !is_reading && is_watched && facts.is_member(&group, client) {
             let who = Arc::new(Who { client: client.clone(), ..(*self.who).clone() });
-            self.leave_commit(
-                &Handed { repeated: handed.repeated.max(rebalanced_at), ..(*handed).clone() },
-                &who,
-                facts,
-            );
+            if facts.is_open(Some(handed.connection)) {
+                self.leave_commit(
+                    &Handed { repeated: handed.repeated.max(rebalanced_at), ..(*handed).clone() },
+                    &who,
+                    facts,
+                );
+            }
             // kafka-go waits at a commit beyond the new topic's end, and sends no Fetch to be refused.
             if let Some(commit) = handed.offset.filter(|&commit| handed.end_below(commit, facts.now, facts).is_some()) {
                 let stamp = Stamp { peer: &self.peer_of(&handed), asked: facts.now, answered: facts.now };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::event::{Client, ConnectionId, Name, Offset, OffsetQuery, Peer, Time};
 use crate::ledger::collections::SmallMap;
-use crate::ledger::cursor::Cursor;
+use crate::ledger::cursor::{Cursor, State};
 use crate::ledger::intake::Intake;
 use crate::ledger::intake::answers::{Answer, Told};
 use crate::ledger::intake::topics::About;
@@ -17,6 +17,20 @@ pub struct Stamp<'a> {
     pub peer: &'a Arc<Peer>,
     pub asked: Time,
     pub answered: Time,
+}
+
+/// Since when answers are yet to be acted on, by whether their connection is still open.
+#[derive(Clone, Copy)]
+pub struct Unused {
+    pub open_since: Time,
+    pub closed_since: Time,
+}
+
+impl Unused {
+    /// Any answer on an open connection may be that of a twin, which has yet to begin.
+    pub fn since(closed_since: Time) -> Self {
+        Self { open_since: Time::default(), closed_since }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -56,12 +70,15 @@ impl<'a> Facts<'a> {
     }
 
     /// It has just asked for the end alone, so `offset` may be "the last n".
-    pub fn may_count_from_end(self, stamp: Stamp<'_>, offset: Offset, since: Time) -> bool {
-        let (used_before, since) = (since, stamp.asked - JUST_NOW);
-        let is_unused = |answer: &&Answer| answer.at >= used_before || self.is_open(Some(answer.connection));
+    pub fn may_count_from_end(self, stamp: Stamp<'_>, offset: Offset, unused: Unused) -> bool {
+        let is_unused = |answer: &&Answer| {
+            let since = if self.is_open(Some(answer.connection)) { unused.open_since } else { unused.closed_since };
+            answer.at >= since
+                && (stamp.asked.is_within(JUST_NOW, answer.at) || answer.connection == stamp.peer.connection)
+        };
         let is_above =
             |answer: &Answer| matches!(answer.told, Told::Listed(OffsetQuery::Latest(_), end) if end > offset);
-        let unused = || self.told(&stamp.peer.client, since, stamp.asked).filter(is_unused);
+        let unused = || self.told(&stamp.peer.client, Time::default(), stamp.asked).filter(is_unused);
         // A connection that has closed may be that of an earlier run.
         let has_asked_for_both = |end: &Answer| {
             unused().any(|start| {
@@ -77,8 +94,21 @@ impl<'a> Facts<'a> {
         self.told(&stamp.peer.client, since, stamp.asked).any(|answer| answer.told == Told::EpochEnd(offset))
     }
 
+    /// The leader has not known the client's epoch, and ListOffsets has sent it to `offset`.
+    pub fn has_reset_for_epoch(self, stamp: Stamp<'_>, offset: Offset, since: Time) -> bool {
+        self.told(&stamp.peer.client, since, stamp.asked).any(|answer| answer.told == Told::UnknownEpoch)
+            && self.given(stamp, offset, since).is_some()
+    }
+
     pub fn is_open(self, connection: Option<ConnectionId>) -> bool {
         self.intake.connections.is_open(connection)
+    }
+
+    /// The reader is at the same broker as the stamp's connection, and has not been sent away.
+    pub fn reads_beside(self, reader: Option<ConnectionId>, stamp: Stamp<'_>) -> bool {
+        let other =
+            reader.filter(|&reader| reader != stamp.peer.connection).and_then(|reader| self.cursors.get(&reader));
+        other.is_some_and(|other| other.broker == stamp.peer.broker && other.state != State::Interrupted)
     }
 
     /// The connection still asks for this partition. A cursor outlasts that, as when the partition is revoked.
@@ -99,6 +129,16 @@ impl<'a> Facts<'a> {
     /// When a member with this client id and host last joined, left or got other partitions.
     pub fn rebalanced_at(self, group: &Name, client: &Client) -> Time {
         self.intake.groups.get(group).map_or(Time::default(), |group| group.changed_at(client))
+    }
+
+    /// The stamp's broker has lost the partition since it was asked.
+    pub fn was_asked_as_leader(self, stamp: Stamp<'_>) -> bool {
+        let has_led = self.log.start.map_or(!self.log.shown_redirect, |start| start.broker == stamp.peer.broker);
+        has_led && self.about.has_elected_since(self.partition, stamp.asked)
+    }
+
+    pub fn was_sent_before_rebalance(self, stamp: Stamp<'_>, group: &Name) -> bool {
+        stamp.asked < self.rebalanced_at(group, &stamp.peer.client)
     }
 
     /// The stamp's connection goes on with a fetch session that `reader` had.

@@ -4,15 +4,16 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::facts::Facts;
-use crate::event::{ConnectionId, Name, NodeId, Offset, Time, Timestamp, TopicId};
+use crate::event::{Client, ConnectionId, Name, NodeId, Offset, Time, Timestamp, TopicId};
 use crate::ledger::collections::{List, outside, push_bounded};
+use crate::ledger::cursor::State;
 use crate::ledger::doubt::{Doubt, Doubts};
 use crate::ledger::finding::fact;
 use crate::ledger::intake::names::Who;
 use crate::ledger::intake::sight::Lapse;
 use crate::ledger::log::Sighting;
 use crate::ledger::log::history::Count;
-use crate::ledger::timing::{JUST_NOW, POLL_INTERVAL, RIPENING};
+use crate::ledger::timing::{ANSWER_DELAY, JUST_NOW, POLL_INTERVAL, RIPENING};
 
 /// Enough for kafka-go's two pairs of questions.
 const GIVEN_MAX: usize = 4;
@@ -105,6 +106,8 @@ pub struct Gap {
     pub landing: Option<Landing>,
     /// The log start, as far as it counts against the consumer.
     pub start: Option<Offset>,
+    /// What `start` was until somebody else's traffic moved it, and when that was.
+    pub former_start: Option<(Option<Offset>, Time)>,
     pub bounds: Bounds,
     /// The leader's end, as it had shown it before.
     pub end_before: Option<Offset>,
@@ -133,6 +136,8 @@ pub struct Gap {
     pub given: List<(Offset, Time)>,
     /// What the consumer has been served of it.
     pub filled: List<Range<Offset>>,
+    /// The log has been cut here since, so what is served beyond are other records.
+    pub cut_at: Option<Offset>,
     /// The batches on either side.
     pub after: Option<Timestamp>,
     pub before: Option<(Offset, Timestamp)>,
@@ -157,7 +162,7 @@ pub fn fill_leaps_with_refusals(gaps: &mut [Gap]) {
     let is_leap = |gap: &Gap| matches!(gap.cause, Cause::Leap | Cause::Return) && gap.who.may_share_by_ranges();
     if gaps.iter().any(is_leap) {
         let refusals = gaps.iter().filter(|gap| gap.cause == Cause::LeaderRefused && !gap.is_void);
-        let refused: Vec<_> = refusals.map(Gap::gone).collect();
+        let refused: Vec<_> = refusals.map(|gap| gap.gone(gap.start.unwrap_or(0))).collect();
         for leap in gaps.iter_mut().filter(|gap| is_leap(gap)) {
             refused.iter().for_each(|range| _ = leap.fill(range.clone()));
         }
@@ -173,6 +178,7 @@ impl Gap {
             from: offset,
             landing: None,
             start: None,
+            former_start: None,
             bounds: Bounds::Unknown,
             end_before: None,
             doubts: Doubts::NONE,
@@ -190,6 +196,7 @@ impl Gap {
             is_void: false,
             given: List::new(),
             filled: List::new(),
+            cut_at: None,
             after: None,
             before: None,
             begins_in_transaction: false,
@@ -233,12 +240,25 @@ impl Gap {
             self.cause == Cause::LeaderRefused && self.start <= Some(self.offset) && self.bounds == Bounds::Unknown;
         self.awaits_start
             || self.is_open() && self.cause != Cause::PolledCommit && !self.is_weighed
-            || is_unexplained && !self.is_void && self.landing.is_none_or(|landing| landing.offset <= self.offset)
+            || is_unexplained && !self.is_void && self.may_return()
+    }
+
+    /// No Fetch has taken the consumer beyond the offset, so later bounds still say why it was refused.
+    fn may_return(&self) -> bool {
+        self.landing.is_none_or(|landing| landing.offset <= self.offset || landing.is_reset && landing.reader.is_none())
     }
 
     pub fn give(&mut self, offset: Offset, at: Time) {
         self.given.retain(|(given, _)| *given != offset);
         push_bounded(&mut self.given, (offset, at), GIVEN_MAX);
+    }
+
+    /// All that ListOffsets has answered the client `since`.
+    pub fn give_all(&mut self, client: &Client, since: Time, facts: Facts<'_>) {
+        let told = facts.told(client, since, facts.now);
+        let mut given: Vec<_> = told.filter_map(|answer| Some((answer.at, answer.listed()?.1))).collect();
+        given.sort_unstable();
+        given.into_iter().for_each(|(at, offset)| self.give(offset, at));
     }
 
     pub fn given_at(&self, offset: Offset) -> Option<Time> {
@@ -251,9 +271,18 @@ impl Gap {
         self.landing.map(|landing| landing.offset).or(given.map(|(offset, _)| *offset).min())
     }
 
-    /// The part that the log start has taken.
-    pub fn gone(&self) -> Range<Offset> {
-        let start = self.start.unwrap_or(0);
+    /// A Fetch shows only with its answer, so the consumer may have gone on before the log start last moved.
+    fn unconfirmed_move(&self, now: Time) -> Option<(Option<Offset>, Time)> {
+        self.former_start.filter(|&(_, at)| self.is_open() && at > self.repeated && now.is_within(ANSWER_DELAY, at))
+    }
+
+    /// The log start that has surely found the consumer still there.
+    pub fn sure_start(&self, now: Time) -> Offset {
+        self.unconfirmed_move(now).map_or(self.start, |(former, _)| former).unwrap_or(0)
+    }
+
+    /// The part that this log start has taken.
+    pub fn gone(&self, start: Offset) -> Range<Offset> {
         self.from..start.min(self.reach().unwrap_or(start))
     }
 
@@ -265,7 +294,7 @@ impl Gap {
     /// Says whether that changes anything.
     pub fn fill(&mut self, served: Range<Offset>) -> bool {
         let to = self.landing.map_or(served.end, |landing| landing.offset.min(served.end));
-        let served = served.start.max(self.from)..to;
+        let served = served.start.max(self.from)..to.min(self.cut_at.unwrap_or(to));
         if outside(served.clone(), self.filled.iter().cloned()).is_empty() {
             return false;
         }
@@ -296,6 +325,11 @@ impl Gap {
         (self.left_doubts, self.ripens) = (self.left_doubts.with(Doubt::Identity), Some(now + RIPENING));
     }
 
+    /// No more traffic can bear on it, so what it has waited to say is due.
+    pub fn stop_waiting(&mut self, now: Time) {
+        (self.quiet_until, self.ripens, self.former_start) = (now, self.ripens.min(Some(now)), None);
+    }
+
     /// The group has committed beyond it, or its time is up.
     pub fn ripen(&mut self) {
         self.doubts = self.doubts.without(Doubt::Identity);
@@ -311,6 +345,11 @@ impl Gap {
         }
         if let Some(start) = facts.log.start.filter(|_| self.is_open() && self.cause != Cause::PolledCommit) {
             if !self.is_weighed || self.is_waiting(facts) {
+                let former = self.unconfirmed_move(facts.now).unwrap_or((self.start, start.answered));
+                let is_passed = Some(start.offset) > self.start && start.offset > self.offset;
+                if is_passed && facts.is_open(self.reader) && self.reach().is_none() {
+                    self.former_start = Some(former);
+                }
                 self.follow(start, facts);
             }
             self.is_weighed |= start.asked >= self.repeated;
@@ -322,9 +361,8 @@ impl Gap {
                 self.quiet_until = Time::default();
             }
         }
-        // Later bounds say little about a refusal that the consumer has left behind.
-        let is_recent = self.awaits_start
-            || self.landing.is_none_or(|landing| landing.at == facts.now || landing.offset <= self.offset);
+        let is_recent =
+            self.awaits_start || self.may_return() || self.landing.is_some_and(|landing| landing.at == facts.now);
         if let Some((start, landing)) = facts.log.start.zip(self.landing).filter(|_| self.awaits_start) {
             self.take_start(start);
             // It was refused for a start that has passed it, so the end that it seemed to lie beyond was an old one.
@@ -387,8 +425,13 @@ impl Gap {
         let client = &self.who.client;
         let has_kept_partition =
             |group| facts.is_member(group, client) && facts.rebalanced_at(group, client) <= self.repeated;
+        let has_left = self
+            .reader
+            .and_then(|reader| facts.cursors.get(&reader))
+            .is_some_and(|cursor| cursor.state == State::Interrupted && cursor.at == self.repeated);
         facts.is_open(self.reader)
             && !self.is_relieved
+            && !has_left
             && match (self.cause, &self.who.group) {
                 (Cause::UnusedCommit, Some(group)) => {
                     has_kept_partition(group) && self.reach().is_none_or(|to| Some(to) > self.start)
@@ -404,8 +447,9 @@ impl Gap {
     pub fn due(&self, now: Time) -> Option<Time> {
         let expiry = self.landing.map(|landing| landing.at + POLL_INTERVAL);
         let soon = self.landing.map(|landing| landing.at + RIPENING).filter(|&at| at < self.quiet_until);
+        let confirmation = self.unconfirmed_move(now).map(|(_, at)| at + ANSWER_DELAY);
         let last_look = (self.cause == Cause::ShareSkip).then(|| self.opened + JUST_NOW / 2);
-        [self.ripens, Some(self.quiet_until), soon, last_look, expiry]
+        [self.ripens, Some(self.quiet_until), soon, last_look, confirmation, expiry]
             .into_iter()
             .flatten()
             .filter(|&at| at > now)

@@ -1,7 +1,7 @@
 //! Where an open gap ends: the consumer goes on elsewhere, or is served there after all.
 
 use super::arrival::Arrival;
-use super::facts::{Facts, Stamp};
+use super::facts::{Facts, Stamp, Unused};
 use super::gap::{Bounds, Cause, Gap, Landing};
 use super::reads::Read;
 use super::state::{Claim, Delivery};
@@ -12,6 +12,18 @@ use crate::ledger::log::Sighting;
 use crate::ledger::timing::{POLL_INTERVAL, RIPENING};
 
 impl Claim {
+    /// ListOffsets has answered `offset`, which may be its client's way out of an open gap.
+    pub fn give(&mut self, stamp: Stamp<'_>, offset: Offset) {
+        let is_own = |gap: &Gap| gap.is_open() && gap.who.client == stamp.peer.client;
+        let last = self.gaps.iter().filter(|gap| is_own(gap)).map(|gap| gap.repeated).max();
+        // A task that was sent elsewhere has ended there, and the answer is for the one that was refused since.
+        let has_ended = |gap: &Gap| gap.who.may_share_by_ranges() && gap.reach().is_some() && Some(gap.repeated) < last;
+        self.gaps
+            .iter_mut()
+            .filter(|gap| is_own(gap) && !has_ended(gap))
+            .for_each(|gap| gap.give(offset, stamp.answered));
+    }
+
     /// Lands the open gaps that this arrival ends. Says whether there was one.
     pub fn land(&mut self, arrival: Arrival<'_>, facts: Facts<'_>) -> bool {
         let Arrival { stamp, who, offset, .. } = arrival;
@@ -26,10 +38,10 @@ impl Claim {
         let goes_on = self.position.is_some_and(|position| position.stands_at(offset));
         let is_shared = who.may_share_by_ranges()
             && self.position.is_some_and(|position| {
-                now.is_within(POLL_INTERVAL, position.shared_at)
-                    || position.reader != reader && facts.is_open(position.reader)
+                now.is_within(POLL_INTERVAL, position.shared_at) || facts.reads_beside(position.reader, stamp)
             });
         let resets_by_both_ends = matches!(stamp.peer.library.as_deref(), Some("kgo" | "sarama"));
+        let is_stale_too = arrival.is_refused && self.brings_old_offset(stamp, offset, facts);
         let (guarded, mut has_landed, mut left_from) = (self.guarded.as_deref(), false, None);
         // What another connection had asked before is no reaction to it.
         let follows = |gap: &Gap| {
@@ -74,9 +86,10 @@ impl Claim {
             let is_next_tail = who.is_anonymous()
                 && !is_reset
                 && !facts.is_open(gap.reader)
-                && facts.may_count_from_end(stamp, offset, gap.repeated);
+                && facts.may_count_from_end(stamp, offset, Unused::since(gap.repeated));
             // It never needed that commit, or its group has moved on to another, or it may have got here unseen.
-            let is_unrelated = !is_reset && (!gap.cause.is_refusal() || is_commit || was_blind || !arrival.is_stated)
+            let is_unrelated = !is_reset
+                && (!gap.cause.is_refusal() || is_commit || is_stale_too || was_blind || !arrival.is_stated)
                 || gap.is_relieved && !is_own && !who.may_share_by_ranges()
                 || is_next_tail;
             if is_unrelated {
@@ -97,7 +110,12 @@ impl Claim {
                 gap.from = gap.from.min(stood.next);
             }
             (gap.landing, gap.awaits_start) = (
-                Some(Landing { offset: offset.min(sent_to), at: now, reader, is_reset }),
+                Some(Landing {
+                    offset: if has_ended && !is_reset { sent_to } else { offset.min(sent_to) },
+                    at: now,
+                    reader,
+                    is_reset,
+                }),
                 arrival.is_refused || facts.log.start.is_none_or(|start| Some(start.offset) < arrival.log_start),
             );
             left_from = left_from.max(Some(sent_to).filter(|&sent_to| sent_to < offset));
@@ -182,6 +200,7 @@ impl Claim {
 
     /// A second reader with the same client id and host has begun, so the first may have been another consumer's.
     pub fn contest(&mut self, stamp: Stamp<'_>, offset: Offset, facts: Facts<'_>) {
+        let goes_on = self.position.is_some_and(|position| position.stands_at(offset));
         for gap in
             self.gaps.iter_mut().filter(|gap| gap.who.client == stamp.peer.client && !gap.who.may_share_by_ranges())
         {
@@ -189,16 +208,15 @@ impl Claim {
                 // After a rebalance, a second reader is the partition's next owner.
                 let first = landing.reader.and_then(|reader| facts.cursors.get(&reader));
                 let asked = first.map_or(landing.at, |first| first.began.min(landing.at));
-                let has_rebalanced = |group| facts.rebalanced_at(group, &stamp.peer.client) > asked;
+                let has_rebalanced = |group| facts.rebalanced_at(group, &stamp.peer.client) > asked.min(stamp.asked);
                 let has_elected = facts.about.has_elected_since(facts.partition, asked - RIPENING);
                 let follows_leader = first.filter(|first| first.broker != stamp.peer.broker).is_some_and(|first| {
-                    has_elected && first.has_passed(offset)
-                        || first.state == State::Interrupted && offset >= first.first
+                    has_elected && first.has_passed(offset) || first.state != State::Reading && offset >= first.first
                 });
                 !gap.who.group.as_ref().is_some_and(has_rebalanced)
                     && !follows_leader
                     && landing.reader != Some(stamp.peer.connection)
-                    && (facts.is_open(landing.reader) || offset < landing.offset)
+                    && (facts.is_open(landing.reader) || offset < landing.offset && !goes_on)
             };
             // If both have reset, what has expired is lost whichever is the member.
             if gap.ripens.take_if(|_| gap.landing.is_some_and(is_second)).is_some()

@@ -28,6 +28,7 @@ impl Linked {
 pub fn link<'a>(
     stamp: Stamp<'_>,
     offset: Offset,
+    is_refused: bool,
     facts: Facts<'a>,
     claim_of: impl Fn(&Name) -> Option<&'a Claim>,
 ) -> Linked {
@@ -36,7 +37,7 @@ pub fn link<'a>(
     // A consumer that assigns its own partitions asks for its commit like any lag monitor.
     let queried = || {
         facts.told(client, Time::default(), stamp.asked).filter_map(|answer| match &answer.told {
-            Told::Commit(group, commit) if facts.is_open(Some(answer.connection)) => Some((group, *commit)),
+            Told::Commit(group, commit) if facts.is_open(Some(answer.connection)) => Some((group, *commit, answer.at)),
             _ => None,
         })
     };
@@ -44,7 +45,7 @@ pub fn link<'a>(
     let tied = |tie| connection.into_iter().flat_map(move |connection| connection.groups_tied(tie));
     let proven = only(tied(Tie::Belongs))
         .or_else(|| {
-            only(groups.iter().chain(queried().map(|(group, _)| group)).filter(|group| holds_group(&client.id, group)))
+            only(groups.iter().chain(queried().map(|(group, ..)| group)).filter(|group| holds_group(&client.id, group)))
         })
         .or_else(|| connection?.group.as_ref())
         .or_else(|| only(tied(Tie::FoundCoordinator)).filter(|group| facts.is_member(group, client)));
@@ -59,14 +60,20 @@ pub fn link<'a>(
         };
     let mut candidates: Vec<Name> = groups.iter().filter(is_candidate).cloned().collect();
     if candidates.is_empty() && cursor.is_none_or(|cursor| cursor.state == State::Interrupted) {
-        let has_sought =
-            |group: &&Name| claim_of(group).is_some_and(|claim| has_reconnected(claim, stamp, offset, facts));
+        let has_sought = |group: &&Name| {
+            claim_of(group).is_some_and(|claim| has_reconnected(claim, stamp, is_refused.then_some(offset), facts))
+        };
         candidates = distinct(groups.iter().chain(facts.groups_asked_about(client, stamp.asked)).filter(has_sought));
     }
-    if candidates.is_empty() && cursor.is_none() && facts.given(stamp, offset, Time::default()).is_none() {
+    if candidates.is_empty() && cursor.is_none() {
         let is_unread = |group: &&Name| claim_of(group).is_none_or(|claim| !claim.has_another_reader(stamp, facts));
-        candidates =
-            distinct(queried().filter(|(_, commit)| *commit == offset).map(|(group, _)| group).filter(is_unread));
+        let is_its_source = |&(_, commit, at): &(_, Offset, Time)| {
+            commit == offset
+                && facts
+                    .given(stamp, offset, Time::default())
+                    .is_none_or(|(_, answer)| answer.at < at && !facts.is_open(Some(answer.connection)))
+        };
+        candidates = distinct(queried().filter(is_its_source).map(|(group, ..)| group).filter(is_unread));
     }
     if candidates.is_empty() {
         // It is no member, and goes on where it was: after a leader's move, or from a reset on a new connection.
@@ -120,12 +127,14 @@ impl Handed {
     pub fn led_to_reset(&self, stamp: Stamp<'_>, offset: Offset, facts: Facts<'_>) -> bool {
         let is_outside =
             |commit| Some(commit) < facts.log.start() || self.end_below(commit, stamp.asked, facts).is_some();
+        // The log can grow to the very commit before sarama asks where to go. kafka-go would have waited for that.
+        let never_waits = stamp.peer.library.as_deref() == Some("sarama");
         // A fetch session goes on asking for an offset without stating it, and would have been refused.
         let has_session = facts.intake.connections.get(stamp.peer.connection).is_some_and(|own| own.session.is_some());
         let reading =
             facts.cursors.get(&stamp.peer.connection).filter(|own| has_session && own.state == State::Reading);
         let is_in_use = |commit| reading.is_some_and(|own| own.asked == commit && Some(commit) <= facts.log.end());
-        self.offset.is_none_or(|commit| commit != offset && is_outside(commit) && !is_in_use(commit))
+        self.offset.is_none_or(|commit| (commit != offset || never_waits) && is_outside(commit) && !is_in_use(commit))
             && facts.given(stamp, offset, self.at).is_some()
     }
 }
@@ -135,7 +144,7 @@ fn explains(claim: &Claim, group: &Name, stamp: Stamp<'_>, offset: Offset, facts
     let (client, cursor) = (&stamp.peer.client, facts.cursors.get(&stamp.peer.connection));
     // A restart forgets who is a member, and a Fetch can come before the next heartbeat.
     let has_restarted = facts.intake.sight.lapse_since(facts.now - JUST_NOW, client) != Lapse::None;
-    let had_it = facts.assigns(group, client) != Some(false) || stamp.asked < facts.rebalanced_at(group, client);
+    let had_it = facts.assigns(group, client) != Some(false) || facts.was_sent_before_rebalance(stamp, group);
     let is_member = facts.is_member(group, client) && had_it;
     // A reader that was refused has a reason of its own to go elsewhere, unless its group has been asked since.
     let refused_at = cursor.filter(|cursor| cursor.state == State::Refused).map(|cursor| cursor.at);
@@ -144,7 +153,8 @@ fn explains(claim: &Claim, group: &Name, stamp: Stamp<'_>, offset: Offset, facts
             && refused_at.is_none_or(|at| handed.repeated > at)
             && (handed.leads_to(stamp, offset, facts)
                 && refused_at.is_none_or(|at| facts.given(stamp, offset, at).is_none())
-                || handed.led_to_reset(stamp, offset, facts))
+                || handed.led_to_reset(stamp, offset, facts)
+                || facts.has_reset_for_epoch(stamp, offset, handed.at))
     });
     // It was sent before the partition changed hands.
     let was_on_its_way = claim.superseded.as_ref().is_some_and(|handed| {
@@ -161,19 +171,17 @@ fn was_here(claim: &Claim, stamp: Stamp<'_>, offset: Offset, facts: Facts<'_>) -
     let client = &stamp.peer.client;
     let has_stood =
         claim.has_reached(offset) || claim.carried.as_ref().is_some_and(|carried| carried.reached.contains(&offset));
+    // The partition's last owner may have had a Fetch on its way.
+    let is_late = claim.group().is_some_and(|group| facts.was_sent_before_rebalance(stamp, group));
     let has_reset = |since| facts.given(stamp, offset, since).is_some();
     let is_stranded = claim.open_gaps().any(|gap| {
-        // The partition's last owner may have had a Fetch on its way.
-        let is_late = claim.group().is_some_and(|group| stamp.asked < facts.rebalanced_at(group, client));
         let is_elsewhere =
             gap.cause.is_refusal() && facts.is_open(gap.reader) && gap.broker == stamp.peer.broker && !is_late;
         (gap.offset == offset || has_reset(gap.opened))
             && (!is_elsewhere || gap.offset != offset && gap.given_at(offset).is_some())
     });
-    let has_lost_epoch = claim.carried.as_ref().is_some_and(|carried| {
-        facts.told(client, carried.position.at, stamp.asked).any(|answer| answer.told == Told::UnknownEpoch)
-            && has_reset(carried.position.at)
-    });
+    let has_lost_epoch =
+        claim.carried.as_ref().is_some_and(|carried| facts.has_reset_for_epoch(stamp, offset, carried.position.at));
     // kafka-go compares its position with the log's bounds on each new connection.
     let was_overtaken = claim.position.is_some_and(|position| {
         position.next < offset
@@ -189,28 +197,37 @@ fn was_here(claim: &Claim, stamp: Stamp<'_>, offset: Offset, facts: Facts<'_>) -
             && last.is_none_or(|last| last.at < landing.at)
     });
     let goes_on = has_stood || was_overtaken || was_sent_back || has_committed_its_reset;
-    claim.who.client == *client
+    (claim.who.client == *client || is_late)
         && (is_stranded || has_lost_epoch || has_its_session || goes_on && !claim.has_another_reader(stamp, facts))
 }
 
 /// The group's client has the partition still, and its reader has had to find another connection to read on.
-fn has_reconnected(claim: &Claim, stamp: Stamp<'_>, offset: Offset, facts: Facts<'_>) -> bool {
+fn has_reconnected(claim: &Claim, stamp: Stamp<'_>, refused_at: Option<Offset>, facts: Facts<'_>) -> bool {
     let client = &stamp.peer.client;
-    claim.group().zip(claim.position).is_some_and(|(group, last)| {
-        let left = last.reader.and_then(|reader| facts.cursors.get(&reader));
+    let refusals = claim.open_gaps().filter(|gap| gap.cause.is_refusal() && facts.is_open(gap.reader));
+    let last = refusals
+        .map(|gap| (gap.repeated, gap.reader))
+        .chain(claim.position.map(|position| (position.at, position.reader)))
+        .max();
+    claim.group().zip(last).is_some_and(|(group, (last_at, reader))| {
+        let left = reader.and_then(|reader| facts.cursors.get(&reader));
         let has_kept_it = match facts.is_member(group, client) {
-            true => facts.assigns(group, client) == Some(true) && facts.changed_hands_at(group, client) < last.at,
+            true => facts.assigns(group, client) == Some(true) && facts.changed_hands_at(group, client) < last_at,
             // A process that assigns its own partitions shows that it lives on by the connection that it has left.
             false => left.is_some() && facts.rebalanced_at(group, client) == Time::default(),
         };
+        let is_strangers =
+            refused_at.is_some_and(|offset| Some(offset) < claim.position.map(|position| position.asked));
         let has_moved = |left: &Cursor| {
-            left.broker != stamp.peer.broker
-                && (left.state != State::Reading || facts.about.has_elected_since(facts.partition, left.at))
+            // A leader that has been deposed goes on serving, as a follower.
+            let is_deposed = facts.about.has_elected_since(facts.partition, left.at)
+                || !facts.log.shown_redirect
+                    && facts.about.leaders.get(&facts.partition).is_some_and(|leader| leader.node == stamp.peer.broker);
+            left.broker != stamp.peer.broker && (left.state != State::Reading || is_deposed)
         };
         claim.who.client == *client
             && has_kept_it
-            && (offset >= last.asked || left.is_some())
-            && stamp.asked.is_within(JUST_NOW, last.at)
+            && (left.is_some() || !is_strangers && stamp.asked.is_within(JUST_NOW, last_at))
             && !facts.cursors.values().any(|other| other.who.client == *client && other.who.group.is_none())
             && left.is_none_or(has_moved)
             && !claim.has_another_reader(stamp, facts)

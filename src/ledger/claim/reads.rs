@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::event::{Epoch, Offset, Time};
+use crate::event::{Epoch, Offset, Span, Time};
 use crate::ledger::collections::List;
 use crate::ledger::log::cut::Cut;
 
@@ -54,6 +54,18 @@ impl Reads {
     /// A consumer that has been served these may stand at `offset`.
     pub fn leads_to(&self, offset: Offset) -> bool {
         self.iter().any(|read| (read.range.start..=read.range.end).contains(&offset))
+    }
+
+    /// The batches of an answer to a Fetch at `offset`.
+    pub fn add_served(&mut self, offset: Offset, spans: &[Span], at: Time) {
+        let mut from = offset;
+        for alike in spans.chunk_by(|one, other| one.epoch == other.epoch) {
+            let Span { to, epoch, .. } = alike[alike.len() - 1];
+            if to > from {
+                self.add(Read { range: from..to, epoch, at });
+                from = to;
+            }
+        }
     }
 
     pub fn add(&mut self, mut read: Read) {

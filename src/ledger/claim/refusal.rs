@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use super::arrival::Arrival;
-use super::facts::{Facts, Stamp};
+use super::facts::{Facts, Stamp, Unused};
 use super::gap::{Bounds, Cause, Gap};
 use super::state::{Claim, Handed, Position, Rank};
 use crate::event::{Offset, OffsetQuery, Time};
+use crate::ledger::cursor::Move;
 use crate::ledger::doubt::{Doubt, Doubts};
 use crate::ledger::intake::names::Who;
 use crate::ledger::timing::RIPENING;
@@ -19,10 +20,16 @@ impl Claim {
             self.gap_at(if is_at_leader { Cause::LeaderRefused } else { Cause::FollowerRefused }, who, offset, facts);
         new.doubts = Doubts::NONE.with_if(!arrival.is_stated, Doubt::Remembered);
         // The log may have grown past the offset while the refusal was on its way.
-        if facts.log.end.is_some_and(|end| end.answered > stamp.asked) {
-            new.end_before = new.end_before.map(|end| end.min(facts.log.former_end));
-        }
-        let cut_at = self.cut_below(offset, facts.log.end() < Some(offset), facts);
+
+        let has_grown_meanwhile = facts.log.end.is_some_and(|end| end.answered > stamp.asked);
+        let was_beyond_end = facts.log.end() < Some(offset) || has_grown_meanwhile && facts.log.former_end < offset;
+        let was_cut_meanwhile =
+            facts.log.last_cut.as_deref().is_some_and(|(cut, seen_at)| *seen_at > stamp.asked && cut.start < offset);
+        new.end_before = new
+            .end_before
+            .filter(|_| !was_cut_meanwhile)
+            .map(|end| if has_grown_meanwhile { end.min(facts.log.former_end) } else { end });
+        let cut_at = self.cut_below(offset, was_cut_meanwhile || was_beyond_end, facts);
         let is_another_run = who.is_anonymous() && !arrival.has_history && !self.has_moved_here(stamp, facts);
         let was_diverted = self.guarded.as_ref().is_some_and(|guarded| guarded.diverted == Some(offset));
         let reset_from = self
@@ -40,28 +47,33 @@ impl Claim {
                 })
             })
             .map(|gap| (gap.from, gap.landing.is_some_and(|landing| landing.is_reset)));
-        let was_sent_back = self.carried.as_ref().is_some_and(|old| old.was_sent_back(stamp, offset, facts));
-        // It has kept that offset in a store of its own.
-        let was_stale = facts.log.end() < Some(offset)
-            && self.gaps.iter().any(|gap| (gap.cause, gap.offset) == (Cause::StaleOffset, offset) && !gap.is_open());
-        if (self.carries(offset) || was_diverted || was_sent_back) && offset > 0 || cut_at.is_some() {
+
+        if self.brings_old_offset(stamp, offset, facts) || was_diverted && offset > 0 || cut_at.is_some() {
             // It never asked for what the new topic has dropped already.
             new.gone_doubts = Doubts::NONE.with_if(cut_at.is_none(), Doubt::DerivedOffset);
             new.doubts = new.doubts.and(self.carried.as_ref().map_or(Doubts::NONE, |old| old.doubts(arrival, facts)));
             (new.cause, new.from, new.after) = (Cause::StaleOffset, cut_at.unwrap_or(0), None);
-        } else if let Some(stood) = self.position.filter(|stood| stood.next < offset && was_stale) {
-            (new.cause, new.from, new.after) = (Cause::StaleOffset, stood.next, None);
+        } else if let Some(stood) = self.stood_below_stale(offset).filter(|_| facts.log.end() < Some(offset)) {
+            (new.cause, new.from, new.after) = (Cause::StaleOffset, stood, None);
         } else if !was_handed && (!self.stood_at(offset, stamp, facts) || is_another_run) {
-            let since = self.position.map_or(Time::default(), |position| position.at);
             let query = self.query_behind(offset, stamp, facts);
             let is_given = query.is_some();
+            // An offset that an earlier run was at is taken for a stored one, unless this run has asked for the end.
+            let stood = self.position.filter(|_| self.was_at(offset) && !self.has_another_reader(stamp, facts));
+            let unused = Unused {
+                open_since: stood.map_or(Time::default(), |stood| stood.at),
+                closed_since: self.position.map_or(Time::default(), |_| self.seen_at),
+            };
             let is_from_end =
-                matches!(query, Some(OffsetQuery::Latest(_))) || facts.may_count_from_end(stamp, offset, since);
+                matches!(query, Some(OffsetQuery::Latest(_))) || facts.may_count_from_end(stamp, offset, unused);
+            let is_first_fetch = !arrival.has_history && !self.has_moved_here(stamp, facts);
             new.doubts =
-                new.doubts.with_if(!arrival.has_history && reset_from.is_none() && is_from_end, Doubt::DerivedOffset);
+                new.doubts.with_if(is_first_fetch && reset_from.is_none() && is_from_end, Doubt::DerivedOffset);
             // It was sent there by a reset, or it may only have meant the oldest.
             let has_sent_it = |gap: &Gap| gap.cause.is_refusal() && gap.given_at(offset).is_some();
-            let was_sent = reset_from.is_some() || who.is_named && self.gaps.iter().any(has_sent_it);
+            let was_sent = reset_from.is_some()
+                || is_given && arrival.moved == Move::Resumed
+                || who.is_named && self.gaps.iter().any(has_sent_it);
             new.gone_doubts = new.gone_doubts.with_if((offset == 0 || is_given) && !was_sent, Doubt::DerivedOffset);
         }
         if let Some(position) = &mut self.position {
@@ -76,6 +88,11 @@ impl Claim {
         (new.reader, new.broker, new.opened, new.repeated) =
             (Some(stamp.peer.connection), stamp.peer.broker, stamp.answered, stamp.answered);
         new.quiet_until = facts.now + RIPENING;
+        // The partition's next owner has no commit, and has begun its reset while this answer was on its way.
+        if let Some(next) = self.handed.as_ref().filter(|handed| handed.at > stamp.asked && handed.offset.is_none()) {
+            new.repeated = next.at;
+            new.give_all(&next.client, next.at, facts);
+        }
         (self.rank, self.seen_at) = (Rank::Known, facts.now);
 
         let is_looping =
@@ -91,7 +108,9 @@ impl Claim {
                 (new.cause, new.opened, new.end_before, new.quiet_until);
         }
         // To ask again for a guess does not make it an offset of its own.
-        let is_same_guess = arrival.has_history && gap.who.client == who.client && !was_handed;
+        let has_read_up_to_it =
+            self.position.is_some_and(|position| position.at > gap.repeated && position.next == offset);
+        let is_same_guess = arrival.has_history && gap.who.client == who.client && !was_handed && !has_read_up_to_it;
         new.doubts = new.doubts.with_if(is_same_guess, Doubt::DerivedOffset);
         new.gone_doubts = new.gone_doubts.with_if(is_same_guess, Doubt::DerivedOffset);
         gap.is_new |= gap.reader != new.reader && !new.repeated.is_within(RIPENING, gap.repeated);
@@ -100,6 +119,21 @@ impl Claim {
         (gap.who, gap.reader, gap.broker, gap.repeated, gap.landing) =
             (new.who, new.reader, new.broker, new.repeated, None);
         (gap.is_weighed, gap.awaits_start, gap.is_relieved, gap.is_polled, gap.filled) = Default::default();
+    }
+
+    /// The refusal has come after the partition's next owner began. It opens no gap, but states where the group stood.
+    pub fn refuse_last_owner(&mut self, arrival: Arrival<'_>, is_at_leader: bool, facts: Facts<'_>) {
+        self.leave_tail(arrival, facts);
+        let is_confirmed =
+            |gap: &&mut Gap| is_at_leader && (gap.cause, gap.offset) == (Cause::NoCommit, arrival.offset);
+        for gap in self.gaps.iter_mut().filter(is_confirmed) {
+            gap.left_doubts = gap.left_doubts.with_if(gap.doubts.has(Doubt::Remembered), Doubt::Remembered);
+            gap.doubts = gap.doubts.without(Doubt::Remembered);
+            gap.note(
+                arrival.stamp.answered,
+                format_args!("its Fetch at {} was answered OFFSET_OUT_OF_RANGE", arrival.offset),
+            );
+        }
     }
 
     /// The question to ListOffsets that `offset` comes from, unless it is an offset of the consumer's own.
@@ -124,15 +158,37 @@ impl Claim {
         self.position.is_some_and(|position| {
             let is_sure = position.reader == Some(stamp.peer.connection)
                 || !facts.missed_fetches(position.at, &stamp.peer.client);
-            let was_refused_there = |gap: &Gap| {
-                gap.offset == offset
-                    && gap.cause == Cause::LeaderRefused
-                    && !gap.doubts.and(gap.gone_doubts).has(Doubt::DerivedOffset)
-            };
-            let was_there = || self.reads.leads_to(offset) || self.gaps.iter().any(was_refused_there);
+
             let is_same_run = !self.who.is_anonymous() || self.has_moved_here(stamp, facts);
-            is_sure && (position.stands_at(offset) || is_same_run && was_there())
+            is_sure && (position.stands_at(offset) || is_same_run && self.was_at(offset))
         })
+    }
+
+    /// Where it stood, if it has lately come with an offset of another log, and may have kept that in a store of its own.
+    fn stood_below_stale(&self, offset: Offset) -> Option<Offset> {
+        let was_stale = |gap: &Gap| {
+            matches!(gap.cause, Cause::StaleOffset | Cause::KeptOffset)
+                || gap.offset == offset && matches!(gap.bounds, Bounds::EndsAt(_))
+        };
+        self.position
+            .map(|stood| stood.next)
+            .filter(|&stood| stood < offset && self.gaps.iter().any(|gap| !gap.is_open() && was_stale(gap)))
+    }
+
+    /// A reset has sent it there from an offset of its own.
+    pub fn was_reset_to(&self, offset: Offset) -> bool {
+        self.open_gaps()
+            .any(|gap| gap.given_at(offset).is_some() && !gap.doubts.and(gap.gone_doubts).has(Doubt::DerivedOffset))
+    }
+
+    /// It has been served up to `offset`, or refused it as its own.
+    fn was_at(&self, offset: Offset) -> bool {
+        let was_refused_there = |gap: &Gap| {
+            gap.offset == offset
+                && gap.cause == Cause::LeaderRefused
+                && !gap.doubts.and(gap.gone_doubts).has(Doubt::DerivedOffset)
+        };
+        self.has_reached(offset) || self.gaps.iter().any(was_refused_there)
     }
 
     /// The member has looked at the log and gone elsewhere, with no Fetch at its commit: sarama and kafka-go do.
@@ -145,7 +201,12 @@ impl Claim {
             if let Some(end) = handed.end_below(commit, facts.now, facts) {
                 // An end from before the commit was handed is only a lower bound.
                 let is_current = facts.log.end.is_some_and(|end| end.asked >= handed.at);
-                let stale_from = if self.carries(commit) { Some(0) } else { self.cut_below(commit, is_current, facts) };
+                let stale_from = if self.carries(commit) {
+                    Some(0)
+                } else {
+                    self.cut_below(commit, is_current, facts)
+                        .or_else(|| self.stood_below_stale(commit).filter(|_| is_current))
+                };
                 match stale_from {
                     Some(from) => (gap.cause, gap.from, gap.after) = (Cause::StaleOffset, from, None),
                     None if is_current => (gap.cause, gap.bounds) = (Cause::LeaderRefused, Bounds::EndsAt(end)),
@@ -172,8 +233,6 @@ impl Claim {
         if gap.is_weighed {
             facts.log.start.into_iter().for_each(|start| gap.follow(start, facts));
         }
-        for answer in facts.told(&handed.client, handed.at, facts.now) {
-            answer.listed().into_iter().for_each(|(_, offset)| gap.give(offset, answer.at));
-        }
+        gap.give_all(&handed.client, handed.at, facts);
     }
 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::facts::{Facts, Stamp};
 use super::gap::{Cause, Gap};
-use super::reads::{Read, Reads};
-use crate::event::{Client, ConnectionId, Name, Offset, Served, Span, Time, Timestamp, TopicId};
+use super::reads::Reads;
+use crate::event::{Client, ConnectionId, Isolation, Name, Offset, Served, Time, Timestamp, TopicId};
 use crate::ledger::collections::List;
 use crate::ledger::cursor::State;
 use crate::ledger::intake::names::Who;
@@ -92,6 +92,13 @@ impl Position {
     /// The group has had no use for that commit since it was made, which is then of another log.
     pub fn has_begun_below(&self, commit: &Commit) -> bool {
         self.began > commit.changed_at && self.next < commit.offset && !self.is_foreign
+    }
+
+    /// From `offset` on there is no record before the open transaction that it waits for.
+    pub fn is_held_up_from(&self, offset: Offset, history: &History) -> bool {
+        self.waits_on_transaction
+            && offset <= self.next
+            && history.count(offset..self.next, Isolation::ReadCommitted).max == 0
     }
 
     pub fn stands_at(&self, offset: Offset) -> bool {
@@ -255,6 +262,13 @@ impl Claim {
         })
     }
 
+    /// The partition has changed hands since the stamp's Fetch was sent, and its next owner has been served.
+    pub fn has_next_owner_begun(&self, stamp: Stamp<'_>, facts: Facts<'_>) -> bool {
+        let is_anothers = |position: Position| position.reader.is_some_and(|reader| reader != stamp.peer.connection);
+        self.position.is_some_and(|position| position.began > stamp.asked && is_anothers(position))
+            && self.group().is_some_and(|group| facts.was_sent_before_rebalance(stamp, group))
+    }
+
     /// Its last reader's connection has given the partition up, as when the leader moves, or has handed on its session.
     pub fn has_moved_here(&self, stamp: Stamp<'_>, facts: Facts<'_>) -> bool {
         let reader = self.position.and_then(|position| position.reader);
@@ -306,8 +320,12 @@ impl Claim {
                 Rank::Brief
             };
         }
+        self.reads.add_served(offset, &served.spans, now);
+        if self.position.is_some_and(|position| position.reader != reader) && self.has_next_owner_begun(stamp, facts) {
+            return true;
+        }
         let position = self.position.get_or_insert_with(|| Position::at(offset, now));
-        if position.reader != reader && facts.is_open(position.reader) {
+        if facts.reads_beside(position.reader, stamp) {
             position.shared_at = now;
         }
         let has_moved = has_begun || (position.asked, position.next) != (offset, next);
@@ -325,14 +343,7 @@ impl Claim {
             position.end = Some(end);
             position.waits_on_transaction = served.last_stable.is_some_and(|stable| stable <= next && stable < end);
         }
-        let mut from = offset;
-        for alike in served.spans.chunk_by(|one, other| one.epoch == other.epoch) {
-            let Span { to, epoch, .. } = alike[alike.len() - 1];
-            if to > from {
-                self.reads.add(Read { range: from..to, epoch, at: now });
-                from = to;
-            }
-        }
+
         has_moved
     }
 
@@ -349,12 +360,17 @@ impl Claim {
             .map(|end| end.offset);
         if let Some(position) = self.position {
             gap.after = position.timestamp.filter(|_| position.next == gap.from);
-            gap.begins_in_transaction = position.waits_on_transaction && position.next == gap.from;
+            gap.begins_in_transaction = position.is_held_up_from(gap.from, &facts.log.history);
             let furthest = self.reads.ranges().map(|read| read.end).max().unwrap_or(0);
             let served_to = if position.next > gap.from { furthest.min(position.next) } else { furthest };
-            gap.begins_at_last_record = self.commit.is_some_and(|commit| commit.offset == gap.from)
-                && self.reads.contains(gap.from)
-                && self.count(gap.from + 1..served_to, who, &facts.log.history).max == 0;
+            let is_last = self.count(gap.from + 1..served_to, who, &facts.log.history).max == 0
+                || self.gaps.iter().any(|earlier| {
+                    earlier.from == gap.from
+                        && earlier.begins_at_last_record
+                        && self.reads.iter().all(|read| read.at < earlier.opened)
+                });
+            gap.begins_at_last_record =
+                self.commit.is_some_and(|commit| commit.offset == gap.from) && self.reads.contains(gap.from) && is_last;
         }
         gap
     }

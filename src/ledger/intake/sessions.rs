@@ -31,8 +31,8 @@ pub struct FetchSession {
     pub offsets: SmallMap<TopicRef, SmallMap<u32, Stated>>,
     pub at: Time,
     pub connection: Option<ConnectionId>,
-    /// Its last response was throttled, which is empty whatever was asked.
-    pub was_throttled: bool,
+    /// Silence in its next response answers more than that request states, as after a throttled one, which is empty.
+    pub has_unanswered: bool,
     pub is_unsaved: bool,
 }
 
@@ -45,7 +45,7 @@ impl FetchSession {
             offsets: SmallMap::default(),
             at,
             connection: None,
-            was_throttled: false,
+            has_unanswered: false,
             is_unsaved: false,
         }
     }

@@ -45,7 +45,8 @@ impl Site<'_> {
 impl Log {
     pub fn apply(&mut self, cut: &Cut, now: Time) {
         let at = cut.divergence.at;
-        let old_end = self.end().unwrap_or(at).max(self.history.tip());
+        let replicated = self.terms.of(cut.divergence.epochs.clone()).map(|term| term.high_watermark);
+        let old_end = replicated.fold(self.end().unwrap_or(at).max(self.history.tip()), Offset::max);
         self.last_cut = Some(Box::new((at..old_end, now)));
         // No log is cut below its start, so this is another.
         self.start.take_if(|start| at < start.offset);

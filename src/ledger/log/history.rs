@@ -114,6 +114,12 @@ impl History {
         (at, false)
     }
 
+    /// More of its beginning is unseen than the markers of earlier transactions would explain.
+    pub fn begins_unseen(&self, range: Range<Offset>) -> bool {
+        let unseen = |to: Offset| self.count(range.start..to, Isolation::default()).unseen;
+        unseen(range.start + 2) == 2 || unseen(range.start + 1) == 1 && unseen(range.end) > 2
+    }
+
     pub fn tip(&self) -> Offset {
         self.stretches.last().map_or(0, Stretch::to)
     }

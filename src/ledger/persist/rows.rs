@@ -266,6 +266,10 @@ struct GapFields {
     left_doubts: Doubts,
     ripens: Option<Time>,
     quiet_until: Time,
+    #[serde(skip)]
+    former_start: Option<(Option<Offset>, Time)>,
+    #[serde(default)]
+    cut_at: Option<Offset>,
     opened: Time,
     repeated: Time,
     #[serde(skip)]

@@ -54,7 +54,7 @@ impl Ledger {
             (is_silence_consent && !partitions.is_empty()).then(|| TopicFetch { topic: named.clone(), partitions })
         };
         let mut unanswered = Vec::new();
-        if std::mem::replace(&mut session.was_throttled, *throttled) || is_resumed_here {
+        if std::mem::replace(&mut session.has_unanswered, *throttled) || is_resumed_here {
             for (named, offsets) in session.offsets.iter_mut() {
                 let all: Vec<u32> = offsets.entries().iter().map(|(partition, _)| *partition).collect();
                 unanswered.extend(silent(named, &mut all.into_iter(), offsets));
@@ -84,6 +84,7 @@ impl Ledger {
             let Some(place) = self.place_named(&topic, number) else { continue };
             let Some(cursor) = place.partition.cursors.remove(&connection) else { continue };
             let name = &cursor.who.consumer;
+            place.partition.consumers.get_mut(name).into_iter().for_each(|consumer| consumer.claim.seen_at = now);
             if let Some(claim) = place.partition.claim(name).filter(|claim| claim.rank < Rank::Known) {
                 place.agenda.passers_by[claim.rank as usize].push_back((now, (topic, number, name.clone())));
             }

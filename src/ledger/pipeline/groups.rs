@@ -192,8 +192,8 @@ impl Place<'_> {
         if self.partition.claim(&name).is_some_and(|claim| claim.who.is_named) {
             self.update(&name, |claim, _| claim.commit = None);
         } else {
-            // No reader can fill what it has passed now.
-            self.update(&name, |claim, facts| claim.gaps.iter_mut().for_each(|gap| gap.quiet_until = facts.now));
+            // No reader can fill what it has passed now, and no other member can show.
+            self.update(&name, |claim, facts| claim.gaps.iter_mut().for_each(|gap| gap.stop_waiting(facts.now)));
             self.forget(&name);
         }
     }
@@ -300,10 +300,15 @@ impl Place<'_> {
         let facts = facts!(self);
         let Some(claim) = self.partition.consumers.get_mut(name).map(|consumer| &mut consumer.claim) else { return };
         let old = claim.commit;
+        let has_reset = claim.handed.as_ref().is_some_and(|handed| {
+            facts
+                .told(&handed.client, handed.at, at)
+                .any(|answer| answer.listed().is_some_and(|(_, given)| given == offset))
+        });
         claim.commit_own(offset, origin, at, facts);
         let is_quiet = claim.gaps.is_empty()
             && old.is_some_and(|old| old.offset == offset && old.origin == origin && !old.has_vanished);
-        if let Some(old) = old.filter(|old| offset > old.offset) {
+        if let Some(old) = old.filter(|old| offset > old.offset && !has_reset) {
             self.check_for_bypass(name, offset, old.changed_at);
         }
         if !is_quiet {

@@ -85,11 +85,7 @@ impl Place<'_> {
         if !self.partition.waiting.is_empty() {
             for name in names_of(stamp.peer, facts!(self)) {
                 if self.partition.waiting.get(&name).is_some() {
-                    self.update(&name, |claim, _| {
-                        let own =
-                            claim.gaps.iter_mut().filter(|gap| gap.is_open() && gap.who.client == stamp.peer.client);
-                        own.for_each(|gap| gap.give(offset, stamp.answered));
-                    });
+                    self.update(&name, |claim, _| claim.give(stamp, offset));
                     // Forgotten in a crash, the answer would no longer bound the loss.
                     self.agenda.wish_checkpoint();
                 }
@@ -123,9 +119,12 @@ impl Place<'_> {
     pub(super) fn on_epoch_end(&mut self, stamp: Stamp<'_>, epochs: Option<(Epoch, Epoch)>, end: Offset, by_id: bool) {
         self.tell(stamp, Told::EpochEnd(end));
         for name in names_of(stamp.peer, facts!(self)) {
-            let is_its = |claim: &Claim| claim.who.client == stamp.peer.client && claim.carried.is_some();
+            let is_its = |claim: &Claim| {
+                let owner = claim.handed.as_ref().map_or(&claim.who.client, |handed| &handed.client);
+                *owner == stamp.peer.client && claim.carried.is_some()
+            };
             if self.partition.claim(&name).is_some_and(is_its) {
-                self.update(&name, |claim, _| claim.carried.iter_mut().for_each(|old| old.send_back(end)));
+                self.update(&name, |claim, facts| claim.send_back(stamp, end, facts));
             }
         }
         let site = self.site(stamp.peer.broker, stamp.asked, by_id);
@@ -200,6 +199,9 @@ impl Place<'_> {
         let before = [log.start, log.end];
         if let Some(offset) = start {
             log.see_start(Sighting { offset, ..when });
+            if end.is_none() && log.end().is_some_and(|end| end < offset) {
+                log.see_end_at_least(offset, when.answered);
+            }
         }
         if let Some(offset) = end {
             log.sure_end = log.end_as_of(self.about.confirmed_at);

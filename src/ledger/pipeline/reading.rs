@@ -69,6 +69,7 @@ pub fn source(fetcher: Fetcher<'_>, stated: Option<Stated>, facts: Facts<'_>) ->
 pub fn identify(
     stamp: Stamp<'_>,
     offset: Offset,
+    is_refused: bool,
     isolation: Isolation,
     partition: &Partition,
     facts: Facts<'_>,
@@ -87,7 +88,7 @@ pub fn identify(
     });
     let linked = match own {
         Some((link, group)) => Linked { link, groups: vec![group] },
-        None => link(stamp, offset, facts, |group| match facts.intake.settings.consumers.is_empty() {
+        None => link(stamp, offset, is_refused, facts, |group| match facts.intake.settings.consumers.is_empty() {
             true => partition.claim(group),
             false => partition.claim(
                 &facts.intake.name(&peer.client, peer.principal.as_ref(), Some(group), topic, isolation).consumer,
@@ -146,9 +147,11 @@ impl Place<'_> {
             }
             (FetchOutcome::Moved { .. } | FetchOutcome::Failed, _) => {}
         }
-        if let Some(cursor) =
-            self.partition.cursors.get_mut(&stamp.peer.connection).filter(|cursor| cursor.state == State::Reading)
-        {
+        // A reader that was refused is still stranded while it asks for the same offset.
+        let is_interrupted = |cursor: &&mut Cursor| {
+            cursor.state == State::Reading || stated.is_some_and(|stated| stated.asked.offset != cursor.asked)
+        };
+        if let Some(cursor) = self.partition.cursors.get_mut(&stamp.peer.connection).filter(is_interrupted) {
             cursor.state = State::Interrupted;
         }
         OffsetCounts::default()
@@ -268,7 +271,8 @@ impl Place<'_> {
         if source == Source::Leader && is_inside {
             log.is_start_refuted = true;
         }
-        self.arrive(fetcher, offset, stated.is_certain, None, source != Source::Follower);
+        let is_at_leader = source != Source::Follower || facts!(self).was_asked_as_leader(fetcher.stamp);
+        self.arrive(fetcher, offset, stated.is_certain, None, is_at_leader);
         // Forgotten in a crash, the refusal would leave no trace.
         self.agenda.wish_checkpoint();
         self.touch_log();
@@ -285,10 +289,13 @@ impl Place<'_> {
     ) {
         let (stamp, facts) = (fetcher.stamp, facts!(self));
         let (peer, before) = (stamp.peer, facts.cursors.get(&stamp.peer.connection).cloned());
-        let (who, linked) = identify(stamp, offset, fetcher.isolation, self.partition, facts);
+        let (who, linked) = identify(stamp, offset, delivery.is_none(), fetcher.isolation, self.partition, facts);
         if delivery.is_none()
-            && self.partition.claim(&who.consumer).is_some_and(|claim| claim.is_overtaken(stamp, facts))
+            && self.partition.claim(&who.consumer).is_some_and(|claim| claim.is_overtaken(stamp, offset, facts))
         {
+            self.update(&who.consumer, |claim, facts| {
+                claim.refuse_last_owner(Arrival::first(stamp, &who, offset), is_at_leader, facts)
+            });
             return;
         }
         let is_repeat = delivery.is_none()
@@ -464,8 +471,14 @@ impl Place<'_> {
         }
         self.note_followed(stamp);
         // The first to begin here is no longer the only candidate.
+        let groups = &self.intake.groups;
         let is_rivalled = |(id, cursor): &(&ConnectionId, &mut Cursor)| {
-            let is_twin = **id != peer.connection && cursor.who.client == peer.client && cursor.broker == peer.broker;
+            let group = cursor.who.group.as_ref().and_then(|group| groups.get(group));
+            let is_last_owner = group.is_some_and(|group| stamp.asked < group.changed_at(&peer.client));
+            let is_twin = !is_last_owner
+                && **id != peer.connection
+                && cursor.who.client == peer.client
+                && cursor.broker == peer.broker;
             is_twin
                 && cursor.link == Link::Sole
                 && cursor.state == State::Reading

@@ -152,6 +152,18 @@ impl Ledger {
 }
 
 impl Place<'_> {
+    /// A session by name goes on in the new topic, and leaves the partition out if its bounds are the same.
+    fn doubt_silence(&mut self) {
+        let topic = TopicRef::Name(self.about.name.clone());
+        for (connection, _) in self.partition.cursors.entries() {
+            let key = self.intake.connections.get(*connection).and_then(|connection| connection.session);
+            let Some(session) = key.and_then(|key| self.intake.sessions.open.get_mut(&key)) else { continue };
+            if let Some(stated) = session.offsets.get_mut(&topic).and_then(|offsets| offsets.get_mut(&self.number)) {
+                (stated.is_unanswered, session.has_unanswered) = (stated.is_certain, true);
+            }
+        }
+    }
+
     /// All that the partition holds is of `topic_id`, which was found replaced at `at`.
     fn on_replaced(&mut self, topic_id: TopicId, at: Time) {
         let history = Arc::new(self.partition.log.history.clone());
@@ -165,8 +177,11 @@ impl Place<'_> {
         for name in &names {
             // No reader can fill what it has passed in the old topic now.
             self.update(name, |claim, facts| {
-                let is_old = |gap: &&mut Gap| !gap.is_open() && gap.opened <= confirmed_at;
-                claim.gaps.iter_mut().filter(is_old).for_each(|gap| gap.quiet_until = facts.now);
+                claim
+                    .gaps
+                    .iter_mut()
+                    .filter(|gap| gap.opened <= confirmed_at)
+                    .for_each(|gap| gap.stop_waiting(facts.now));
             });
             let facts = facts!(self);
             let Some(consumer) = self.partition.consumers.get_mut(name) else { continue };
@@ -184,6 +199,7 @@ impl Place<'_> {
         }
         self.partition.account.withdraw(self.book, why, self.now, is_explained);
         self.end_stall();
+        self.doubt_silence();
         (self.partition.log, self.partition.account) = Default::default();
         self.partition
             .cursors

@@ -111,7 +111,8 @@ impl Place<'_> {
             claim.handed.take_if(|handed| !now.is_within(POLL_INTERVAL, handed.repeated));
             let readers =
                 claim.position.iter().map(|position| position.reader).chain(claim.open_gaps().map(|gap| gap.reader));
-            let is_idle = !now.is_within(memory, claim.seen_at) || self.about.is_missing && claim.rank == Rank::Once;
+            let is_idle = !now.is_within(memory, claim.seen_at)
+                || self.about.is_missing && claim.rank == Rank::Once && !now.is_within(POLL_INTERVAL, claim.seen_at);
             if is_idle && !{ readers }.any(|reader| self.intake.connections.is_open(reader)) {
                 forgotten.push(name.clone());
             } else if claim.open_gaps().any(|gap| is_over(gap, facts)) {

@@ -42,9 +42,9 @@ fn last_time_moves_when_a_loss_grows_and_not_when_it_only_gains_evidence() {
     let mut world = World::new();
     let app = world.connect("app");
     world.refuse(&app, 10);
-    world.show_start(40);
+    world.expire_below(40);
     world.wait(5);
-    world.show_start(50);
+    world.expire_below(50);
     let grown_at = world.now.to_timestamp();
     world.wait(5);
     world.reset_to_earliest(&app, 50..100);
@@ -59,7 +59,7 @@ fn undecided_data_surely_counts_only_for_read_uncommitted() {
         world.fetch(&fast, 0, served(0..50, vec![undecided(0..50, 1)]));
         world.isolation = isolation;
         world.refuse(&slow, 10);
-        world.show_start(40);
+        world.expire_below(40);
         let found = world.finding(Expired);
         assert_eq!((found.records_min, found.records_max), (min, 30));
     }
@@ -74,7 +74,7 @@ fn after_is_the_time_of_the_consumers_last_batch_however_far_others_have_read() 
         world.read(&fast, at, 0..at + 10);
     }
     world.refuse(&slow, 10);
-    world.show_start(40);
+    world.expire_below(40);
     assert_eq!(world.finding(Expired).after.unwrap().as_second(), 9);
 }
 
@@ -87,7 +87,7 @@ fn after_is_exact_at_the_end_of_each_of_the_first_three_answers_that_another_got
             world.read(&fast, at, 0..at + 10);
         }
         world.refuse(&slow, offset);
-        world.show_start(40);
+        world.expire_below(40);
         assert_eq!(world.finding(Expired).after.unwrap().as_second(), offset as i64 - 1);
     }
 }

@@ -89,11 +89,11 @@ fn a_finding_keeps_its_id_and_aliases_when_another_replica_knows_more_of_it() {
     let mut world = World::new();
     let app = world.connect("app");
     world.refuse(&app, 10);
-    world.show_start(40);
+    world.expire_below(40);
     let own = world.finding(Expired).clone();
     let (id, aliases) = ("theirs".to_owned(), vec![own.id.clone()]);
     world.ledger.remember(Finding { id, aliases, to: Some(50), records_max: 40, ..own.clone() });
-    world.show_start(60);
+    world.expire_below(60);
     world.expect(&[(Expired, Loss, 10..60)]);
     let found = world.finding(Expired);
     assert_eq!((&found.id, &found.aliases, world.lost), (&own.id, &own.aliases, 40));

@@ -342,7 +342,7 @@ fn a_run_that_passes_where_a_twins_group_stopped_is_not_that_groups() {
         world.read(&twin, 20, 0..20);
     }
     world.refuse(&twin, 20);
-    world.show_start(40);
+    world.expire_below(40);
     assert_eq!(world.groups_of_findings(), [""]);
 }
 

@@ -194,7 +194,7 @@ fn a_findings_evidence_tells_of_no_other_consumers_release() {
         world.guard_refusal(&app, 10);
     }
     world.release();
-    world.show_start(40);
+    world.expire_below(40);
     let was_released = |found: &&Finding| found.evidence.iter().any(|line| line.ends_with("the hold was released"));
     let released: Vec<_> = world.findings.values().filter(was_released).map(|found| &*found.client_id).collect();
     assert_eq!(released, ["released"]);

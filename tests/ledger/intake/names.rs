@@ -31,7 +31,7 @@ fn a_name_comes_from_a_rule_a_group_a_pattern_or_the_client() {
             None => world.connect(client_id),
         };
         world.refuse(&app, 10);
-        world.show_start(40);
+        world.expire_below(40);
         let found = world.finding(Expired);
         assert_eq!((&*found.consumer, &*found.owner), (consumer, owner));
     }
@@ -142,7 +142,7 @@ fn a_rule_that_is_added_renames_what_is_known() {
     let mut world = World::new();
     let task = world.connect("task-1");
     world.refuse(&task, 10);
-    world.show_start(40);
+    world.expire_below(40);
     let id = world.finding(Expired).id.clone();
     world.ledger.reconfigure(tasks().settings, world.now);
     let next = world.connect("task-2");
@@ -203,7 +203,7 @@ fn a_groups_stored_loss_is_not_found_again_under_the_name_that_it_gets() {
     let strand = |world: &mut World| {
         let member = world.join("task-1", "billing");
         world.refuse(&member, 10);
-        world.show_start(40);
+        world.expire_below(40);
     };
     strand(&mut before);
     after.ledger.remember(before.finding(Expired).clone());

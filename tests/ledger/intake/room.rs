@@ -26,7 +26,7 @@ fn findings_of_one_instant_do_not_all_go_to_make_room_for_one() {
         let app = world.connect(name);
         world.refuse(&app, 10);
     }
-    world.show_start(40);
+    world.expire_below(40);
     assert_eq!((world.ledger.usage().findings, world.findings.len()), (3, 4));
 }
 

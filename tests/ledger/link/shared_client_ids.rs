@@ -128,7 +128,7 @@ fn a_loss_names_a_group_that_showed_only_just_before_the_refusal() {
     world.read(&app, 0, 0..10);
     world.join_on(app.clone(), "billing");
     world.refuse(&app, 10);
-    world.show_start(40);
+    world.expire_below(40);
     assert_eq!(world.groups_of_findings(), ["billing"]);
 }
 

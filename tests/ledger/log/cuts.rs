@@ -119,7 +119,7 @@ fn a_hole_below_a_cut_is_still_a_ground_to_think_an_expired_range_empty() {
     world.fetch(&app, 20, served(0..50, vec![records(25..50)]));
     epoch_end(&mut world, &app, 0, 30);
     world.refuse(&slow, 5);
-    world.show_start(15);
+    world.expire_below(15);
     assert_eq!(world.finding(Expired).verdict, Suspect);
 }
 

@@ -105,7 +105,7 @@ fn acknowledged_records_that_expire_are_counted_exactly() {
     let (producer, app) = (world.connect("producer"), world.connect("app"));
     world.write(&producer, 0..50);
     world.refuse(&app, 10);
-    world.show_start(40);
+    world.expire_below(40);
     assert_eq!((world.finding(Expired).records_min, world.finding(Expired).records_max), (30, 30));
 }
 

@@ -126,7 +126,7 @@ fn a_log_with_no_id_that_has_shrunk_no_longer_counts_what_it_held() {
         world.read(&earlier, 2, 2..30);
         world.fetch(&app, 4, served(log, Vec::new()));
         world.refuse(&app, 4);
-        world.show_start(10);
+        world.expire_below(10);
         assert_eq!((world.finding(Expired).records_min, world.finding(Expired).records_max), (records_min, 6));
     }
 }
