@@ -45,12 +45,14 @@ impl World<'_> {
     /// A monitor asks for these topics' ids, leaders and bounds.
     pub fn sight(&mut self, topics: Range<usize>) {
         let stage = &mut self.stage;
+        stage.listen();
         let mut monitor = Sockets::new("monitor".to_owned(), Family::Java, "10.0.0.9", "monitor".to_owned());
         monitor.metadata(stage, topics.clone());
         for place in stage.cluster.places().filter(|place| topics.contains(&place.topic)) {
             ask_for_bounds(stage, &mut monitor, place);
         }
         monitor.close(stage, |_| true);
+        stage.listen();
     }
 
     /// Only a decidable world is sure to have them in sight.
@@ -299,11 +301,14 @@ impl World<'_> {
         }
         let is_gone = |other: Place| roll != 0 || other == place;
         note!(stage, "* {group} loses {}", if roll == 0 { "a commit" } else { "its commits" });
+        application.had_commits = application.exists(&stage.cluster);
         stage.cluster.commits.retain(|(owner, other), _| *owner != group || !is_gone(*other));
         for other in stage.cluster.places().filter(|&other| is_gone(other)) {
             stage.oracle.account(app, other).loses_its_commit(roll < 2 && stage.plan.is_operator_seen);
         }
         if roll < 2 && stage.plan.is_operator_seen {
+            // Whoever deletes a group's commit means it to start anew.
+            stage.cluster.places_of(place.topic).for_each(|other| stage.oracle.account(app, other).is_newborn = false);
             self.sight(0..self.stage.cluster.topics.len());
         }
         let stage = &mut self.stage;

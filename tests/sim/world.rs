@@ -109,6 +109,7 @@ impl World<'_> {
         match (trouble, &mut self.apps[app].readers[process]) {
             (Trouble::Seek, Some(reader)) => reader.seek(stage),
             (Trouble::Pause, Some(reader)) => reader.pause_or_resume(stage),
+            (Trouble::Reconnect, Some(reader)) if stage.plan.is_decidable && reader.has_sought() => {}
             (Trouble::Reconnect, Some(reader)) => {
                 let spared = [None, Some(Lane::Group), Some(Lane::Main)][stage.rng.usize(..3)];
                 reader.disconnect(stage, |lane| Some(lane) != spared);

@@ -40,6 +40,12 @@ pub struct Flight {
     response: Option<Response>,
 }
 
+impl Flight {
+    pub fn places(&self) -> impl Iterator<Item = Place> {
+        self.response.iter().flat_map(|response| &response.partitions).map(|answer| answer.wanted.place)
+    }
+}
+
 impl Reader {
     pub(super) fn fetch(&mut self, stage: &mut Stage) {
         let family = self.plan.family;
@@ -66,8 +72,11 @@ impl Reader {
             if edit == Edit::Restated {
                 request.session_epoch = i32::MAX;
             }
-            let moved = request.wanted.iter_mut().filter(|wanted| wanted.place == place);
-            moved.for_each(|wanted| (wanted.offset, wanted.last_epoch) = (BEYOND_END, None));
+            for wanted in request.wanted.iter_mut().filter(|wanted| wanted.place == place) {
+                let (account, log) = stage.truth(self.app, place);
+                account.is_turned_away(log, wanted.offset);
+                (wanted.offset, wanted.last_epoch) = (BEYOND_END, None);
+            }
         }
         self.flight = Some(Flight { connection, lane, broker, correlation, request, response: None });
         if !stage.races || stage.rng.u8(..3) == 0 {
@@ -129,6 +138,7 @@ impl Reader {
                 let stated = &self.sessions[flight.broker as usize].stated;
                 answer.wanted.offset = stated.iter().find(|stated| stated.place == answer.wanted.place).unwrap().offset;
             }
+            stage.oracle.account(self.app, answer.wanted.place).is_answered_on(flight.connection.0);
             self.tell_the_truth(stage, answer, is_diverted);
         }
         flight.response = Some(response);
@@ -196,7 +206,7 @@ impl Reader {
         self.sockets.pass(stage, flight.connection, Side::Broker, frame, true);
         for answer in response.partitions.iter().filter(|answer| answer.listed) {
             if let (Outcome::Served(read), true) = (&answer.outcome, self.sockets.is_seen(stage)) {
-                stage.cluster[answer.wanted.place].show(answer.timeline, read);
+                stage.cluster[answer.wanted.place].show(answer.timeline, read, self.plan.read_committed);
             }
         }
         self.sockets.take_edits(stage).into_iter().map(|(place, _)| place).collect()
@@ -208,6 +218,8 @@ impl Reader {
         if cursor.phase != Phase::Fetch || cursor.position.offset != answer.wanted.offset || cursor.paused {
             return;
         }
+        cursor.has_sought &=
+            !matches!(answer.outcome, Outcome::Served(_) | Outcome::Failed(ResponseError::OffsetOutOfRange));
         match &answer.outcome {
             Outcome::Served(read) => consume(stage, app, cursor, read, plan.family),
             Outcome::Redirected(_, replica) => cursor.follower = Some(*replica),

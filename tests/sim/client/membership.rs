@@ -1,10 +1,12 @@
 //! A process's dealings with its group: joining, heartbeats, commits and leaving.
 
 use super::family::{Family, Lane};
+use super::fetching::Flight;
 use super::reader::{Cursor, Reader};
 use crate::cluster::{Commit, Place};
 use crate::frames::{self, Beat};
 use crate::plan::Mode;
+use crate::plan::Trouble;
 use crate::stage::Stage;
 
 impl Reader {
@@ -13,6 +15,9 @@ impl Reader {
         self.await_broker(stage);
         if matches!(self.plan.family, Family::Sarama | Family::KafkaGo) || stage.rng.bool() {
             self.land(stage);
+        }
+        for place in self.flight.iter().flat_map(Flight::places) {
+            stage.oracle.account(self.app, place).is_answered_too_late();
         }
         if stage.rng.u8(..4) != 0 {
             self.commit(stage);
@@ -86,7 +91,11 @@ impl Reader {
             let incarnation = if is_by_id { Some(self.route(cursor.place)?.incarnation) } else { None };
             Some((cursor.place, Commit { offset: offset as i64, epoch: cursor.consumed.epoch, incarnation }))
         };
-        let mut commits: Vec<_> = self.cursors.iter().filter(|cursor| cursor.committable).filter_map(commit).collect();
+        // Where its connection may have ended, such a commit is what a read round the proxy leaves too.
+        let may_move = stage.plan.races || stage.plan.has(Trouble::LeaderMove) || stage.plan.has(Trouble::Reconnect);
+        let waits_for_fetch = stage.plan.is_decidable && may_move && self.plan.group.is_some();
+        let is_due = |cursor: &&Cursor| cursor.committable && !(cursor.has_sought && waits_for_fetch);
+        let mut commits: Vec<_> = self.cursors.iter().filter(is_due).filter_map(commit).collect();
         match self.plan.group {
             _ if commits.is_empty() => return,
             None if self.plan.mode != Mode::Stored => return,

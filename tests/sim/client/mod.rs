@@ -25,6 +25,7 @@ pub struct Application {
     /// One slot for each process. A stopped one is empty.
     pub readers: Vec<Option<Reader>>,
     pub runs: u32,
+    pub had_commits: bool,
     /// Until then the coordinator counts a member that has gone without a word.
     pub empty_at: Time,
     index: usize,
@@ -34,7 +35,15 @@ pub struct Application {
 impl Application {
     pub fn new(index: usize, plan: App) -> Self {
         let readers = plan.hosts.iter().map(|_| None).collect();
-        Self { readers, plan: Rc::new(plan), runs: 0, empty_at: Time::default(), index, generation: 0 }
+        Self {
+            readers,
+            plan: Rc::new(plan),
+            runs: 0,
+            had_commits: false,
+            empty_at: Time::default(),
+            index,
+            generation: 0,
+        }
     }
 
     pub fn running(&mut self) -> impl Iterator<Item = &mut Reader> {
@@ -44,6 +53,7 @@ impl Application {
     /// Whether there is a group or a name that a new partition is younger than.
     pub fn exists(&self, cluster: &Cluster) -> bool {
         self.runs > 0 && self.plan.has_identity()
+            || self.had_commits
             || cluster.commits.keys().any(|(group, _)| self.plan.group == Some(group))
     }
 

@@ -25,9 +25,8 @@ impl Reader {
     fn ask(&mut self, stage: &mut Stage, place: Place, timestamp: i64) -> Option<u64> {
         let offset =
             self.sockets.list_offset(stage, place, self.leader(place)?, timestamp, self.plan.read_committed)?;
-        if timestamp == LATEST
-            || self.cursors.iter().any(|cursor| cursor.place == place && cursor.phase == Phase::Reset)
-        {
+        let is_reset = self.cursors.iter().any(|cursor| cursor.place == place && cursor.phase == Phase::Reset);
+        if timestamp == LATEST || is_reset || !self.plan.has_identity() {
             stage.oracle.account(self.app, place).is_told(offset);
         }
         Some(offset)

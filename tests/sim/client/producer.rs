@@ -25,7 +25,7 @@ pub struct Producer {
     sockets: Sockets,
     /// Its last batch in each partition, with the timeline and the leader epoch that it knew.
     last: BTreeMap<Place, (Batch, (usize, i32))>,
-    late_answer: Option<(ConnectionId, Vec<u8>)>,
+    late_answer: Option<(ConnectionId, Vec<u8>, Place, Batch)>,
 }
 
 impl Producer {
@@ -83,10 +83,17 @@ impl Producer {
     }
 
     pub fn land(&mut self, stage: &mut Stage) {
-        if let Some((connection, frame)) = self.late_answer.take() {
+        if let Some((connection, frame, place, batch)) = self.late_answer.take() {
             note!(stage, "{} c{}< its answer", self.sockets.label, connection.0);
-            self.sockets.pass(stage, connection, Side::Broker, frame, true);
+            self.acknowledge(stage, connection, frame, place, batch);
         }
+    }
+
+    fn acknowledge(&self, stage: &mut Stage, connection: ConnectionId, frame: Vec<u8>, place: Place, batch: Batch) {
+        self.sockets.pass(stage, connection, Side::Broker, frame, true);
+        // A deposed leader's word says nothing of the log as it is now.
+        let is_seen = self.sockets.is_seen(stage) && stage.cluster[place].epoch() == batch.epoch;
+        stage.cluster[place].cells[batch.cells()].iter_mut().for_each(|cell| cell.acknowledged |= is_seen);
     }
 
     pub fn disconnect(&mut self, stage: &mut Stage) {
@@ -112,11 +119,9 @@ impl Producer {
             batch.end
         );
         if is_late {
-            self.late_answer = Some((connection, frame));
+            self.late_answer = Some((connection, frame, place, batch));
         } else {
-            self.sockets.pass(stage, connection, Side::Broker, frame, true);
-            let is_seen = self.sockets.is_seen(stage);
-            stage.cluster[place].cells[batch.cells()].iter_mut().for_each(|cell| cell.acknowledged |= is_seen);
+            self.acknowledge(stage, connection, frame, place, batch);
         }
     }
 }

@@ -58,6 +58,8 @@ pub struct Cursor {
     /// It can only wait: for a task, or for the log to hold its offset.
     pub is_stuck: bool,
     pub last_refusal: Option<u64>,
+    /// No Fetch at the target of its last seek has been answered.
+    pub has_sought: bool,
     /// The end of its task.
     pub until: Option<u64>,
 }
@@ -78,6 +80,7 @@ impl Cursor {
             is_answered: false,
             is_stuck: false,
             last_refusal: None,
+            has_sought: false,
             until: None,
         }
     }
@@ -159,6 +162,10 @@ impl Reader {
             _ => cursor.is_stuck,
         };
         self.flight.is_none() && (self.rejoins > 3 || !self.stale && self.cursors.iter().all(is_settled))
+    }
+
+    pub fn has_sought(&self) -> bool {
+        self.cursors.iter().any(|cursor| cursor.has_sought)
     }
 
     /// It is not settled before it has fetched each partition again.
@@ -262,6 +269,10 @@ impl Reader {
         // A seek before the first Fetch looks like a reset that needed no refusal.
         let may_seek = self.cursors[index].phase == Phase::Fetch && (self.cursors[index].is_answered || !is_decidable);
         let Some(leader) = self.leader(place).filter(|_| may_seek) else { return };
+        // On a new connection it looks like a twin's start.
+        if is_decidable && !self.sockets.is_open(self.plan.family.fetch_lane(place.index()), leader.0) {
+            return;
+        }
         let (log, beyond) = (&stage.cluster[place], if is_decidable { 0 } else { 2 });
         let target = match to_end {
             true => self.sockets.list_offset(stage, place, leader, LATEST, self.plan.read_committed),
@@ -271,6 +282,7 @@ impl Reader {
         note!(stage, "{} seeks {place:?} to {target}", self.sockets.label);
         let family = self.plan.family;
         self.cursors[index].move_to(target, None, family.commits_its_position() || family == Family::KafkaJs);
+        self.cursors[index].has_sought = true;
         stage.oracle.chooses(self.app, place);
         let (account, log) = stage.truth(self.app, place);
         account.seeks(log, target);

@@ -171,8 +171,12 @@ impl Cluster {
         let (topic, log) = (&self.topics[wanted.place.topic], &self[wanted.place]);
         let (leads, follower) = (log.leader == broker, self.follower_of(wanted.place));
         let held = if leads { log.start..log.high_watermark } else { log.follower.clone() };
-        let marks =
-            Read { start: held.start, end: held.end, last_stable: log.last_stable().min(held.end), ..Read::default() };
+        let marks = Read {
+            start: held.start,
+            end: held.end,
+            last_stable: log.last_stable_from(held.start).min(held.end),
+            ..Read::default()
+        };
         let within = |held: &std::ops::Range<u64>| (held.start..=held.end).contains(&wanted.offset);
         let divergence = wanted.last_epoch.and_then(|last| log.epoch_end(last));
         let error = if request.version >= 13 && (topic.deleted || topic.incarnation != wanted.incarnation) {

@@ -19,6 +19,8 @@ pub struct Cell {
     /// An answer through the proxy has held it, has had it as the last stable offset, or has acknowledged it.
     pub seen: bool,
     pub seen_open: bool,
+    /// A read_committed answer has shown how its transaction ended. A marker says so only in its body.
+    pub seen_decided: bool,
     pub acknowledged: bool,
     pub written_by: Option<usize>,
 }
@@ -132,8 +134,13 @@ impl Log {
     }
 
     pub fn last_stable(&self) -> u64 {
+        self.last_stable_from(self.start)
+    }
+
+    /// Each replica keeps it at or above its own log start.
+    pub fn last_stable_from(&self, start: u64) -> u64 {
         let open = self.transactions.iter().filter(|transaction| transaction.aborted.is_none());
-        open.map(|transaction| transaction.first).fold(self.high_watermark, u64::min).max(self.start)
+        open.map(|transaction| transaction.first).fold(self.high_watermark, u64::min).max(start)
     }
 
     pub fn epoch_at(&self, offset: u64) -> i32 {
@@ -202,8 +209,11 @@ impl Log {
     }
 
     /// An answer has passed the proxy.
-    pub fn show(&mut self, timeline: usize, read: &Read) {
-        read.batches.iter().flat_map(Batch::cells).for_each(|cell| self.cells[cell].seen = true);
+    pub fn show(&mut self, timeline: usize, read: &Read, read_committed: bool) {
+        for cell in read.batches.iter().flat_map(Batch::cells) {
+            self.cells[cell].seen = true;
+            self.cells[cell].seen_decided |= read_committed;
+        }
         let unstable = self.timelines[timeline].cells_in(read.last_stable..read.end).next();
         unstable.into_iter().for_each(|cell| self.cells[cell].seen_open = true);
     }

@@ -17,7 +17,7 @@ type Fault = (Property, &'static str);
 /// The gravest verdict under which a finding of this kind is true of a skipped offset.
 fn gravest(skip: &Skip, kind: Kind, offset: u64, log_start: u64) -> Option<Verdict> {
     use {Cause::*, Verdict::*};
-    let (is_gone, was_there) = (offset < log_start, offset >= skip.log_start);
+    let (is_gone, was_there) = (offset < log_start.max(skip.log_start), offset >= skip.log_start);
     match (skip.cause, kind) {
         (Expired, Kind::Expired) => Some(Loss),
         (Reset | Adrift | Newborn | Carried, Kind::Expired) if is_gone && was_there => Some(Loss),
@@ -199,7 +199,7 @@ fn is_plainly_empty(cluster: &Cluster, place: Place, timeline: &Timeline, findin
     !cells().any(|cell| log.is_record(cell, read_committed) == Some(true) && may_count(cell))
         && (cells().all(|cell| log.cells[cell].marker && log.cells[cell].seen)
             || cells().count() == 1 && log.cells[first].marker
-            || read_committed && log.cells[first].seen_open
+            || read_committed && log.cells[first].seen_open && finding.records_min == 0
             || cluster.topics[place.topic].declared == Declared::Compacted
                 && finding.kind == Kind::Expired
                 && finding.records_min == 0)

@@ -42,7 +42,7 @@ impl Oracle<'_> {
             _ if log.is_record(cell, read_committed) != Some(true) || log.cells[cell].compacted => false,
             (Cause::Truncated, _) | (_, Receipt::None) => true,
             // It asked again for what its library had dropped.
-            (Cause::Expired | Cause::Reset, Receipt::Served) => true,
+            (Cause::Expired | Cause::Reset, Receipt::Served) => !account.regained.contains(&cell),
             _ => false,
         };
         // A deletion takes nothing from a consumer that had gone past it already.
@@ -96,7 +96,7 @@ impl Oracle<'_> {
                 records_min: finding.records_min.saturating_sub(1),
                 ..finding.clone()
             };
-            finding.kind == Kind::Expired
+            matches!(finding.kind, Kind::Expired | Kind::Unreachable)
                 && (finding.records_max == 1 && finding.verdict == Verdict::Notice
                     || may_be_empty(topic, log, skip.timeline, &rest))
                 && account.last_records.contains(&finding.from)
@@ -136,13 +136,15 @@ impl Oracle<'_> {
 /// The grounds on which a range with no known record is only a suspect. Each is about that range.
 fn may_be_empty(topic: &Topic, log: &Log, timeline: usize, finding: &Finding) -> bool {
     let (timeline, range) = (&log.timelines[timeline], range_of(finding));
-    let open = log.transactions_open_at(timeline, range.start) as u64;
+    // The markers that lead it hold nothing.
+    let markers =
+        timeline.cells_in(range.clone()).take_while(|&cell| log.cells[cell].marker && log.cells[cell].seen).count();
+    let open = log.transactions_open_at(timeline, range.start)
+        + log.transactions_open_at(timeline, range.start + markers as u64);
     let is_known = |cell: usize| log.cells[cell].transaction.is_none() && log.cells[cell].seen;
     let may_be_aborted = |cell: usize| {
-        let Cell { transaction, seen, acknowledged, .. } = log.cells[cell];
-        let is_its_marker = |other: &Cell| other.marker && other.seen && other.transaction == transaction;
-        let has_committed_in_sight =
-            log.is_record(cell, true) == Some(true) && seen && log.cells.iter().any(is_its_marker);
+        let Cell { transaction, seen, seen_decided, acknowledged, .. } = log.cells[cell];
+        let has_committed_in_sight = log.is_record(cell, true) == Some(true) && seen_decided;
         finding.isolation == Isolation::ReadCommitted
             && transaction.is_some()
             && (seen || acknowledged)

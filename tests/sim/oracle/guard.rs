@@ -25,7 +25,11 @@ impl Oracle<'_> {
         let stands_on_no_record = |app: usize| {
             let account = &self.accounts[app][place.index()];
             let due = account.due.filter(|&due| due < log.start);
-            due.is_some_and(|due| log.timeline().cells_in(due..due + 1).all(|cell| !account.has_missed(log, cell)))
+            // Only a Fetch shows that it reads aborted records.
+            let is_aborted = |cell| !account.has_been_served && log.is_record(cell, true) == Some(false);
+            due.is_some_and(|due| {
+                log.timeline().cells_in(due..due + 1).all(|cell| !account.has_missed(log, cell) || is_aborted(cell))
+            })
         };
         let is_enabled = match edit {
             Edit::Held => guarding.hold,
@@ -94,7 +98,10 @@ impl Oracle<'_> {
                 .any(|debt| log.timeline().cells_in(floor(debt)..offset).any(is_missed))
         };
         // A reset on a new connection may be another process's start, so the guard lets it pass.
-        let is_unheld = self.has_released || account.has_reconnected && plan.apps[app].family.checks_bounds();
+        // A refusal does not say where the log starts, so one that may skip no record is rescued, and not held.
+        let is_unheld = self.has_released
+            || account.was_refused_over_no_record
+            || account.has_reconnected && plan.apps[app].family.checks_bounds();
         let about = if plan.guarding.hold && !is_unheld && has_passed(|debt| debt.skip.range.start) {
             "hold"
         } else if plan.guarding.rescue && !account.has_reconnected && has_passed(|debt| debt.skip.log_start) {

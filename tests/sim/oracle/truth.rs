@@ -128,8 +128,16 @@ pub struct Account {
     /// The log was cut or replaced under it.
     pub is_uprooted: bool,
     pub has_been_served: bool,
+    answers: usize,
+    connection: Option<u64>,
+    /// It has no identity, and a reset has taken it to another connection.
+    has_reset_elsewhere: bool,
+    /// The cells that it has been served since a reset took it past them.
+    pub regained: Vec<usize>,
     /// It has been on other connections since it was last refused.
     pub has_reconnected: bool,
+    /// It lacks no record at the offset that it was last refused.
+    pub was_refused_over_no_record: bool,
     /// Moves that take effect with its next Fetch.
     moves: Vec<Debt>,
     /// What an upheaval took, which counts once it goes on.
@@ -231,6 +239,10 @@ impl Account {
         if origin.offset().is_none() || origin.offset() != self.due {
             self.moves.clear();
         }
+        // The reset may have been another process's start, and this run the one that was refused.
+        for debt in self.debts.iter_mut().filter(|debt| self.has_reset_elsewhere && debt.skip.cause == Cause::Reset) {
+            debt.owed = debt.owed.min(Some(Verdict::Suspect));
+        }
         self.is_refusal_plain = false;
         self.footing = match origin {
             Origin::Commit(_) if self.mode == Some(Mode::Member) => Footing::Handed,
@@ -281,6 +293,19 @@ impl Account {
         self.due = self.due.map(|due| due.min(over.start));
     }
 
+    /// A first answer that comes after a rebalance has placed its group nowhere.
+    pub fn is_answered_too_late(&mut self) {
+        if self.answers == 1 && !self.has_commit {
+            (self.has_been_served, self.lowest, self.commit) = (false, None, None);
+        }
+    }
+
+    pub fn is_answered_on(&mut self, connection: u64) {
+        let has_moved = self.connection.replace(connection).is_some_and(|last| last != connection);
+        self.has_reset_elsewhere |=
+            has_moved && !self.has_identity && self.moves.iter().any(|moved| moved.skip.cause == Cause::Reset);
+    }
+
     pub fn reconnects(&mut self) {
         self.has_reconnected |= self.is_refused;
     }
@@ -301,6 +326,7 @@ impl Account {
                 (self.due, self.footing) = (self.due.map(|due| due.max(log.start)), Footing::None);
                 self.go(log, offset, Cause::Adrift, None);
             }
+
             _ if self.is_refusal_plain => self.go(log, offset, Cause::Reset, Some(Verdict::Loss)),
             Footing::Choice if !self.is_refused => self.go(log, offset, Cause::Seek, self.owed_on_return()),
             _ if self.is_newborn => self.go(log, offset, Cause::Newborn, Some(Verdict::Loss)),
@@ -342,6 +368,9 @@ impl Account {
         }
         self.moves.clear();
         self.go(log, offset, Cause::Tool, owed);
+        if let Some(lowest) = self.lowest.filter(|_| !self.has_commit) {
+            self.moves.iter_mut().for_each(|moved| moved.skip.range.start = moved.skip.range.start.max(lowest));
+        }
         (self.is_refused, self.is_newborn, self.upheaval) = (false, false, None);
         self.commits(log, offset);
         self.debts.append(&mut self.moves);
@@ -350,6 +379,8 @@ impl Account {
     pub fn is_refused_at(&mut self, log: &Log, offset: u64, by_leader: bool) {
         self.arrives_at(offset);
         (self.is_refused, self.has_reconnected) = (true, false);
+        self.was_refused_over_no_record =
+            log.timeline().cells_in(offset..offset + 1).all(|cell| !self.has_missed(log, cell));
         // Offset 0 can mean "the oldest".
         let has_stood_here = self.has_identity && self.lowest == Some(offset) && !self.shares_ranges();
         let is_derived = offset == 0
@@ -403,6 +434,7 @@ impl Account {
         }
         self.lowest = Some(self.lowest.map_or(offset, |lowest| lowest.min(offset)));
         self.unused_answer = None;
+        self.answers += 1;
         let mut next = offset;
         for batch in &read.batches {
             if log.timeline().cells_in(next..batch.base).any(|cell| log.cells[cell].lost) {
@@ -411,6 +443,10 @@ impl Account {
             }
             let receipt = if self.shares_ranges() { Receipt::Delivered } else { Receipt::Served };
             self.receives(log.timeline().cells_in(next.max(batch.base)..batch.end), receipt);
+            let is_reset = |debt: &&Debt| debt.skip.cause == Cause::Reset;
+            for passed in self.debts.iter().filter(is_reset).map(|debt| &debt.skip.range) {
+                self.regained.extend(log.timeline().cells_in(passed.start.max(next)..passed.end.min(batch.end)));
+            }
             let has_records = batch.count > 0 && batch.cells().any(|cell| self.is_record(log, cell));
             self.last_record = has_records.then(|| batch.records_end - 1).or(self.last_record);
             next = batch.end;
@@ -578,7 +614,7 @@ impl Account {
         if matches!(skip.cause, Cause::Adrift | Cause::Expired | Cause::Seek) && owed == Some(Verdict::Notice) {
             skip.range.start = skip.range.start.max(self.lowest.unwrap_or(0));
         }
-        if matches!(skip.cause, Cause::Expired | Cause::Reset) {
+        if matches!(skip.cause, Cause::Expired | Cause::Reset | Cause::Seek) {
             skip.range.start = skip.range.start.max(self.processed);
         }
         let key = |skip: &Skip| (skip.cause, skip.timeline, skip.range.start);
