@@ -142,7 +142,9 @@ pub fn parts(gap: &Gap, log: &Log, now: Time) -> Vec<Part> {
             };
             parts.extend(unfilled(gone).filter(|_| is_due).chain(unfilled(left).filter(|_| !is_quiet)));
         }
-        Cause::Moved => parts.extend([notice(part(Kind::Jump, gone, none)), notice(in_log(Kind::Jump, none))]),
+        Cause::Moved => parts.extend(
+            [part(Kind::Jump, gone, none), in_log(Kind::Jump, none)].map(notice).into_iter().flat_map(unfilled),
+        ),
         Cause::Rewound => parts.push(notice(part(Kind::Rewind, whole, none))),
         Cause::KeptOffset => parts.extend(unfilled(in_log(Kind::Recreated, none)).filter(|_| !is_quiet)),
         Cause::StartedAfresh => return vec![notice(part(Kind::Recreated, whole, none))],

@@ -133,6 +133,12 @@ impl Claim {
         }
         self.handed = None;
         let mut gap = moved(tool, &old, offset, facts);
+        // What the group had jumped over by itself has its own finding.
+        let leaps = self
+            .gaps
+            .iter()
+            .filter(|leap| gap.cause == Cause::Moved && matches!(leap.cause, Cause::Leap | Cause::Return));
+        gap.filled = leaps.flat_map(Gap::unfilled).collect();
         gap.note(at, format_args!("a client that is no member and does not fetch committed {offset}"));
         self.gaps.push(gap);
     }

@@ -87,9 +87,10 @@ impl Claim {
                 && !is_reset
                 && !facts.is_open(gap.reader)
                 && facts.may_count_from_end(stamp, offset, Unused::since(gap.repeated));
+            let was_turned_away = gap.cause.is_refusal() || is_own && guarded.is_some();
             // It never needed that commit, or its group has moved on to another, or it may have got here unseen.
             let is_unrelated = !is_reset
-                && (!gap.cause.is_refusal() || is_commit || is_stale_too || was_blind || !arrival.is_stated)
+                && (!was_turned_away || is_commit || is_stale_too || was_blind || !arrival.is_stated)
                 || gap.is_relieved && !is_own && !who.may_share_by_ranges()
                 || is_next_tail;
             if is_unrelated {

@@ -177,8 +177,9 @@ fn was_here(claim: &Claim, stamp: Stamp<'_>, offset: Offset, facts: Facts<'_>) -
     let is_stranded = claim.open_gaps().any(|gap| {
         let is_elsewhere =
             gap.cause.is_refusal() && facts.is_open(gap.reader) && gap.broker == stamp.peer.broker && !is_late;
-        (gap.offset == offset || has_reset(gap.opened))
-            && (!is_elsewhere || gap.offset != offset && gap.given_at(offset).is_some())
+        gap.reader == Some(stamp.peer.connection)
+            || (gap.offset == offset || has_reset(gap.opened))
+                && (!is_elsewhere || gap.offset != offset && gap.given_at(offset).is_some())
     });
     let has_lost_epoch =
         claim.carried.as_ref().is_some_and(|carried| facts.has_reset_for_epoch(stamp, offset, carried.position.at));

@@ -10,7 +10,7 @@ use crate::event::{Offset, OffsetQuery, Time};
 use crate::ledger::cursor::Move;
 use crate::ledger::doubt::{Doubt, Doubts};
 use crate::ledger::intake::names::Who;
-use crate::ledger::timing::RIPENING;
+use crate::ledger::timing::{JUST_NOW, RIPENING};
 
 impl Claim {
     /// The broker answers OFFSET_OUT_OF_RANGE. `was_handed` if that is the group's commit.
@@ -110,7 +110,8 @@ impl Claim {
         // To ask again for a guess does not make it an offset of its own.
         let has_read_up_to_it =
             self.position.is_some_and(|position| position.at > gap.repeated && position.next == offset);
-        let is_same_guess = arrival.has_history && gap.who.client == who.client && !was_handed && !has_read_up_to_it;
+        let is_same_run = arrival.has_history || who.is_anonymous() && stamp.asked.is_within(JUST_NOW, gap.repeated);
+        let is_same_guess = is_same_run && gap.who.client == who.client && !was_handed && !has_read_up_to_it;
         new.doubts = new.doubts.with_if(is_same_guess, Doubt::DerivedOffset);
         new.gone_doubts = new.gone_doubts.with_if(is_same_guess, Doubt::DerivedOffset);
         gap.is_new |= gap.reader != new.reader && !new.repeated.is_within(RIPENING, gap.repeated);
@@ -141,7 +142,7 @@ impl Claim {
         let (query, answer) = facts.given(stamp, offset, Time::default())?;
         // A reader that is under way and seeks to the end means that very offset.
         let is_sought = |position: Position| {
-            position.reader == Some(stamp.peer.connection)
+            (position.reader == Some(stamp.peer.connection) || self.has_moved_here(stamp, facts))
                 && position.next <= offset
                 && matches!(query, OffsetQuery::Latest(_))
         };
@@ -181,14 +182,15 @@ impl Claim {
             .any(|gap| gap.given_at(offset).is_some() && !gap.doubts.and(gap.gone_doubts).has(Doubt::DerivedOffset))
     }
 
-    /// It has been served up to `offset`, or refused it as its own.
+    /// It has stood at `offset`, or was refused it as its own.
     fn was_at(&self, offset: Offset) -> bool {
         let was_refused_there = |gap: &Gap| {
             gap.offset == offset
                 && gap.cause == Cause::LeaderRefused
                 && !gap.doubts.and(gap.gone_doubts).has(Doubt::DerivedOffset)
         };
-        self.has_reached(offset) || self.gaps.iter().any(was_refused_there)
+        let has_left_it = |gap: &Gap| (gap.cause, gap.offset) == (Cause::Leap, offset);
+        self.has_reached(offset) || self.gaps.iter().any(|gap| was_refused_there(gap) || has_left_it(gap))
     }
 
     /// The member has looked at the log and gone elsewhere, with no Fetch at its commit: sarama and kafka-go do.

@@ -363,7 +363,8 @@ impl Claim {
             gap.begins_in_transaction = position.is_held_up_from(gap.from, &facts.log.history);
             let furthest = self.reads.ranges().map(|read| read.end).max().unwrap_or(0);
             let served_to = if position.next > gap.from { furthest.min(position.next) } else { furthest };
-            let is_last = self.count(gap.from + 1..served_to, who, &facts.log.history).max == 0
+            let mut later = self.reads.ranges().map(|read| read.start.max(gap.from + 1)..read.end.min(served_to));
+            let is_last = later.all(|read| self.count(read, who, &facts.log.history).max == 0)
                 || self.gaps.iter().any(|earlier| {
                     earlier.from == gap.from
                         && earlier.begins_at_last_record

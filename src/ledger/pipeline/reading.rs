@@ -346,7 +346,9 @@ impl Place<'_> {
             .handed
             .as_ref()
             .is_some_and(|handed| handed.is_followed_by(stamp) && handed.leads_to(stamp, offset, facts));
-        claim.who = Arc::clone(&who);
+        if !claim.has_next_owner_begun(stamp, facts) {
+            claim.who = Arc::clone(&who);
+        }
         if has_begun {
             claim.arrive(arrival, facts);
         }

@@ -229,3 +229,35 @@ fn the_oldest_offset_stays_a_guess_while_a_twin_reads_on() {
     world.refuse(&reader, 10);
     world.expect(&[(Expired, Suspect, 10..40)]);
 }
+
+#[test]
+fn an_offset_of_the_last_run_is_a_stored_one_unless_this_run_has_asked_for_the_end() {
+    for (has_this_run_asked, verdict) in [(false, Loss), (true, Suspect)] {
+        let mut world = World::new();
+        let [first, asker, second, third] = ["app"; 4].map(|id| world.connect(id));
+        world.read(&first, 0, 0..20);
+        world.list(&first, LATEST, 100);
+        world.close(&first);
+        if has_this_run_asked {
+            world.list(&asker, LATEST, 100);
+            world.close(&asker);
+        }
+        for reader in [second, third] {
+            world.refuse(&reader, 10);
+            world.close(&reader);
+            world.show_start(40);
+            world.expect(&[(Expired, verdict, 10..40)]);
+        }
+    }
+}
+
+#[test]
+fn the_last_few_are_a_guess_however_long_their_reader_has_paused() {
+    let mut world = World::new();
+    let tail = world.connect("tail");
+    world.list(&tail, LATEST, 100);
+    world.wait(120);
+    world.refuse(&tail, 30);
+    world.reset_to_earliest(&tail, 40..100);
+    world.expect(&[(Expired, Suspect, 30..40)]);
+}

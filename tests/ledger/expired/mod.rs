@@ -2,6 +2,7 @@
 
 mod after_refusal;
 mod going_on;
+mod handovers;
 mod late_answers;
 mod lookalikes;
 mod offset_fetch;

@@ -86,7 +86,7 @@ fn a_loss_ends_where_an_answer_that_was_on_its_way_has_served_the_consumer() {
     world.show_start(40);
     world.fetch_since(asked, &member, 30, served(30..100, vec![records(30..50)]));
     world.expect(&[(Expired, Loss, 10..30)]);
-    assert_eq!(world.finding(Expired).records_max, 20);
+    assert_eq!((world.finding(Expired).records_max, world.lost), (20, 20));
 }
 
 #[test]
@@ -132,4 +132,26 @@ fn a_member_that_waits_at_a_commit_in_the_log_and_then_goes_to_the_end_has_sough
     world.reset_to_latest(&member, 0..100);
     world.wait(11);
     assert_eq!(world.standing(), [(ResetSkip, Suspect, 10..100)]);
+}
+
+#[test]
+fn a_tools_move_leaves_what_the_group_had_jumped_over_to_that_finding() {
+    let (mut world, member) = under_way();
+    world.commit(&member, "billing", Committer::Member, Some(10));
+    world.read(&member, 18, 0..18);
+    world.close(&member);
+    let tool = world.connect("tool");
+    world.commit(&tool, "billing", Committer::NonMember, Some(30));
+    world.wait(600);
+    assert_eq!(world.standing(), [(Jump, Notice, 18..30), (Jump, Suspect, 10..18)]);
+}
+
+#[test]
+fn a_loss_that_waits_for_an_answer_is_reported_before_its_group_is_deleted() {
+    let (mut world, member) = under_way();
+    world.refuse(&member, 10);
+    world.show_start(40);
+    assert_eq!(world.lost, 0);
+    world.exchange(&member, Body::Deleted(Deletion::Groups(vec!["billing".into()])));
+    assert_eq!(world.standing(), [(Expired, Loss, 10..40)]);
 }

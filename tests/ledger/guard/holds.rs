@@ -305,3 +305,14 @@ fn a_hold_alone_rescues_no_reader_that_began_beyond_the_end() {
     assert_eq!(world.guard_refusal(&app, 100), Answer::Pass);
     assert!(!world.is_rescued(&app));
 }
+
+#[test]
+fn a_reset_that_retention_overtakes_is_held_although_its_first_refusal_passed() {
+    let mut world = guarded(true, false, false);
+    let (other, app) = (world.connect("other"), world.connect("app"));
+    world.fetch(&other, 10, served(11..20, vec![marker(10), records(11..20)]));
+    assert_eq!(world.guard_refusal(&app, 10), Answer::Pass);
+    world.list(&app, OffsetQuery::Earliest, 11);
+    world.show_start(15);
+    assert_eq!(world.guard_refusal(&app, 11), HELD);
+}

@@ -173,3 +173,36 @@ fn after_a_crash_a_group_is_sent_to_the_beginning_only_if_it_cannot_have_read_th
         assert_eq!(world.actions(GuardAction::Undecided), u64::from(!is_rescued));
     }
 }
+
+#[test]
+fn a_rescue_that_went_to_a_deposed_leader_is_made_again_at_the_new_one() {
+    let mut world = guarded(false, true, false);
+    world.elect(1, 0);
+    let member = world.owner("10.0.0.1", Some(10));
+    assert!(world.checks_commit_and_resets(&member, 40..100));
+    world.elect(2, 1);
+    let moved = world.open(2, member.client.clone());
+    assert!(world.is_rescued(&moved));
+    world.list(&moved, OffsetQuery::Rescued, 40);
+    assert!(!world.is_rescued(&moved), "a lag query");
+}
+
+#[test]
+fn a_check_of_a_commit_beyond_an_earlier_refusal_is_no_reset() {
+    let mut world = guarded(false, true, false);
+    let member = world.owner("10.0.0.1", Some(50));
+    world.read(&member, 50, 0..60);
+    world.refuse(&member, 10);
+    world.hand(&member, "billing", Some(50));
+    assert!(!world.is_rescued(&member));
+}
+
+#[test]
+fn the_member_that_takes_over_from_a_diverted_one_is_rescued_although_it_asks_for_the_start_first() {
+    let (mut world, member, app) = World::recreated_under_a_member(false, true);
+    assert!(world.is_diverted(&app, 50));
+    world.close(&member);
+    let next = world.owner("10.0.0.2", None);
+    world.list(&next, OffsetQuery::Earliest, 0);
+    assert!(world.is_rescued(&next));
+}

@@ -308,3 +308,33 @@ fn a_second_cut_does_not_count_the_refusal_of_the_first_again() {
     epoch_end(&mut world, &monitor, 0, 25);
     world.expect(&[(Truncated, Loss, 25..30), (Truncated, Loss, 30..50)]);
 }
+
+#[test]
+fn what_replaces_a_skipped_tail_neither_fills_the_skip_nor_blurs_its_count() {
+    let mut world = World::new();
+    let (other, app) = (world.connect("other"), world.connect("app"));
+    world.read(&other, 10, 10..50);
+    world.refuse(&app, 5);
+    world.reset_to_latest(&app, 10..50);
+    epoch_end(&mut world, &app, 0, 20);
+    world.fetch(&app, 20, served(10..30, vec![in_epoch(1, records(20..30))]));
+    let skips: Vec<_> = world.findings.values().filter(|found| found.kind == ResetSkip).collect();
+    assert_eq!(
+        skips.iter().map(|skip| (skip.from, skip.to, skip.records_min)).collect::<Vec<_>>(),
+        [(10, Some(50), 40)]
+    );
+}
+
+#[test]
+fn a_reader_that_was_refused_before_the_cut_showed_skips_from_the_cut() {
+    let mut world = World::new();
+    world.create(1);
+    world.elect(1, 0);
+    let (old, new, app) = (world.connect("monitor"), world.connect_to(2, "monitor"), world.connect_to(2, "app"));
+    world.exchange(&old, listed(LATEST, 50, Some(0)));
+    world.elect(2, 1);
+    world.refuse(&app, 45);
+    world.exchange(&new, listed(LATEST, 30, Some(1)));
+    world.reset_to_latest(&app, 0..60);
+    world.expect(&[(ResetSkip, Loss, 30..60), (Truncated, Suspect, 30..45)]);
+}

@@ -88,3 +88,16 @@ fn a_followers_last_stable_offset_is_a_ground_to_think_a_range_aborted() {
     world.expect(&[(Expired, Suspect, 10..40)]);
     assert_eq!(world.finding(Expired).doubts, [Doubt::OpenTransaction]);
 }
+
+#[test]
+fn a_marker_at_the_commit_is_not_the_last_record_that_was_served() {
+    let mut world = World::new();
+    world.isolation = Isolation::ReadCommitted;
+    let (member, other) = (world.owner("10.0.0.1", Some(9)), world.connect("other"));
+    world.fetch(&member, 9, served(0..20, vec![records(9..10), marker(10)]));
+    world.commit(&member, "billing", Committer::Member, Some(10));
+    world.fetch(&other, 11, served(0..20, vec![records(11..12), undecided(12..20, 2)]));
+    world.refuse(&member, 10);
+    world.reset_to_earliest(&member, 20..20);
+    world.expect(&[(Expired, Loss, 10..20)]);
+}

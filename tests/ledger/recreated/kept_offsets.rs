@@ -272,3 +272,40 @@ fn an_old_topics_commit_makes_its_group_skip_at_each_start() {
     }
     assert!(world.standing().contains(&(ResetSkip, Loss, 10..30)), "{:?}", world.standing());
 }
+
+#[test]
+fn a_second_run_with_an_older_offset_of_the_old_topic_skips_from_where_the_first_stood() {
+    let mut world = recreated_after_fifty(50);
+    for (offset, end) in [(50, 10), (40, 20)] {
+        let app = world.connect("app");
+        world.refuse(&app, offset);
+        world.reset_to_latest(&app, 0..end);
+        world.close(&app);
+    }
+    world.expect(&[(ResetSkip, Loss, 0..10), (ResetSkip, Loss, 10..20), (Recreated, Notice, 0..50)]);
+}
+
+#[test]
+fn a_session_by_name_that_stays_silent_over_a_recreation_keeps_its_offset() {
+    let mut world = World::new();
+    world.metadata(Some(1), 1, 1);
+    let app = world.connect("app");
+    world.fetch_in_session(&app, 0, Some(50), Some(served(0..50, Vec::new())));
+    world.metadata(Some(1), 1, 1);
+    world.metadata(Some(2), 1, 1);
+    world.fetch_in_session(&app, 1, None, None);
+    world.expect(&[(Recreated, Loss, 0..50)]);
+}
+
+#[test]
+fn a_member_whose_epoch_is_unknown_a_second_time_skips_from_where_its_group_stood() {
+    let mut world = World::new();
+    let member = world.owner("10.0.0.1", Some(3));
+    world.read(&member, 3, 0..13);
+    world.exchange(&member, Body::UnknownEpochs(vec![(TOPIC.into(), 0)]));
+    world.close(&member);
+    let next = world.owner("10.0.0.1", Some(3));
+    world.exchange(&next, Body::UnknownEpochs(vec![(TOPIC.into(), 0)]));
+    world.reset_to_latest(&next, 0..22);
+    world.expect(&[(ResetSkip, Loss, 13..22)]);
+}

@@ -252,3 +252,13 @@ fn a_run_that_is_refused_an_offset_from_earlier_in_the_old_topic_has_lost_its_ta
     world.refuse(&app, 5);
     world.expect(&[(Recreated, Loss, 20..50)]);
 }
+
+#[test]
+fn a_consumer_that_is_sent_back_has_lost_the_old_tail_although_it_never_fetches_again() {
+    for epoch_ends_at in [0, 20] {
+        let mut world = recreated_after_fifty(80);
+        let app = world.connect("app");
+        epoch_end(&mut world, &app, 0, epoch_ends_at);
+        world.expect(&[(Recreated, Loss, 50..80)]);
+    }
+}
