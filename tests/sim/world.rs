@@ -257,6 +257,7 @@ impl World<'_> {
         }
         self.sight(0..self.stage.cluster.topics.len());
         self.lull();
+        self.sight(0..self.stage.cluster.topics.len());
         for app in 0..self.apps.len() {
             tasks::abandon(&mut self.stage, app);
             let cleanly = self.stage.rng.bool();

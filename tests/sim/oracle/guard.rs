@@ -28,7 +28,11 @@ impl Oracle<'_> {
             // Only a Fetch shows that it reads aborted records.
             let is_aborted = |cell| !account.has_been_served && log.is_record(cell, true) == Some(false);
             due.is_some_and(|due| {
-                log.timeline().cells_in(due..due + 1).all(|cell| !account.has_missed(log, cell) || is_aborted(cell))
+                due < account.processed
+                    || log
+                        .timeline()
+                        .cells_in(due..due + 1)
+                        .all(|cell| !account.has_missed(log, cell) || is_aborted(cell))
             })
         };
         let is_enabled = match edit {

@@ -379,8 +379,8 @@ impl Account {
     pub fn is_refused_at(&mut self, log: &Log, offset: u64, by_leader: bool) {
         self.arrives_at(offset);
         (self.is_refused, self.has_reconnected) = (true, false);
-        self.was_refused_over_no_record =
-            log.timeline().cells_in(offset..offset + 1).all(|cell| !self.has_missed(log, cell));
+        self.was_refused_over_no_record = offset < self.processed
+            || log.timeline().cells_in(offset..offset + 1).all(|cell| !self.has_missed(log, cell));
         // Offset 0 can mean "the oldest".
         let has_stood_here = self.has_identity && self.lowest == Some(offset) && !self.shares_ranges();
         let is_derived = offset == 0
@@ -614,7 +614,7 @@ impl Account {
         if matches!(skip.cause, Cause::Adrift | Cause::Expired | Cause::Seek) && owed == Some(Verdict::Notice) {
             skip.range.start = skip.range.start.max(self.lowest.unwrap_or(0));
         }
-        if matches!(skip.cause, Cause::Expired | Cause::Reset | Cause::Seek) {
+        if matches!(skip.cause, Cause::Expired | Cause::Reset | Cause::Seek | Cause::Adrift) {
             skip.range.start = skip.range.start.max(self.processed);
         }
         let key = |skip: &Skip| (skip.cause, skip.timeline, skip.range.start);
