@@ -37,7 +37,7 @@ impl Ledger {
     /// What a partition's offsets were seen to hold.
     pub fn picture(&self, topic: &str, partition: u32) -> Vec<StretchView> {
         let partition = self.topics.by_name.get(topic).and_then(|topic| topic.partitions.get(&partition));
-        let stretches = partition.map_or(&[][..], |partition| partition.log.history.stretches());
+        let stretches = partition.map(|partition| partition.log.history.stretches()).unwrap_or_default();
         let views = stretches.iter().map(|stretch| StretchView {
             from: stretch.from,
             to: stretch.to(),

@@ -26,7 +26,8 @@ impl Ledger {
             (Some(_), Some(end)) if !log.is_start_refuted => Some(offset < end),
             _ => None,
         };
-        let stretch = log.history.stretches().iter().find(|stretch| (stretch.from..stretch.to()).contains(&offset));
+        let stretches = log.history.stretches();
+        let stretch = stretches.iter().find(|stretch| (stretch.from..stretch.to()).contains(&offset));
         trace.content = match stretch {
             Some(stretch) if !stretch.is_uniform() => {
                 let (from, to, records) =

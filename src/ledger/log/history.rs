@@ -3,12 +3,14 @@
 //! The newest offsets are known exactly. Older ones are merged into counted stretches that grow with their age, so a
 //! range that cuts through one has a lower and an upper bound instead of a count.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
+use super::packed::Stretches;
 use crate::event::{Isolation, Offset, Span};
 
 /// Offsets that were all seen. Those beyond the three counts are markers, or absent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Stretch {
     pub from: Offset,
     pub len: u32,
@@ -65,6 +67,11 @@ impl Stretch {
         })
     }
 
+    /// The two as one, if that says as much.
+    pub(super) fn continued_by(&self, next: &Self) -> Option<Self> {
+        self.joined(next).filter(|_| self.is_alike(next))
+    }
+
     fn joined(&self, next: &Self) -> Option<Self> {
         (self.to() == next.from).then_some(())?;
         Some(Self {
@@ -90,24 +97,28 @@ pub struct Count {
 
 #[derive(Clone, Debug, Default)]
 pub struct History {
-    /// Ascending, without overlap. Offsets in none of them are unseen.
-    stretches: Vec<Stretch>,
+    /// Offsets in none of them are unseen.
+    stretches: Stretches,
 }
 
 impl History {
-    pub fn stretches(&self) -> &[Stretch] {
-        &self.stretches
+    pub fn stretches(&self) -> Cow<'_, [Stretch]> {
+        self.stretches.above(0)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.stretches.len() == 0
     }
 
     /// From `from` on: where the offsets that are known to hold no record end, and whether a record is known to be there.
     pub fn first_record(&self, from: Offset, isolation: Isolation) -> (Offset, bool) {
-        let mut at = from;
-        for stretch in &self.stretches[self.stretches.partition_point(|stretch| stretch.to() <= from)..] {
+        let (stretches, mut at) = (self.stretches.above(from), from);
+        for stretch in stretches.iter() {
             if stretch.from > at {
                 break;
             }
-            if self.count(at..stretch.to(), isolation).max > 0 {
-                return (at, self.count(at..at + 1, isolation).min > 0);
+            if count(&stretches, at..stretch.to(), isolation).max > 0 {
+                return (at, count(&stretches, at..at + 1, isolation).min > 0);
             }
             at = stretch.to();
         }
@@ -121,58 +132,43 @@ impl History {
     }
 
     pub fn tip(&self) -> Offset {
-        self.stretches.last().map_or(0, Stretch::to)
+        self.stretches.tip()
     }
 
     pub fn count(&self, range: Range<Offset>, isolation: Isolation) -> Count {
-        let mut count = Count { unseen: range.end.saturating_sub(range.start), ..Count::default() };
-        for stretch in &self.stretches[self.overlapping(&range)] {
-            let inside = stretch.to().min(range.end) - stretch.from.max(range.start);
-            let outside = u64::from(stretch.len) - inside;
-            let [records, undecided, aborted] = stretch.counts().map(u64::from);
-            let (sure, possible) = match isolation {
-                Isolation::ReadCommitted => (records, records + undecided),
-                Isolation::ReadUncommitted => (records + undecided + aborted, records + undecided + aborted),
-            };
-            count.min += sure.saturating_sub(outside);
-            count.max += possible.min(inside);
-            count.unseen -= inside;
-            count.may_be_aborted |=
-                isolation == Isolation::ReadCommitted && (undecided > 0 || aborted > 0 && possible > 0);
-        }
-        count.max += count.unseen;
-        count
+        count(&self.stretches.above(range.start), range, isolation)
     }
 
     /// Takes in ascending stretches. What was seen last counts, unless it says less than what is known.
-    pub fn learn(&mut self, seen: impl IntoIterator<Item = Stretch>) {
-        for stretch in seen.into_iter().filter(|stretch| stretch.len > 0) {
-            if self.stretches.last().is_none_or(|last| last.to() <= stretch.from) {
-                Self::append(&mut self.stretches, stretch);
-            } else {
-                self.overlay(stretch);
-            }
-        }
+    pub fn learn(&mut self, seen: impl IntoIterator<Item = Stretch, IntoIter: Clone>) {
+        let mut seen = seen.into_iter().filter(|stretch| stretch.len > 0).peekable();
+        while seen.next_if(|&stretch| self.stretches.try_append(stretch)).is_some() {}
+        let Some(lowest) = seen.clone().map(|stretch| stretch.from).min() else { return };
+        self.stretches.edit(lowest, |stretches| seen.for_each(|stretch| learn(stretches, stretch)));
     }
 
     /// A count that reaches into `range` may be of records that have gone since, and nothing says how many are left.
     pub fn learn_absent(&mut self, range: Range<Offset>) {
-        let hit = self.overlapping(&range);
-        self.stretches.extract_if(hit, |stretch| !stretch.is_uniform()).for_each(drop);
-        self.learn([Stretch::empty(range)]);
+        self.stretches.edit(range.start, |stretches| {
+            let hit = overlapping(stretches, &range);
+            stretches.extract_if(hit, |stretch| !stretch.is_uniform()).for_each(drop);
+            learn(stretches, Stretch::empty(range));
+        });
     }
 
     /// Takes in a history of the same log. Where both have seen an offset, this one is the later.
     pub fn underlay(&mut self, earlier: Self) {
         let later = std::mem::replace(self, earlier);
-        self.learn(later.stretches);
+        self.learn(later.stretches().iter().copied());
     }
 
     pub fn forget_from(&mut self, offset: Offset) {
-        let kept = self.stretches.partition_point(|stretch| stretch.to() <= offset);
-        let cut = self.stretches.get(kept).and_then(|stretch| stretch.part(0..offset));
-        self.stretches.truncate(kept);
-        self.stretches.extend(cut);
+        self.stretches.edit(offset, |stretches| {
+            let kept = stretches.partition_point(|stretch| stretch.to() <= offset);
+            let cut = stretches.get(kept).and_then(|stretch| stretch.part(0..offset));
+            stretches.truncate(kept);
+            stretches.extend(cut);
+        });
     }
 
     pub fn is_over(&self, max: usize) -> bool {
@@ -182,80 +178,107 @@ impl History {
     /// Shrinks to two thirds of `max`, so that the work is done once in a while.
     pub fn fold(&mut self, max: usize) {
         let (target, tip) = (max * 2 / 3, self.tip());
-        let newest = self.stretches.get(self.stretches.len().saturating_sub(max / 3)).map_or(tip, |first| first.from);
-        // A stretch may grow to this many times its distance from the tip.
-        for growth in [1, 4, 16, u64::MAX] {
-            if self.stretches.len() <= target {
-                break;
+        self.stretches.edit(0, |stretches| {
+            let newest = stretches.get(stretches.len().saturating_sub(max / 3)).map_or(tip, |first| first.from);
+            // A stretch may grow to this many times its distance from the tip.
+            for growth in [1, 4, 16, u64::MAX] {
+                if stretches.len() <= target {
+                    break;
+                }
+                stretches.dedup_by(|next, previous| {
+                    let fits =
+                        next.from < newest && next.to() - previous.from <= (tip - next.to()).saturating_mul(growth);
+                    fits.then(|| previous.joined(next)).flatten().map(|joined| *previous = joined).is_some()
+                });
             }
-            self.stretches.dedup_by(|next, previous| {
-                let fits = next.from < newest && next.to() - previous.from <= (tip - next.to()).saturating_mul(growth);
-                fits.then(|| previous.joined(next)).flatten().map(|joined| *previous = joined).is_some()
-            });
-        }
-        self.stretches.drain(..self.stretches.len().saturating_sub(target));
-        self.stretches.shrink_to(max);
+            stretches.drain(..stretches.len().saturating_sub(target));
+        });
     }
+}
 
-    fn overlapping(&self, range: &Range<Offset>) -> Range<usize> {
-        if range.is_empty() {
-            return 0..0;
-        }
-        let first = self.stretches.partition_point(|stretch| stretch.to() <= range.start);
-        first..self.stretches.partition_point(|stretch| stretch.from < range.end)
-    }
-
-    fn append(stretches: &mut Vec<Stretch>, stretch: Stretch) {
-        if let Some(last) = stretches.last_mut()
-            && last.is_alike(&stretch)
-            && let Some(joined) = last.joined(&stretch)
-        {
-            *last = joined;
-        } else {
-            // Doubling would leave most histories half empty.
-            if stretches.len() == stretches.capacity() {
-                stretches.reserve_exact(1 + stretches.len() / 4);
-            }
-            stretches.push(stretch);
-        }
-    }
-
-    fn overlay(&mut self, new: Stretch) {
-        let hit = self.overlapping(&(new.from..new.to()));
-        let stands = |old: &Stretch| {
-            let is_cut = old.from < new.from || old.to() > new.to();
-            let is_decided = old.undecided == 0 && old.counts() != [0; 3];
-            (is_cut && !old.is_uniform()) || (new.undecided > 0 && is_decided) || old.is_alike(&new)
+fn count(stretches: &[Stretch], range: Range<Offset>, isolation: Isolation) -> Count {
+    let mut count = Count { unseen: range.end.saturating_sub(range.start), ..Count::default() };
+    for stretch in &stretches[overlapping(stretches, &range)] {
+        let inside = stretch.to().min(range.end) - stretch.from.max(range.start);
+        let outside = u64::from(stretch.len) - inside;
+        let [records, undecided, aborted] = stretch.counts().map(u64::from);
+        let (sure, possible) = match isolation {
+            Isolation::ReadCommitted => (records, records + undecided),
+            Isolation::ReadUncommitted => (records + undecided + aborted, records + undecided + aborted),
         };
-        let old = &self.stretches[hit.clone()];
-        // The usual case: a consumer reads what another has read before it.
-        if matches!(old, [only] if only.from <= new.from && new.to() <= only.to() && stands(only)) {
-            return;
-        }
-        // A counted stretch cannot be cut to fit around another.
-        if !new.is_uniform() && old.iter().any(stands) {
-            return;
-        }
-        let mut pieces: Vec<Stretch> = Vec::new();
-        let mut rest = new.from;
-        for old in old {
-            if stands(old) {
-                pieces.extend(new.part(rest..old.from));
-                pieces.push(*old);
-                rest = old.to();
-            } else {
-                pieces.extend(old.part(0..new.from));
-            }
-        }
-        pieces.extend(new.part(rest..new.to()));
-        pieces.extend(old.last().filter(|last| !stands(last)).and_then(|last| last.part(new.to()..Offset::MAX)));
-
-        let around = hit.start.saturating_sub(1)..(hit.end + 1).min(self.stretches.len());
-        let (left, right) = (&self.stretches[around.start..hit.start], &self.stretches[hit.end..around.end]);
-        let mut joined = Vec::new();
-        for &piece in left.iter().chain(&pieces).chain(right) {
-            Self::append(&mut joined, piece);
-        }
-        self.stretches.splice(around, joined);
+        count.min += sure.saturating_sub(outside);
+        count.max += possible.min(inside);
+        count.unseen -= inside;
+        count.may_be_aborted |= isolation == Isolation::ReadCommitted && (undecided > 0 || aborted > 0 && possible > 0);
     }
+    count.max += count.unseen;
+    count
+}
+
+fn learn(stretches: &mut Vec<Stretch>, stretch: Stretch) {
+    if stretch.len == 0 {
+        return;
+    }
+    if stretches.last().is_none_or(|last| last.to() <= stretch.from) {
+        append(stretches, stretch);
+    } else {
+        overlay(stretches, stretch);
+    }
+}
+
+fn overlapping(stretches: &[Stretch], range: &Range<Offset>) -> Range<usize> {
+    if range.is_empty() {
+        return 0..0;
+    }
+    let first = stretches.partition_point(|stretch| stretch.to() <= range.start);
+    first..stretches.partition_point(|stretch| stretch.from < range.end)
+}
+
+fn append(stretches: &mut Vec<Stretch>, stretch: Stretch) {
+    if let Some(last) = stretches.last_mut()
+        && let Some(joined) = last.continued_by(&stretch)
+    {
+        *last = joined;
+    } else {
+        stretches.push(stretch);
+    }
+}
+
+fn overlay(stretches: &mut Vec<Stretch>, new: Stretch) {
+    let hit = overlapping(stretches, &(new.from..new.to()));
+    let stands = |old: &Stretch| {
+        let is_cut = old.from < new.from || old.to() > new.to();
+        let is_decided = old.undecided == 0 && old.counts() != [0; 3];
+        (is_cut && !old.is_uniform()) || (new.undecided > 0 && is_decided) || old.is_alike(&new)
+    };
+    let old = &stretches[hit.clone()];
+    // The usual case: a consumer reads what another has read before it.
+    if matches!(old, [only] if only.from <= new.from && new.to() <= only.to() && stands(only)) {
+        return;
+    }
+    // A counted stretch cannot be cut to fit around another.
+    if !new.is_uniform() && old.iter().any(stands) {
+        return;
+    }
+    let mut pieces: Vec<Stretch> = Vec::new();
+    let mut rest = new.from;
+    for old in old {
+        if stands(old) {
+            pieces.extend(new.part(rest..old.from));
+            pieces.push(*old);
+            rest = old.to();
+        } else {
+            pieces.extend(old.part(0..new.from));
+        }
+    }
+    pieces.extend(new.part(rest..new.to()));
+    pieces.extend(old.last().filter(|last| !stands(last)).and_then(|last| last.part(new.to()..Offset::MAX)));
+
+    let around = hit.start.saturating_sub(1)..(hit.end + 1).min(stretches.len());
+    let (left, right) = (&stretches[around.start..hit.start], &stretches[hit.end..around.end]);
+    let mut joined = Vec::new();
+    for &piece in left.iter().chain(&pieces).chain(right) {
+        append(&mut joined, piece);
+    }
+    stretches.splice(around, joined);
 }

@@ -3,7 +3,9 @@
 pub mod cut;
 pub mod epochs;
 pub mod history;
+mod numbers;
 pub mod pace;
+mod packed;
 pub mod terms;
 #[cfg(test)]
 mod tests;
@@ -131,11 +133,9 @@ impl Log {
     /// Takes in the batches of a response to a Fetch at `offset`.
     pub fn learn(&mut self, offset: Offset, spans: &[Span], now: Time) {
         let (Some(first), Some(last)) = (spans.first(), spans.last()) else { return };
-        let is_new_ground = offset < self.history.tip() && offset > 0 || self.history.stretches().is_empty();
-        for span in spans {
-            self.history.learn([Stretch::of(span)]);
-            self.epochs.learn(span, now);
-        }
+        let is_new_ground = offset < self.history.tip() && offset > 0 || self.history.is_empty();
+        self.history.learn(spans.iter().map(Stretch::of));
+        spans.iter().for_each(|span| self.epochs.learn(span, now));
         self.transactions.read(offset..last.to, spans, &self.history);
         if is_new_ground {
             self.timestamps.note(first.from.max(offset), first.first_timestamp, now);

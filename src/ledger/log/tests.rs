@@ -1,9 +1,10 @@
-//! The bounded history against a plain list of every offset.
+//! The bounded history and the timestamps against plain lists.
 
 use std::ops::Range;
 
 use super::history::{History, Stretch};
-use crate::event::{Isolation, Offset};
+use super::timestamps::Timestamps;
+use crate::event::{Isolation, Offset, Time, Timestamp};
 
 fn records(range: Range<Offset>) -> Stretch {
     let stretch = Stretch::empty(range);
@@ -115,4 +116,37 @@ fn a_later_reading_that_says_less_leaves_an_exact_count_exact() {
         let count = history.count(10..30, Isolation::ReadCommitted);
         assert_eq!((count.min, count.max), (exact, exact), "{earlier:?} {later:?}");
     }
+}
+
+#[test]
+fn stretches_of_any_size_and_number_come_back_as_they_were_learnt() {
+    for seed in 0..200 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (mut history, mut learnt) = (History::default(), Vec::new());
+        for _ in 0..50 {
+            let from = history.tip() + 1 + (random.u64(..) >> random.u32(7..64));
+            let [len, records, undecided, aborted] = [(); 4].map(|()| random.u32(..) >> random.u32(..32));
+            let stretch = Stretch { from, len: len.max(1), records, undecided, aborted };
+            history.learn([stretch]);
+            learnt.push(stretch);
+            assert_eq!(history.stretches(), learnt, "seed {seed}");
+        }
+        while let Some(last) = learnt.pop() {
+            assert_eq!(history.tip(), last.to(), "seed {seed}");
+            history.forget_from(last.from);
+            assert_eq!(history.stretches(), learnt, "seed {seed}");
+        }
+    }
+}
+
+#[test]
+fn timestamps_in_any_order_come_back_as_they_were_noted() {
+    let noted = [(0, 0), (1, Timestamp::MAX), (128, Timestamp::MIN), (1 << 40, 5), (1 << 62, 4), (1 << 63, -1)];
+    let mut timestamps = Timestamps::default();
+    for (offset, timestamp) in [3, 0, 5, 2, 4, 1, 2].map(|nth| noted[nth]) {
+        timestamps.note(offset, Some(timestamp), Time::default());
+    }
+    assert_eq!(timestamps.iter().collect::<Vec<_>>(), noted);
+    timestamps.forget_from(1 << 40);
+    assert_eq!(timestamps.iter().collect::<Vec<_>>(), noted[..3]);
 }

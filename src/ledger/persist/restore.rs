@@ -146,7 +146,7 @@ impl Ledger {
         let (log, findings) = log_of(row);
         findings.into_iter().for_each(|entry| place.partition.account.record(entry.0));
         let own = &mut place.partition.log;
-        if own.start.is_none() && own.end_seen_at().is_none() && own.history.stretches().is_empty() {
+        if own.start.is_none() && own.end_seen_at().is_none() && own.history.is_empty() {
             *own = log;
         } else {
             own.merge(log);
