@@ -54,6 +54,10 @@ pub struct Agenda {
 impl Agenda {
     pub fn mark_unsaved(&mut self, flag: &mut bool, row: impl FnOnce() -> Row) {
         if !std::mem::replace(flag, true) {
+            // Every row may wait here at once, and a ring touches all of its room in time.
+            if self.unsaved.len() == self.unsaved.capacity() {
+                self.unsaved.reserve_exact(1 + self.unsaved.len() / 8);
+            }
             self.unsaved.push_back(row());
         }
     }

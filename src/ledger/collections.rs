@@ -19,6 +19,33 @@ pub fn push_bounded<T>(list: &mut List<T>, item: T, max: usize) {
     list.push(item);
 }
 
+/// A list that grows by a quarter, where a plain one makes room for four at its first entry.
+#[derive(Clone, Debug)]
+pub struct TightList<T>(List<T>);
+
+impl<T> Default for TightList<T> {
+    fn default() -> Self {
+        Self(List::new())
+    }
+}
+
+impl<T> TightList<T> {
+    pub fn push(&mut self, item: T) {
+        make_room(&mut self.0);
+        self.0.push(item);
+    }
+
+    pub fn retain(&mut self, keep: impl FnMut(&T) -> bool) {
+        self.0.retain(keep);
+    }
+}
+
+fn make_room<T>(list: &mut List<T>) {
+    if list.len() == list.capacity() {
+        list.reserve_exact(1 + list.len() / 4);
+    }
+}
+
 /// The parts of `range` that lie in none of `others`, ascending.
 pub fn outside(range: Range<u64>, others: impl Iterator<Item = Range<u64>>) -> Vec<Range<u64>> {
     let mut parts: Vec<_> = Some(range).into_iter().filter(|range| !range.is_empty()).collect();
@@ -122,9 +149,7 @@ impl<K: Ord, V> SmallMap<K, V> {
     }
 
     fn insert_at(&mut self, at: usize, key: K, value: V) {
-        if self.0.len() == self.0.capacity() {
-            self.0.reserve_exact(1 + self.0.len() / 4);
-        }
+        make_room(&mut self.0);
         self.0.insert(at, (key, value));
     }
 }

@@ -2,7 +2,7 @@
 
 use super::book::account::Account;
 use super::claim::state::Claim;
-use super::collections::{List, SmallMap};
+use super::collections::{List, SmallMap, TightList};
 use super::cursor::Cursor;
 use super::log::Log;
 use crate::event::{ConnectionId, Name, Time};
@@ -21,7 +21,7 @@ pub struct Partition {
     pub has_new_bounds: bool,
     pub has_start_moved: bool,
     /// Those that are visited before the history is merged.
-    pub looking_ahead: List<Name>,
+    pub looking_ahead: TightList<Name>,
     pub seen_at: Time,
     pub swept_at: Time,
     /// When the ledger next looks at its last stable offset.
