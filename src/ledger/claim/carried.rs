@@ -287,9 +287,9 @@ impl Claim {
             |offset| self.reads.leads_to(offset) || self.position.is_some_and(|own| own.cut_at.is_some());
         let to = taken.max(stood_at.filter(|&stood| taken.is_none() || !was_served_to(stood)));
         self.ahead.retain(|ahead| ahead.empty_to < at);
-        for gap in self.gaps.iter_mut().filter(|gap| {
-            gap.landing.is_some_and(|landing| landing.offset > at.max(gap.offset) && landing.at <= cut.written_before)
-        }) {
+        for gap in
+            self.gaps.iter_mut().filter(|gap| gap.landing.is_some_and(|landing| landing.offset > at.max(gap.offset)))
+        {
             gap.cut_at = Some(gap.cut_at.map_or(at, |earlier| earlier.min(at)));
         }
         if let Some(commit) = &mut self.commit {
