@@ -160,6 +160,21 @@ impl Account {
             let is_known = part.is_open_ended && self.0.iter().any(has_its_start);
             return weigh(part.clone()).filter(|_| !is_known).into_iter().collect();
         }
+        // It has passed an offset at which it was stuck, which ends that finding.
+        let is_stuck = |entry: &&Entry| {
+            (entry.kind, entry.verdict) == (Kind::Unreachable, Verdict::Loss)
+                && !entry.is_skip
+                && part.range.contains(&entry.range.start)
+        };
+        if let Some(at) =
+            self.0.iter().find(is_stuck).map(|entry| entry.range.start).filter(|_| part.kind == Kind::ResetSkip)
+        {
+            let rest =
+                Part { kind: Kind::Unreachable, range: at..part.range.end, is_recoverable: false, ..part.clone() };
+            let halves =
+                [Part { range: part.range.start..at, ..part }, rest].into_iter().filter(|half| !half.range.is_empty());
+            return halves.flat_map(|half| self.revisions(half, (gap, claim), standing, setting)).collect();
+        }
         if gap.cause == Cause::Moved && part.is_recoverable {
             // A tool that mirrors a group's progress moves it every minute.
             let is_before = |entry: &&Entry| {
@@ -245,6 +260,10 @@ impl Account {
         let known = self.find(part.kind, part.range.start).filter(|_| gap.old_topic.is_none());
         draft.id = known.map(|entry| entry.id.clone());
         draft.counted = known.filter(|entry| entry.verdict == Verdict::Loss).map_or(0, |entry| entry.records_max);
+        // The log has forgotten what a cut took, which makes the count no less sure.
+        if let Some(known) = book.find(&draft).filter(|known| gap.cut_at.is_some() && known.to == draft.finding.to) {
+            (draft.finding.records_min, draft.finding.records_max) = (known.records_min, known.records_max);
+        }
         let has_counted = draft.id.as_ref().is_some_and(|id| gap.findings.iter().any(|(counted, _)| counted == id));
         // A hole is the log's doing, however often it is read over.
         draft.is_new_occurrence = (!has_counted || gap.is_new) && gap.cause != Cause::Hole;

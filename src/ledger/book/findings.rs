@@ -187,12 +187,9 @@ fn revise(known: &mut Finding, new: Finding, is_new_occurrence: bool) {
     if is_kept {
         known.before = known.before.filter(|_| known.to > new.to).or(new.before).or(known.before);
     } else {
-        // The log forgets what a cut has taken, which does not make it any less sure.
-        let is_same_count = (known.to, known.isolation, known.records_max) == (new.to, new.isolation, new.records_max);
-        known.records_min = if is_same_count { known.records_min.max(new.records_min) } else { new.records_min };
         known.recoverable |= new.recoverable && new.to > known.to;
-        (known.to, known.before, known.isolation, known.records_max) =
-            (new.to, new.before, new.isolation, new.records_max);
+        (known.to, known.before, known.isolation) = (new.to, new.before, new.isolation);
+        (known.records_min, known.records_max) = (new.records_min, new.records_max);
     }
     if !is_loss {
         (known.verdict, known.doubts) = (new.verdict, new.doubts);

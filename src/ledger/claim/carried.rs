@@ -36,9 +36,11 @@ impl Claim {
             self.carried = None;
             return;
         }
-        let open = &facts.log.transactions;
-        position.waits_on_transaction |=
-            open.has_held_up(position.next) || open.open_in(&(position.next..position.next + 1)) > 0;
+        let (open, (first, _)) =
+            (&facts.log.transactions, history.first_record(position.next, Isolation::ReadCommitted));
+        position.waits_on_transaction |= open.has_held_up(position.next)
+            || open.has_held_up(first)
+            || open.open_in(&(position.next..position.next + 1)) > 0;
         let sure_end = facts.log.end_as_of(confirmed_at);
         position.end = if position.by_id || position.at <= confirmed_at {
             position.end.max(sure_end)

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::arrival::Arrival;
 use super::facts::{Facts, Stamp};
 use super::gap::{Cause, Gap, Landing};
-use super::state::{Claim, Commit, Handed, Origin};
+use super::state::{Claim, Commit, Handed, Origin, Position};
 use crate::event::{Offset, OffsetQuery, Peer, Time};
 use crate::ledger::cursor::State;
 use crate::ledger::doubt::{Doubt, Doubts};
@@ -31,7 +31,12 @@ impl Claim {
             }
             None => (false, false),
         };
+        let is_last = |position: Position| {
+            offset < position.next && self.count(offset + 1..position.next, &self.who, &facts.log.history).max == 0
+        };
+        let is_on_last_record = self.position.is_some_and(is_last);
         let commit = self.set_commit(offset, origin, at);
+        commit.is_on_last_record |= is_on_last_record;
         (commit.is_sought, commit.is_sought_end) = (is_sought, is_sought_end);
         // An offset beyond the end is of another log, and would excuse every loss until this one has grown past it.
         if Some(offset) <= end && !is_sought {
@@ -342,6 +347,7 @@ impl Claim {
             is_bypassing: old.is_some_and(|old| old.is_bypassing),
             is_sought: false,
             is_sought_end: false,
+            is_on_last_record: old.is_some_and(|old| old.offset == offset && old.is_on_last_record),
             expires: old.filter(|old| old.offset == offset).and_then(|old| old.expires),
         })
     }

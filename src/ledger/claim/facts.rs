@@ -69,12 +69,11 @@ impl<'a> Facts<'a> {
             .any(|answer| matches!(answer.told, Told::Listed(OffsetQuery::Earliest, _)))
     }
 
-    /// It has just asked for the end alone, so `offset` may be "the last n".
+    /// It has asked for the end alone, so `offset` may be "the last n".
     pub fn may_count_from_end(self, stamp: Stamp<'_>, offset: Offset, unused: Unused) -> bool {
         let is_unused = |answer: &&Answer| {
             let since = if self.is_open(Some(answer.connection)) { unused.open_since } else { unused.closed_since };
             answer.at >= since
-                && (stamp.asked.is_within(JUST_NOW, answer.at) || answer.connection == stamp.peer.connection)
         };
         let is_above =
             |answer: &Answer| matches!(answer.told, Told::Listed(OffsetQuery::Latest(_), end) if end > offset);

@@ -211,9 +211,9 @@ impl Claim {
                 let asked = first.map_or(landing.at, |first| first.began.min(landing.at));
                 let has_rebalanced = |group| facts.rebalanced_at(group, &stamp.peer.client) > asked.min(stamp.asked);
                 let has_elected = facts.about.has_elected_since(facts.partition, asked - RIPENING);
-                let follows_leader = first.filter(|first| first.broker != stamp.peer.broker).is_some_and(|first| {
-                    has_elected && first.has_passed(offset) || first.state != State::Reading && offset >= first.first
-                });
+                let follows_leader = first
+                    .filter(|first| first.broker != stamp.peer.broker)
+                    .is_some_and(|first| (has_elected || first.state != State::Reading) && offset >= first.first);
                 !gap.who.group.as_ref().is_some_and(has_rebalanced)
                     && !follows_leader
                     && landing.reader != Some(stamp.peer.connection)

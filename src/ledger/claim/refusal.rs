@@ -224,8 +224,9 @@ impl Claim {
         }
         if !gap.cause.is_refusal() {
             let repeated = if gap.findings.is_empty() { handed.repeated } else { handed.repeated.max(gap.repeated) };
-            (gap.reader, gap.repeated, gap.is_weighed, gap.is_relieved) =
-                (Some(handed.connection), repeated, true, false);
+            // The guard may have turned its Fetch away since, on another connection.
+            let reader = gap.reader.filter(|_| gap.repeated > handed.repeated).or(Some(handed.connection));
+            (gap.reader, gap.repeated, gap.is_weighed, gap.is_relieved) = (reader, repeated, true, false);
             gap.doubts = Doubts::NONE.with_if(handed.may_be_followed, Doubt::Remembered);
             gap.who = Arc::clone(who);
         } else if handed.at > gap.repeated {

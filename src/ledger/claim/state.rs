@@ -122,6 +122,8 @@ pub struct Commit {
     pub is_sought: bool,
     /// And ListOffsets had just given it as the end.
     pub is_sought_end: bool,
+    /// When it was made, it was the offset of the last record served, and not the one after.
+    pub is_on_last_record: bool,
     /// By the topic's retention, as the witness reckons, when its first record can go.
     pub expires: Option<Time>,
 }
@@ -370,8 +372,8 @@ impl Claim {
                         && earlier.begins_at_last_record
                         && self.reads.iter().all(|read| read.at < earlier.opened)
                 });
-            gap.begins_at_last_record =
-                self.commit.is_some_and(|commit| commit.offset == gap.from) && self.reads.contains(gap.from) && is_last;
+            gap.begins_at_last_record = self.reads.contains(gap.from)
+                && self.commit.is_some_and(|commit| commit.offset == gap.from && (is_last || commit.is_on_last_record));
         }
         gap
     }

@@ -292,6 +292,7 @@ fn partition((topic, id, partition, old): PartitionRow) -> Rows {
             is_bypassing,
             is_sought: false,
             is_sought_end: false,
+            is_on_last_record: false,
             expires: None,
         };
         claims.push(ClaimRow { commit: Some(CommitRow(commit)), ..claim(who, seen_at) });

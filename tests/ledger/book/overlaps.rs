@@ -51,3 +51,17 @@ fn two_members_of_different_isolation_do_not_count_a_loss_in_turns() {
     (0..3).for_each(|_| world.hand(&member, "billing", Some(5)));
     assert_eq!(world.lost, lost);
 }
+
+#[test]
+fn a_reset_past_an_unreachable_offset_ends_that_finding_and_loses_nothing_twice() {
+    let mut world = World::new();
+    let [first, second, other] = ["app", "app", "other"].map(|id| world.connect(id));
+    world.fetch(&first, 10, served(5..50, vec![records(10..20)]));
+    world.refuse(&first, 20);
+    world.close(&first);
+    world.read(&other, 50, 5..50);
+    world.refuse(&second, 0);
+    world.reset_to_latest(&second, 5..50);
+    world.expect(&[(Expired, Suspect, 0..5), (ResetSkip, Loss, 5..20), (Unreachable, Loss, 20..50)]);
+    assert_eq!(world.lost, 45);
+}

@@ -261,3 +261,16 @@ fn the_last_few_are_a_guess_however_long_their_reader_has_paused() {
     world.reset_to_earliest(&tail, 40..100);
     world.expect(&[(Expired, Suspect, 30..40)]);
 }
+
+#[test]
+fn a_commit_on_the_last_record_stays_that_although_an_earlier_run_had_been_served_more() {
+    let mut world = World::new();
+    let member = world.owner("10.0.0.1", Some(0));
+    world.read(&member, 0, 0..30);
+    world.fetch(&member, 0, served(0..30, vec![records(0..10)]));
+    world.commit(&member, "billing", Committer::Member, Some(9));
+    world.fetch(&member, 9, served(0..30, Vec::new()));
+    world.refuse(&member, 9);
+    world.reset_to_earliest(&member, 10..30);
+    world.expect(&[(Expired, Notice, 9..10)]);
+}

@@ -209,3 +209,16 @@ fn a_library_is_held_although_another_consumer_has_been_released() {
     let app = world.check_both_ends("lib", 40..100);
     assert!(world.is_diverted(&app, 40));
 }
+
+#[test]
+fn a_held_member_that_seeks_loses_no_more_than_it_has_passed() {
+    let mut world = guarded(true, false, false);
+    let member = world.owner("10.0.0.7", Some(10));
+    let reader = world.check_both_ends(&member.client.id, 40..100);
+    assert!(world.is_diverted(&reader, 40));
+    world.wait(20);
+    world.read(&reader, 50, 40..100);
+    world.expire_below(60);
+    world.wait(11);
+    assert_eq!(world.standing(), [(Expired, Loss, 10..40), (Jump, Suspect, 40..50)]);
+}
