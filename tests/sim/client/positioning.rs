@@ -6,7 +6,7 @@ use super::sockets::{EARLIEST, LATEST};
 use crate::cluster::{Commit, Place};
 use crate::frames;
 use crate::oracle::truth::Origin;
-use crate::plan::{Mode, Policy};
+use crate::plan::{Mode, Policy, Trouble};
 use crate::stage::Stage;
 
 impl Reader {
@@ -102,6 +102,10 @@ impl Reader {
             cursor.phase = Phase::Fetch;
         } else if !kafka_go {
             cursor.phase = Phase::Reset;
+            // It asks again at once, which leaves time only for an election.
+            if !stage.plan.has(Trouble::LeaderMove) {
+                return self.reset(stage, index);
+            }
         } else if offset < start {
             cursor.deliver(stage, self.app, cursor.position);
             cursor.move_to(start, None, false);

@@ -296,7 +296,8 @@ impl Account {
     /// A first answer that comes after a rebalance has placed its group nowhere.
     pub fn is_answered_too_late(&mut self) {
         if self.answers == 1 && !self.has_commit {
-            (self.has_been_served, self.lowest, self.commit) = (false, None, None);
+            self.commit.take_if(|began| Some(*began) == self.lowest);
+            (self.has_been_served, self.lowest) = (false, None);
         }
     }
 
