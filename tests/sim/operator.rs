@@ -269,6 +269,12 @@ impl World<'_> {
             return;
         }
         note!(stage, "* t{topic} is created again");
+        for (index, _) in self.apps.iter().enumerate().filter(|(_, app)| app.exists(&stage.cluster)) {
+            for place in stage.cluster.places_of(topic) {
+                let account = stage.oracle.account(index, place);
+                account.due = account.due.or(Some(0));
+            }
+        }
         stage.unsighted.insert(topic, SHOWS_IDS);
         administer(stage, 0, 7, frames::create_topic(&stage.cluster, topic), "CreateTopics");
         self.sight_ids();

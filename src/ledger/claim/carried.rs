@@ -255,7 +255,13 @@ impl Claim {
     pub fn cut(&mut self, cut: &Cut, facts: Facts<'_>) {
         let at = cut.divergence.at;
         let read = self.reads.cut(cut);
-        let commit = self.commit.filter(|commit| commit.offset > at && commit.origin != Origin::Tool);
+        // What is left of its reads beyond the cut is of the new log.
+        let is_in_new_log = |offset: Offset| {
+            self.reads.iter().any(|read| read.epoch.is_some() && read.range.start < offset && offset <= read.range.end)
+        };
+        let commit = self
+            .commit
+            .filter(|commit| commit.offset > at && commit.origin != Origin::Tool && !is_in_new_log(commit.offset));
         // A commit that first showed since may have been made in the new log, by a reader that goes round the proxy.
         let is_old = commit.is_some_and(|commit| commit.changed_at <= cut.written_before);
         let may_be_old = read.is_none()
@@ -264,7 +270,8 @@ impl Claim {
         // A consumer that stands beyond the cut passes what takes the place of the old records, read or not.
         let stood = self.position.filter(|position| {
             let was_served_there = read.as_ref().is_some_and(|read| position.next <= read.range.end);
-            position.next > at && (was_served_there || position.began.max(position.moved_at) <= cut.written_before)
+            let was_there_before = position.began.max(position.moved_at) <= cut.written_before && !is_in_new_log(position.next);
+position.next > at && (was_served_there || was_there_before)
         });
         // It may have been refused for the cut, and have gone back, before anything proved that.
         let was_refused_for_it = |gap: &&Gap| {

@@ -27,7 +27,7 @@ impl Claim {
             facts.log.last_cut.as_deref().is_some_and(|(cut, seen_at)| *seen_at > stamp.asked && cut.start < offset);
         new.end_before = new
             .end_before
-            .filter(|_| !was_cut_meanwhile)
+            .filter(|_| !was_cut_meanwhile && !facts.about.has_elected_since(facts.partition, stamp.asked))
             .map(|end| if has_grown_meanwhile { end.min(facts.log.former_end) } else { end });
         let cut_at = self.cut_below(offset, was_cut_meanwhile || was_beyond_end, facts);
         let is_another_run = who.is_anonymous() && !arrival.has_history && !self.has_moved_here(stamp, facts);

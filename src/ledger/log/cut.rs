@@ -117,14 +117,28 @@ impl Log {
         let (range, writer) = (new.range.clone(), &new.writer);
         let is_earlier = |run: &&Run| run.at <= site.asked;
         let seen_at = if writer.producer.is_some() {
-            let is_anothers = |run: &&Run| run.is_exact() && !run.may_be_retried_by(new);
-            self.writes.overlapping(range.clone()).filter(is_earlier).find(is_anothers)?.at
+            let earlier = || self.writes.overlapping(range.clone()).filter(is_earlier).filter(|run| run.is_exact());
+            // A deposed leader's late answer can name the same offsets as the first attempt.
+            if earlier()
+                .any(|run| run.may_be_retried_by(new) && run.range.start <= range.start && range.end <= run.range.end)
+            {
+                return None;
+            }
+            earlier().find(|run| !run.may_be_retried_by(new))?.at
         } else {
             let written = self.writes.overlapping(range.start..Offset::MAX).filter(is_earlier).map(|run| run.at).max();
             let read = self.end.filter(|end| end.offset > range.start && end.answered <= site.asked);
             written.or(read.map(|end| end.answered))?
         };
-        Some(self.change(site, range.start, seen_at, format!("offset {} was acknowledged again", range.start)))
+        let mut change =
+            self.change(site, range.start, seen_at, format!("offset {} was acknowledged again", range.start));
+        // The first attempt may have passed unseen, and this leader's later writes have then followed it.
+        if let (Change::Cut(cut), Some(last_deposed)) =
+            (&mut change, writer.producer.and(writer.epoch).and_then(|epoch| epoch.checked_sub(1)))
+        {
+            cut.divergence.epochs = 0..=last_deposed;
+        }
+        Some(change)
     }
 
     /// ListOffsets gives a new leader's end only once its high watermark has reached what it inherited (KIP-207).
@@ -141,8 +155,12 @@ impl Log {
             }
             replaced => replaced,
         };
-        if let Some(run) = self.writes.overlapping(end..Offset::MAX).find(is_gone) {
-            return Some(change_since(run.at));
+        if let Some(written) = self.writes.overlapping(end..Offset::MAX).filter(is_gone).map(|run| run.at).max() {
+            // An election explains it only if the log has not been seen longer since.
+            let shown = self
+                .end
+                .filter(|shown| shown.offset > end && shown.broker == site.broker && shown.answered <= site.asked);
+            return Some(change_since(shown.map_or(written, |shown| shown.asked.max(written))));
         }
         let leader = site.about.leaders.get(&site.partition)?;
         let served = self.epochs.iter().map(|seen| (seen.to, seen.grown_at));

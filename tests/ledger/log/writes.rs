@@ -180,3 +180,56 @@ fn a_lower_end_at_a_new_leader_is_a_suspect_until_the_topics_id_has_passed() {
         world.expect(&[(Vanished, verdict, 15..20)]);
     }
 }
+
+#[test]
+fn a_retry_proves_no_cut_where_a_deposed_leaders_late_answer_names_its_offsets_too() {
+    let mut world = World::new();
+    world.create(1);
+    world.elect(1, 0);
+    let (careful, hasty) = (world.connect("careful"), world.connect("hasty"));
+    let asked = world.now;
+    world.elect(1, 1);
+    world.produce(&careful, idempotent(7, 4), acknowledged(10));
+    let outcome = acknowledged(10);
+    let topics = vec![TopicFetch {
+        topic: world.topic(),
+        partitions: vec![Produced { partition: 0, batch: batch(3), outcome }],
+    }];
+    world.exchange_since(asked, &hasty, Body::Produce(Produce { transactional_id: None, acks: Acks::Leader, topics }));
+    world.write(&hasty, 14..20);
+    world.produce(&careful, idempotent(7, 4), acknowledged(10));
+    world.expect(&[]);
+}
+
+#[test]
+fn a_retry_whose_first_attempt_passed_unseen_takes_nothing_that_the_new_leader_has_written() {
+    let mut world = after_an_election();
+    let (careful, later) = (world.connect_to(2, "careful"), world.connect_to(2, "later"));
+    world.produce(&later, idempotent(8, 5), acknowledged(40));
+    world.produce(&careful, idempotent(7, 10), acknowledged(30));
+    world.expect(&[(Vanished, Loss, 30..40)]);
+}
+
+#[test]
+fn an_election_does_not_explain_a_lower_end_once_the_new_leader_has_shown_a_higher_one() {
+    let mut world = after_an_election();
+    let monitor = world.connect_to(2, "monitor");
+    world.list(&monitor, LATEST, 40);
+    world.list(&monitor, LATEST, 5);
+    world.expect(&[]);
+}
+
+#[test]
+fn a_commit_of_what_the_new_leader_served_is_not_beyond_a_cut_that_shows_later() {
+    let mut world = World::new();
+    world.create(1);
+    let (producer, member) = (world.connect("producer"), world.owner("10.0.0.1", Some(0)));
+    world.write(&producer, 0..30);
+    let new_log = || served(0..50, vec![Span { writer: Some(9), ..in_epoch(1, records(0..50)) }]);
+    world.fetch(&member, 0, new_log());
+    world.commit(&member, "billing", Committer::Member, Some(40));
+    world.elect(2, 0);
+    world.elect(1, 1);
+    world.fetch(&member, 0, new_log());
+    world.expect(&[(Vanished, Loss, 0..30)]);
+}
