@@ -11,7 +11,7 @@ use super::pipeline::core::Ledger;
 use super::pipeline::stalls::blocked;
 use super::timing::{COMMIT_RETENTION, GRACE};
 use super::view::{BlockedView, ConsumerView, Cursor, GroupView, LogView, Standing, StretchView, Survey};
-use crate::event::{Offset, Time, TopicRef};
+use crate::event::{Offset, Time};
 
 impl Ledger {
     /// Appends about `limit` views. Returns where to go on, unless the walk is done.
@@ -64,7 +64,7 @@ impl Ledger {
 
     fn survey_partition(&self, about: &About, number: u32, partition: &Partition, now: Time, into: &mut Survey) {
         let (log, connections) = (&partition.log, &self.intake.connections);
-        let in_session = |position: &Position| self.session_time(position, about, number);
+        let in_session = |position: &Position| position.in_session(&self.intake, about, number).map(|(_, at)| at);
         // The broker would have told a fetch session of any change to the bounds.
         let confirmed_at =
             partition.consumers.values().filter_map(|consumer| in_session(consumer.claim.position.as_ref()?)).max();
@@ -158,13 +158,6 @@ impl Ledger {
             is_polled_only: commit.origin == Origin::Polled && position.is_none(),
             seen_at,
         })
-    }
-
-    /// An idle partition of a fetch session is in no request and no response. This is the session's last Fetch.
-    fn session_time(&self, position: &Position, about: &About, number: u32) -> Option<Time> {
-        let session = self.intake.sessions.open.get(&self.intake.connections.get(position.reader?)?.session?)?;
-        let named = if position.by_id { TopicRef::Id(about.id?) } else { TopicRef::Name(about.name.clone()) };
-        session.offsets.get(&named)?.get(&number).map(|_| session.at)
     }
 }
 

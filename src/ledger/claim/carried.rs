@@ -270,8 +270,9 @@ impl Claim {
         // A consumer that stands beyond the cut passes what takes the place of the old records, read or not.
         let stood = self.position.filter(|position| {
             let was_served_there = read.as_ref().is_some_and(|read| position.next <= read.range.end);
-            let was_there_before = position.began.max(position.moved_at) <= cut.written_before && !is_in_new_log(position.next);
-position.next > at && (was_served_there || was_there_before)
+            let was_there_before =
+                position.began.max(position.moved_at) <= cut.written_before && !is_in_new_log(position.next);
+            position.next > at && (was_served_there || was_there_before)
         });
         // It may have been refused for the cut, and have gone back, before anything proved that.
         let was_refused_for_it = |gap: &&Gap| {

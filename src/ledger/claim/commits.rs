@@ -234,6 +234,12 @@ impl Claim {
             return;
         }
         let (Some(mut handed), Some(group)) = (self.handed.take(), self.group().cloned()) else { return };
+        // A fetch session that has kept the partition at that offset follows it without a word.
+        let own = self.position.filter(|_| self.who.client == handed.client);
+        let idle = own.and_then(|own| own.in_session(facts.intake, facts.about, facts.partition));
+        if idle.is_some_and(|(offset, at)| Some(offset) == handed.offset && at > handed.repeated) {
+            return;
+        }
         handed.is_past_grace = true;
         let (client, rebalanced_at) = (&handed.client, facts.rebalanced_at(&group, &handed.client));
         // With no assignment in sight, what a member asks about on its way into the group is its own.

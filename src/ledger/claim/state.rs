@@ -6,10 +6,12 @@ use std::sync::Arc;
 use super::facts::{Facts, Stamp};
 use super::gap::{Cause, Gap};
 use super::reads::Reads;
-use crate::event::{Client, ConnectionId, Isolation, Name, Offset, Served, Time, Timestamp, TopicId};
+use crate::event::{Client, ConnectionId, Isolation, Name, Offset, Served, Time, Timestamp, TopicId, TopicRef};
 use crate::ledger::collections::List;
 use crate::ledger::cursor::State;
+use crate::ledger::intake::Intake;
 use crate::ledger::intake::names::Who;
+use crate::ledger::intake::topics::About;
 use crate::ledger::log::history::{Count, History};
 use crate::ledger::timing::JUST_NOW;
 
@@ -71,6 +73,14 @@ pub struct Position {
 }
 
 impl Position {
+    /// An idle partition of a fetch session is in no request and no response. This is the offset that the session
+    /// holds, and its last Fetch.
+    pub fn in_session(&self, intake: &Intake, about: &About, partition: u32) -> Option<(Offset, Time)> {
+        let session = intake.sessions.open.get(&intake.connections.get(self.reader?)?.session?)?;
+        let named = if self.by_id { TopicRef::Id(about.id?) } else { TopicRef::Name(about.name.clone()) };
+        session.offsets.get(&named)?.get(&partition).map(|stated| (stated.asked.offset, session.at))
+    }
+
     pub fn at(offset: Offset, now: Time) -> Self {
         Self {
             reader: None,

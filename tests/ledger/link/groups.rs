@@ -393,3 +393,18 @@ fn a_tool_that_gives_a_group_its_first_commit_moves_it_from_where_it_had_read() 
     world.commit(&tool, "billing", Committer::NonMember, Some(25));
     world.expect(&[(Jump, Notice, 10..25)]);
 }
+
+#[test]
+fn a_member_whose_session_idles_at_its_commit_through_a_rebalance_does_not_reset_by_seeking() {
+    let mut world = World::new();
+    let (member, app) = (world.owner("10.0.0.1", Some(10)), world.connect_from("10.0.0.1", "lib"));
+    world.fetch_in_session(&app, 0, Some(10), Some(served(0..10, Vec::new())));
+    world.assign(&member, Vec::new());
+    world.assign(&member, vec![0]);
+    world.hand(&member, "billing", Some(10));
+    world.fetch_in_session(&app, 1, None, None);
+    world.wait(20);
+    world.list(&app, LATEST, 14);
+    world.fetch_in_session(&app, 2, Some(14), Some(served(0..14, Vec::new())));
+    world.expect(&[(Jump, Notice, 10..14)]);
+}
