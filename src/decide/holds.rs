@@ -164,7 +164,8 @@ impl Case<'_> {
     /// A refusal over no records is not held, so its reset must not be one to the end.
     pub fn has_let_through(&self, who: &Arc<Who>, offset: Offset) -> bool {
         let is_held = |hold: &HoldState| {
-            hold.is_for(who) && (hold.covers(offset) || hold.landed == Some(offset)) && hold.status != Status::Outgrown
+            let is_landing = hold.landed == Some(offset) && hold.status != Status::Passed;
+            hold.is_for(who) && (hold.covers(offset) || is_landing) && hold.status != Status::Outgrown
         };
         // The log start may have moved on since the refusal.
         let was_harmless = || self.view.is_stranded_on_no_record(who, offset);

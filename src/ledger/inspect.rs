@@ -72,7 +72,7 @@ pub struct Stranding {
     pub is_diverted: bool,
     /// The leader has the offset, or may have it, so the log start is no way out.
     pub may_be_in_log: bool,
-    /// Its group has since handed it a higher commit or, if it was beyond the end, one that is in the log.
+    /// A rebalance has since handed it a higher commit. Or it was beyond the end, and its commit is in the log.
     pub has_way_back: bool,
 }
 
@@ -347,6 +347,8 @@ impl<'a> PartitionView<'a> {
             };
             let handed =
                 claim.handed.as_ref().filter(|handed| handed.repeated >= gap.repeated).and_then(|handed| handed.offset);
+            let has_rebalanced =
+                claim.group().is_some_and(|group| self.facts.rebalanced_at(group, &peer.client) > gap.repeated);
             Stranding {
                 who: Arc::clone(&gap.who),
                 offset: gap.offset,
@@ -356,7 +358,7 @@ impl<'a> PartitionView<'a> {
                 is_diverted: claim.guarded.as_ref().is_some_and(|guarded| guarded.diverted == Some(gap.offset)),
                 may_be_in_log: matches!(gap.bounds, Bounds::Inside { is_proven: true })
                     || gap.cause == Cause::FollowerRefused && log.start().is_none_or(|start| start <= gap.offset),
-                has_way_back: handed > Some(gap.offset)
+                has_way_back: handed > Some(gap.offset) && has_rebalanced
                     || gap.cause == Cause::LeaderRefused
                         && gap.end_before.or(log.end()).is_some_and(|end| end < gap.offset)
                         && handed.is_some_and(is_usable),

@@ -171,7 +171,7 @@ pub fn weigh(part: Part, count: Count, gap: &Gap, log: &Log, is_compacted: bool)
     let is_after_last_record = gap.begins_at_last_record && part.range.start == gap.from && count.max > 1;
     let rest = part.range.start + u64::from(is_after_last_record)..part.range.end;
     let served = history.count(part.range.start..rest.start, isolation);
-    let count = Count { min: count.min.saturating_sub(served.min), max: count.max - served.max, ..count };
+    let count = Count { min: count.min.saturating_sub(served.max), max: count.max - served.max, ..count };
     // A range that nobody saw is a loss of up to its width, but for a ground that is about that very range.
     if count.min > 0 || part.is_open_ended {
         return Some(part);

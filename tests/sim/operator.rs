@@ -286,7 +286,9 @@ impl World<'_> {
 
     /// An empty group's commits expire or are deleted, or a tool moves one.
     pub fn meddle(&mut self, trouble: Trouble, app: usize, place: Place) {
-        self.producers.iter_mut().for_each(|producer| producer.land(&mut self.stage));
+        if self.stage.plan.is_decidable {
+            self.producers.iter_mut().for_each(|producer| producer.land(&mut self.stage));
+        }
         let (stage, application) = (&mut self.stage, &mut self.apps[app]);
         let is_empty = application.running().count() == 0 && stage.now > application.empty_at;
         let is_there = !stage.cluster.topics[place.topic].deleted && application.plan.topics.contains(&place.topic);

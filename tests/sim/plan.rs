@@ -101,8 +101,7 @@ pub enum Mode {
 /// The names that the operator's rules give to the client ids `job-N-*`, and the owner.
 pub const NAMES: [&str; 4] = ["ingest", "export", "backfill", "archive"];
 pub const OWNER: &str = "search-team";
-/// More stretches than a run can make, so that none is merged.
-const WHOLE_HISTORY: usize = 1024;
+
 const GROUPS: [&str; 4] = ["billing", "shipping", "analytics", "audit"];
 
 #[derive(Clone, Debug)]
@@ -206,7 +205,7 @@ impl Plan {
             brokers: rng.u32(1..=3),
             topics: Vec::new(),
             apps: Vec::new(),
-            limits: if is_decidable { Limits { history: WHOLE_HISTORY, ..Limits::default() } } else { limits(rng) },
+            limits: if is_decidable { Limits::default() } else { limits(rng) },
             guarding: if suite == Suite::Unchanged { Guarding::default() } else { guarding(rng) },
             races: rng.u8(..3) == 0,
             producers_seen: [0, 0, 1, 4][rng.usize(..4)],
@@ -247,7 +246,7 @@ impl Plan {
     /// The head of a trace.
     pub fn describe(&self) -> Vec<String> {
         let mut lines = vec![format!("{:?}, {} brokers, races: {}", self.troubles, self.brokers, self.races)];
-        lines.extend((!self.is_decidable && self.limits != Limits::default()).then(|| format!("{:?}", self.limits)));
+        lines.extend((self.limits != Limits::default()).then(|| format!("{:?}", self.limits)));
         lines.extend((self.guarding != Guarding::default()).then(|| format!("{:?}", self.guarding)));
         lines.extend(self.topics.iter().enumerate().map(|(index, topic)| format!("t{index} = {topic}")));
         lines.extend(self.apps.iter().enumerate().map(|(index, app)| format!("app{index} = {}", app.describe())));

@@ -97,7 +97,7 @@ impl Account {
     ) -> bool {
         let updates = book.updates.len();
         gaps.sort_by_key(|gap| gap.from);
-
+        gaps.iter().for_each(|gap| self.end_where_served(gap, claim, book, setting));
         let parts_of =
             |(at, gap)| verdict::parts(gap, setting.log, setting.now).into_iter().map(move |part| (at, part));
         let mut parts: Vec<(usize, Part)> = gaps.iter().enumerate().flat_map(parts_of).collect();
@@ -128,6 +128,26 @@ impl Account {
             });
         }
         book.updates.range(updates..).any(|update| update.newly_lost > 0)
+    }
+
+    /// An answer that outlasts `ANSWER_DELAY` lets a loss follow the log start past where its consumer has gone on.
+    fn end_where_served(&mut self, gap: &Gap, claim: &Claim, book: &mut Book, setting: Setting<'_>) {
+        let Some(to) = gap.landing.filter(|landing| landing.at == setting.now).map(|landing| landing.offset) else {
+            return;
+        };
+        let is_overgrown = |entry: &&mut Entry| {
+            (entry.kind, entry.range.start, entry.range.end) == (Kind::Expired, gap.from, gap.start.unwrap_or(0))
+                && (gap.from + 1..entry.range.end).contains(&to)
+                && claim.position.is_some_and(|position| (position.asked, position.began) == (to, position.at))
+                && gap.findings.contains(&(entry.id.clone(), true))
+        };
+        for entry in self.0.iter_mut().filter(is_overgrown) {
+            entry.end_at(to);
+            book.amend(&entry.id, |finding| {
+                (finding.to, finding.records_min, finding.records_max) =
+                    (Some(to), entry.records_min, entry.records_max)
+            });
+        }
     }
 
     /// The findings that a part makes or revises, each with its count, and whether it was reported before.

@@ -155,3 +155,34 @@ fn a_loss_that_waits_for_an_answer_is_reported_before_its_group_is_deleted() {
     world.exchange(&member, Body::Deleted(Deletion::Groups(vec!["billing".into()])));
     assert_eq!(world.standing(), [(Expired, Loss, 10..40)]);
 }
+
+#[test]
+fn a_loss_is_shortened_by_an_answer_that_took_longer_than_it_waited() {
+    let (mut world, member) = under_way();
+    world.refuse(&member, 10);
+    let asked = world.now + Duration::from_millis(1);
+    world.wait(1);
+    world.show_start(40);
+    world.wait(6);
+    assert_eq!(world.standing(), [(Expired, Loss, 10..40)]);
+    world.fetch_since(asked, &member, 30, served(30..100, vec![records(30..50)]));
+    world.expect(&[(Expired, Loss, 10..30)]);
+    assert_eq!(world.finding(Expired).records_max, 20);
+}
+
+#[test]
+fn the_last_record_that_was_served_makes_no_loss_once_history_has_merged_it() {
+    let mut world = World::new();
+    world.isolation = Isolation::ReadCommitted;
+    let (member, other) = (world.owner("10.0.0.1", Some(0)), world.connect("other"));
+    world.fetch(&member, 0, served(0..11, vec![records(0..10), marker(10)]));
+    world.commit(&member, "billing", Committer::Member, Some(9));
+    world.hand(&member, "billing", Some(9));
+    world.fetch(&other, 11, served(0..12, vec![aborted(11..12)]));
+    for at in (12..2000).step_by(2) {
+        world.fetch(&other, at, served(0..at + 2, vec![records(at..at + 1), marker(at + 1)]));
+    }
+    world.refuse(&member, 9);
+    world.reset_to_earliest(&member, 12..2000);
+    world.expect(&[(Expired, Suspect, 9..12)]);
+}

@@ -222,3 +222,16 @@ fn a_held_member_that_seeks_loses_no_more_than_it_has_passed() {
     world.wait(11);
     assert_eq!(world.standing(), [(Expired, Loss, 10..40), (Jump, Suspect, 40..50)]);
 }
+
+#[test]
+fn a_hold_that_has_passed_does_not_keep_a_later_reset_over_no_record_from_its_rescue() {
+    let mut world = World::held_where_it_landed();
+    world.release();
+    let (app, other) = (world.connect("lib"), world.connect("other"));
+    assert!(!world.is_diverted(&app, 40));
+    world.fetch(&app, 40, served(40..100, Vec::new()));
+    world.fetch(&other, 40, served(40..100, vec![marker(40), records(41..100)]));
+    world.show_start(41);
+    assert_eq!(world.guard_refusal(&app, 40), Answer::Pass);
+    assert!(world.is_rescued(&app));
+}

@@ -188,13 +188,19 @@ fn a_rescue_that_went_to_a_deposed_leader_is_made_again_at_the_new_one() {
 }
 
 #[test]
-fn a_check_of_a_commit_beyond_an_earlier_refusal_is_no_reset() {
-    let mut world = guarded(false, true, false);
-    let member = world.owner("10.0.0.1", Some(50));
-    world.read(&member, 50, 0..60);
-    world.refuse(&member, 10);
-    world.hand(&member, "billing", Some(50));
-    assert!(!world.is_rescued(&member));
+fn a_check_of_a_commit_beyond_an_earlier_refusal_is_no_reset_after_a_rebalance() {
+    for has_rebalanced in [true, false] {
+        let mut world = guarded(false, true, false);
+        let member = world.owner("10.0.0.1", Some(50));
+        world.read(&member, 50, 0..60);
+        world.refuse(&member, 10);
+        if has_rebalanced {
+            world.assign(&member, Vec::new());
+            world.assign(&member, vec![0]);
+        }
+        world.hand(&member, "billing", Some(50));
+        assert_eq!(world.is_rescued(&member), !has_rebalanced);
+    }
 }
 
 #[test]

@@ -103,7 +103,7 @@ impl Reader {
         } else if !kafka_go {
             cursor.phase = Phase::Reset;
             // It asks again at once, which leaves time only for an election.
-            if !stage.plan.has(Trouble::LeaderMove) {
+            if stage.plan.is_decidable && !stage.plan.has(Trouble::LeaderMove) {
                 return self.reset(stage, index);
             }
         } else if offset < start {

@@ -139,8 +139,9 @@ fn may_be_empty(topic: &Topic, log: &Log, timeline: usize, finding: &Finding) ->
     // The markers that lead it hold nothing.
     let markers =
         timeline.cells_in(range.clone()).take_while(|&cell| log.cells[cell].marker && log.cells[cell].seen).count();
-    let open = log.transactions_open_at(timeline, range.start)
-        + log.transactions_open_at(timeline, range.start + markers as u64);
+    let open = log
+        .transactions_open_at(timeline, range.start)
+        .max(log.transactions_open_at(timeline, range.start + markers as u64));
     let is_known = |cell: usize| log.cells[cell].transaction.is_none() && log.cells[cell].seen;
     let may_be_aborted = |cell: usize| {
         let Cell { transaction, seen, seen_decided, acknowledged, .. } = log.cells[cell];
