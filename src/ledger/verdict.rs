@@ -167,6 +167,13 @@ pub fn weigh(part: Part, count: Count, gap: &Gap, log: &Log, is_compacted: bool)
         return None;
     }
     // The last record that it was served, with its commit on it, does not make a loss of what follows.
+    if gap.begins_at_last_record
+        && part.kind == Kind::Expired
+        && !part.is_open_ended
+        && part.range == (gap.from..gap.from + 1)
+    {
+        return Some(Part { is_notice: true, ..part });
+    }
     let (history, isolation) = (&log.history, gap.who.isolation);
     let is_after_last_record = gap.begins_at_last_record && part.range.start == gap.from && count.max > 1;
     let rest = part.range.start + u64::from(is_after_last_record)..part.range.end;

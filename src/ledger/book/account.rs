@@ -71,9 +71,12 @@ impl Account {
 
     /// A loss is not replaced by less.
     pub fn record(&mut self, entry: Entry) {
+        // An open end only stood for the log's.
+        let ends_it = |known: &Entry| known.kind == Kind::Unreachable && !known.is_skip && entry.is_lost();
         match self.0.iter_mut().find(|known| known.id == entry.id) {
             Some(known)
                 if known.verdict == Verdict::Loss
+                    && !ends_it(known)
                     && (entry.verdict, entry.range.end) < (known.verdict, known.range.end) => {}
             Some(known) => *known = Entry { at: known.at, ..entry },
             None => push_bounded(&mut self.0, entry, ENTRIES_MAX),

@@ -65,3 +65,36 @@ fn a_reset_past_an_unreachable_offset_ends_that_finding_and_loses_nothing_twice(
     world.expect(&[(Expired, Suspect, 0..5), (ResetSkip, Loss, 5..20), (Unreachable, Loss, 20..50)]);
     assert_eq!(world.lost, 45);
 }
+
+#[test]
+fn an_unreachable_loss_that_has_ended_below_the_logs_end_hides_no_later_skip() {
+    let mut world = World::new();
+    let (member, other) = (world.owner("10.0.0.1", Some(10)), world.connect("other"));
+    world.fetch(&member, 10, served(5..50, vec![records(10..20)]));
+    world.commit(&member, "billing", Committer::Member, Some(20));
+    world.refuse(&member, 20);
+    world.commit(&member, "billing", Committer::Member, None);
+    world.list(&member, LATEST, 50);
+    world.read(&other, 50, 5..60);
+    world.fetch(&member, 50, served(5..60, Vec::new()));
+    world.close(&member);
+    let next = world.owner("10.0.0.2", None);
+    world.reset_to_latest(&next, 5..70);
+    world.wait(11);
+    assert_eq!(world.standing(), [(ResetSkip, Suspect, 50..70), (Unreachable, Loss, 20..50)]);
+}
+
+#[test]
+fn the_last_record_is_a_notice_also_where_all_that_follows_it_is_lost_already() {
+    let mut world = World::new();
+    let member = world.owner("10.0.0.1", Some(0));
+    world.read(&member, 0, 0..10);
+    world.commit(&member, "billing", Committer::Member, Some(9));
+    world.refuse(&member, 10);
+    world.reset_to_earliest(&member, 20..20);
+    world.close(&member);
+    let next = world.owner("10.0.0.1", Some(9));
+    world.refuse(&next, 9);
+    world.reset_to_earliest(&next, 20..20);
+    world.expect(&[(Expired, Notice, 9..10), (Expired, Loss, 10..20)]);
+}
