@@ -166,7 +166,7 @@ pub fn weigh(part: Part, count: Count, gap: &Gap, log: &Log, is_compacted: bool)
     if count.max == 0 && !part.is_open_ended && gap.cause != Cause::StartedAfresh {
         return None;
     }
-    // The last record that it was served, with its commit on it, does not make a loss of what follows.
+    // The last record that it was served, with its commit on it, is no loss, and makes none of what follows.
     if gap.begins_at_last_record
         && part.kind == Kind::Expired
         && !part.is_open_ended

@@ -101,7 +101,6 @@ pub enum Mode {
 /// The names that the operator's rules give to the client ids `job-N-*`, and the owner.
 pub const NAMES: [&str; 4] = ["ingest", "export", "backfill", "archive"];
 pub const OWNER: &str = "search-team";
-
 const GROUPS: [&str; 4] = ["billing", "shipping", "analytics", "audit"];
 
 #[derive(Clone, Debug)]

@@ -56,6 +56,11 @@ impl Entry {
         (self.range.end, self.records_max) = (end, self.records_max.min(end - self.range.start));
     }
 
+    /// An `unreachable` loss that the consumer has not passed. Its end only stands for the log's.
+    fn is_stuck(&self) -> bool {
+        (self.kind, self.verdict) == (Kind::Unreachable, Verdict::Loss) && !self.is_skip
+    }
+
     fn is_lost(&self) -> bool {
         self.is_skip && self.verdict == Verdict::Loss
     }
@@ -71,12 +76,10 @@ impl Account {
 
     /// A loss is not replaced by less.
     pub fn record(&mut self, entry: Entry) {
-        // An open end only stood for the log's.
-        let ends_it = |known: &Entry| known.kind == Kind::Unreachable && !known.is_skip && entry.is_lost();
         match self.0.iter_mut().find(|known| known.id == entry.id) {
             Some(known)
                 if known.verdict == Verdict::Loss
-                    && !ends_it(known)
+                    && !(known.is_stuck() && entry.is_lost())
                     && (entry.verdict, entry.range.end) < (known.verdict, known.range.end) => {}
             Some(known) => *known = Entry { at: known.at, ..entry },
             None => push_bounded(&mut self.0, entry, ENTRIES_MAX),
@@ -175,7 +178,7 @@ impl Account {
             |entry: &Entry| standing.contains(&entry.id) || gap.findings.iter().all(|(id, _)| *id != entry.id);
         if !part.is_skip() {
             let has_its_start = |entry: &Entry| {
-                let is_loss = entry.is_lost() || (entry.kind, entry.verdict) == (Kind::Unreachable, Verdict::Loss);
+                let is_loss = entry.is_lost() || entry.is_stuck();
                 let is_surer =
                     if part.is_proven() { entry.is_lost() } else { is_loss || entry.is_skip && entry.is_proven };
                 is_surer && entry.range.contains(&part.range.start) && is_anothers(entry)
@@ -184,13 +187,9 @@ impl Account {
             return weigh(part.clone()).filter(|_| !is_known).into_iter().collect();
         }
         // It has passed an offset at which it was stuck, which ends that finding.
-        let is_stuck = |entry: &&Entry| {
-            (entry.kind, entry.verdict) == (Kind::Unreachable, Verdict::Loss)
-                && !entry.is_skip
-                && part.range.contains(&entry.range.start)
-        };
-        if let Some(at) =
-            self.0.iter().find(is_stuck).map(|entry| entry.range.start).filter(|_| part.kind == Kind::ResetSkip)
+        let mut stuck_at = self.0.iter().filter(|entry| entry.is_stuck()).map(|entry| entry.range.start);
+        if part.kind == Kind::ResetSkip
+            && let Some(at) = stuck_at.find(|at| part.range.contains(at))
         {
             let rest =
                 Part { kind: Kind::Unreachable, range: at..part.range.end, is_recoverable: false, ..part.clone() };

@@ -20,7 +20,6 @@ impl Claim {
             self.gap_at(if is_at_leader { Cause::LeaderRefused } else { Cause::FollowerRefused }, who, offset, facts);
         new.doubts = Doubts::NONE.with_if(!arrival.is_stated, Doubt::Remembered);
         // The log may have grown past the offset while the refusal was on its way.
-
         let has_grown_meanwhile = facts.log.end.is_some_and(|end| end.answered > stamp.asked);
         let was_beyond_end = facts.log.end() < Some(offset) || has_grown_meanwhile && facts.log.former_end < offset;
         let was_cut_meanwhile =
@@ -30,7 +29,8 @@ impl Claim {
             .filter(|_| !was_cut_meanwhile && !facts.about.has_elected_since(facts.partition, stamp.asked))
             .map(|end| if has_grown_meanwhile { end.min(facts.log.former_end) } else { end });
         let cut_at = self.cut_below(offset, was_cut_meanwhile || was_beyond_end, facts);
-        let is_another_run = who.is_anonymous() && !arrival.has_history && !self.has_moved_here(stamp, facts);
+        let is_first_fetch = !arrival.has_history && !self.has_moved_here(stamp, facts);
+        let is_another_run = who.is_anonymous() && is_first_fetch;
         let was_diverted = self.guarded.as_ref().is_some_and(|guarded| guarded.diverted == Some(offset));
         let reset_from = self
             .gaps
@@ -66,7 +66,7 @@ impl Claim {
             };
             let is_from_end =
                 matches!(query, Some(OffsetQuery::Latest(_))) || facts.may_count_from_end(stamp, offset, unused);
-            let is_first_fetch = !arrival.has_history && !self.has_moved_here(stamp, facts);
+
             new.doubts =
                 new.doubts.with_if(is_first_fetch && reset_from.is_none() && is_from_end, Doubt::DerivedOffset);
             // It was sent there by a reset, or it may only have meant the oldest.
@@ -159,7 +159,6 @@ impl Claim {
         self.position.is_some_and(|position| {
             let is_sure = position.reader == Some(stamp.peer.connection)
                 || !facts.missed_fetches(position.at, &stamp.peer.client);
-
             let is_same_run = !self.who.is_anonymous() || self.has_moved_here(stamp, facts);
             is_sure && (position.stands_at(offset) || is_same_run && self.was_at(offset))
         })

@@ -239,7 +239,7 @@ struct CommitFields {
     is_sought: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     is_sought_end: bool,
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
     is_on_last_record: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     expires: Option<Time>,

@@ -5,8 +5,7 @@ use super::fetching::Flight;
 use super::reader::{Cursor, Reader};
 use crate::cluster::{Commit, Place};
 use crate::frames::{self, Beat};
-use crate::plan::Mode;
-use crate::plan::Trouble;
+use crate::plan::{Mode, Trouble};
 use crate::stage::Stage;
 
 impl Reader {

@@ -327,7 +327,6 @@ impl Account {
                 (self.due, self.footing) = (self.due.map(|due| due.max(log.start)), Footing::None);
                 self.go(log, offset, Cause::Adrift, None);
             }
-
             _ if self.is_refusal_plain => self.go(log, offset, Cause::Reset, Some(Verdict::Loss)),
             Footing::Choice if !self.is_refused => self.go(log, offset, Cause::Seek, self.owed_on_return()),
             _ if self.is_newborn => self.go(log, offset, Cause::Newborn, Some(Verdict::Loss)),
