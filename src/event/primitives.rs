@@ -77,9 +77,6 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_instant_is_not_after_itself() {}
-
-    #[test]
     fn a_window_is_over_at_its_end_and_holds_what_came_before_it() {
         let is_within = |micros| Time(micros).is_within(Duration::from_micros(5), Time(10));
         assert_eq!([9, 14, 15, 16].map(is_within), [true, true, false, false]);
