@@ -129,9 +129,11 @@ impl Case<'_> {
             // A client has one connection for Fetches to each broker.
             let is_twins =
                 hold.connection != Some(peer.connection) && hold.broker == peer.broker && view.is_open(hold.connection);
+            // The hold stands for its name's other tasks, but the reader that was held has sought its way out.
+            let has_sought = view.has_begun_on(&hold.who, hold.connection, hold.refused_at);
             hold.status == Status::Standing
                 && hold.is_for(&reader.who)
-                && (hold.landed == Some(offset) && !is_twins || has_skipped && offset > hold.offset)
+                && (hold.landed == Some(offset) && !is_twins || has_skipped && offset > hold.offset && !has_sought)
         };
         let passed = self.holds().position(is_passed).filter(|_| !self.table.settings.dry_run);
         if let Some(at) = passed {
@@ -141,7 +143,7 @@ impl Case<'_> {
             }
             let held = self.holds().nth(at).map(|hold| (Arc::clone(&hold.who), hold.offset));
             let (who, stood) = held.unwrap_or((reader.who.clone(), offset));
-            let who = if reader.who.group.is_some() { reader.who } else { who };
+            let who = if reader.who.is_anonymous() { who } else { reader.who };
             self.enforce(at, asker, &who, stood);
             self.note(&who, Edited::KeptFromSkipping(Arc::clone(peer)));
             return true;

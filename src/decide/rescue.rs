@@ -84,7 +84,7 @@ impl Case<'_> {
         let reset = self
             .after_refusal(peer, &starts)
             .or_else(|| self.after_lost_epoch(peer))
-            .or_else(|| self.after_failed_rescue(peer))
+            .or_else(|| self.after_failed_rescue(peer, &starts))
             .or_else(|| self.after_start(peer, &starts));
         match reset {
             Some((who, offset, is_sure)) => Purpose::Reset(who, offset, is_sure),
@@ -138,7 +138,9 @@ impl Case<'_> {
         let reader = self.view.reader(asker, offset);
         let is_sure = reader.keeps_old_offset.filter(|_| !reader.is_under_way)?;
         // kafka-go and franz-go look at the log and come back to an offset that is in it, for ever if turned away again.
-        if self.diversion(asker.peer, offset).is_some_and(|at| self.listed_since(asker.peer, at).next().is_some()) {
+        let has_looked =
+            |since| self.listed_since(asker.peer, since).any(|answer| self.view.is_open(Some(answer.connection)));
+        if self.diversion(asker.peer, offset).is_some_and(has_looked) {
             self.change()
                 .diversions
                 .retain(|diversion| (&diversion.client, diversion.offset) != (&asker.peer.client, offset));
@@ -217,13 +219,18 @@ impl Case<'_> {
     }
 
     /// Its rescued question went to a broker that no longer leads, so it asks the one that does.
-    fn after_failed_rescue(&self, peer: &Peer) -> Option<(Arc<Who>, Offset, bool)> {
+    fn after_failed_rescue(&self, peer: &Peer, starts: &[Start]) -> Option<(Arc<Who>, Offset, bool)> {
         let (view, mut rescues) = (self.view, self.known()?.rescues.iter());
         let rescue = rescues.rfind(|rescue| rescue.who.client == peer.client)?;
         let (offset, _) =
             rescue.asked.filter(|&(_, broker)| view.leader() == peer.broker && Some(broker) != peer.broker)?;
+        // sarama's first question is only a check, and the election can come before its second.
+        let asks_again = peer.library.as_deref() == Some("sarama")
+            && self.listed_on(peer, rescue.at).is_empty()
+            && view.last_served(&rescue.who).is_none_or(|(_, at)| at < rescue.at);
         let is_unanswered = view.now().is_within(RESET_ELSEWHERE_WITHIN, rescue.at)
-            && self.listed_since(peer, rescue.at).next().is_none();
+            && starts.iter().all(|start| start.at < rescue.at || start.commit <= Some(offset))
+            && (asks_again || self.listed_since(peer, rescue.at).next().is_none());
         is_unanswered.then(|| (Arc::clone(&rescue.who), offset, !view.was_blind_since(rescue.at, &peer.client)))
     }
 
@@ -250,6 +257,8 @@ impl Case<'_> {
         let is_watched = |since| !view.was_blind_since(since, &peer.client);
         if let Some(commit) = start.commit {
             // sarama asks for the end first. kafka-go and librdkafka's watermarks begin with the start.
+            let has_moved = asked.is_empty() && view.has_elected_since(start.at);
+            let asked = if has_moved { self.listed_since(peer, start.at).collect() } else { asked };
             let [end, first] = asked[..] else { return None };
             let has_found_it_gone = matches!(end.told, Told::Listed(OffsetQuery::Latest(_) | OffsetQuery::Rescued, _))
                 && matches!(first.told, Told::Listed(OffsetQuery::Earliest, offset) if commit < offset);

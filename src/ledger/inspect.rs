@@ -184,6 +184,10 @@ impl<'a> PartitionView<'a> {
         self.facts.about.leaders.get(&self.facts.partition)?.node
     }
 
+    pub fn has_elected_since(self, time: Time) -> bool {
+        self.facts.about.has_elected_since(self.facts.partition, time)
+    }
+
     pub fn is_open(self, connection: Option<ConnectionId>) -> bool {
         self.facts.is_open(connection)
     }
@@ -233,6 +237,12 @@ impl<'a> PartitionView<'a> {
     /// When the consumer last began to be served somewhere, and when it was last served.
     pub fn last_served(self, who: &Who) -> Option<(Time, Time)> {
         self.partition.claim(&who.consumer)?.position.map(|position| (position.began, position.at))
+    }
+
+    /// The consumer has last begun on this connection, and after `since`.
+    pub fn has_begun_on(self, who: &Who, connection: Option<ConnectionId>, since: Time) -> bool {
+        let position = self.partition.claim(&who.consumer).and_then(|claim| claim.position);
+        connection.is_some() && position.is_some_and(|position| position.reader == connection && position.began > since)
     }
 
     /// It was refused there, and has not been seen to go on.
@@ -289,7 +299,14 @@ impl<'a> PartitionView<'a> {
         };
         Reader {
             is_under_way: cursor.is_some_and(|cursor| {
-                cursor.state == State::Reading && handed.is_none_or(|handed| handed.repeated <= cursor.at)
+                // With no rebalance, the OffsetFetch was a lag monitor's, or its own for the same purpose.
+                let is_undisturbed = |group| {
+                    facts.rebalanced_at(group, &who.client) < cursor.at
+                        && !facts.intake.sight.missed_groups(cursor.at, &who.client)
+                };
+                let reads_on =
+                    cursor.moves_to(offset) == Move::ReadsOn && who.group.as_ref().is_some_and(is_undisturbed);
+                cursor.state == State::Reading && (reads_on || handed.is_none_or(|handed| handed.repeated <= cursor.at))
             }),
             is_at_commit: self.claims_of(asker.peer).any(is_handed),
             keeps_old_offset: claim

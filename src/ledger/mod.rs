@@ -176,7 +176,10 @@ impl Ledger {
             self.agenda.save_blindness(blindness.client.is_some(), self.now);
         }
         if blindness.client.is_none() {
-            self.intake.transactions.clear();
+            let sight = &self.intake.sight;
+            self.intake
+                .transactions
+                .forget_open_at(sight.crashed_at.max(sight.groups.anybody).max(sight.fetches.anybody));
         }
     }
 }

@@ -123,7 +123,13 @@ pub fn parts(gap: &Gap, log: &Log, now: Time) -> Vec<Part> {
                     parts.extend(unfilled(in_log(kind, none.with(Doubt::NoBounds))));
                 }
                 Some(landing) if !is_quiet && landing.is_reset => parts.extend(unfilled(in_log(Kind::ResetSkip, none))),
-                Some(_) if !is_quiet => parts.extend(unfilled(in_log(Kind::Jump, seek))),
+                Some(_) if !is_quiet => {
+                    // The log start may have moved while this has waited.
+                    let (jump, split) =
+                        (in_log(Kind::Jump, seek), log.start().unwrap_or(0).max(left.start).min(left.end));
+                    parts.extend(unfilled(Part { range: left.start..split, is_recoverable: false, ..jump.clone() }));
+                    parts.extend(unfilled(Part { range: split.max(left.start)..left.end, ..jump }));
+                }
                 _ => {}
             }
         }
@@ -133,6 +139,10 @@ pub fn parts(gap: &Gap, log: &Log, now: Time) -> Vec<Part> {
             // No reader can fill what has left the log.
             let is_due = !is_quiet || gap.landing.is_some_and(|landing| now >= landing.at + RIPENING);
             let (gone, left) = match gap.cause {
+                // Another task was to read it.
+                Cause::Leap if gap.who.may_share_by_ranges() => {
+                    (part(Kind::Expired, gone, seek), in_log(Kind::Jump, seek))
+                }
                 Cause::Leap => (part(Kind::Jump, gone, seek), in_log(Kind::Jump, seek)),
                 Cause::Return => (
                     part(Kind::Expired, gone, none.with(Doubt::Remembered)),
@@ -178,7 +188,9 @@ pub fn weigh(part: Part, count: Count, gap: &Gap, log: &Log, is_compacted: bool)
     let is_after_last_record = gap.begins_at_last_record && part.range.start == gap.from && count.max > 1;
     let rest = part.range.start + u64::from(is_after_last_record)..part.range.end;
     let served = history.count(part.range.start..rest.start, isolation);
-    let count = Count { min: count.min.saturating_sub(served.max), max: count.max - served.max, ..count };
+    // Compaction may have taken the record at the batch's last offset.
+    let in_rest = if is_after_last_record { history.count(rest.clone(), isolation).min } else { 0 };
+    let count = Count { min: count.min.saturating_sub(served.max).max(in_rest), max: count.max - served.max, ..count };
     // A range that nobody saw is a loss of up to its width, but for a ground that is about that very range.
     if count.min > 0 || part.is_open_ended {
         return Some(part);
@@ -198,6 +210,10 @@ pub fn weigh(part: Part, count: Count, gap: &Gap, log: &Log, is_compacted: bool)
     let is_thinned_out = is_compacted || log.holes.is_some();
     let doubts = (part.doubts.with_if(may_be_aborted, Doubt::OpenTransaction))
         .with_if(part.kind == Kind::Expired && is_thinned_out, Doubt::Compacted)
-        .with_if(count.max <= open.max(1), Doubt::Markers);
+        .with_if(
+            count.max <= open.max(1)
+                || count.unseen == 0 && !count.may_be_aborted && log.transactions.is_shown && transactions.is_some(),
+            Doubt::Markers,
+        );
     Some(Part { doubts, ..part })
 }

@@ -66,6 +66,10 @@ impl World {
         })
     }
 
+    pub fn connect_with(&mut self, library: &str, broker: NodeId, client_id: &str) -> Arc<Peer> {
+        Arc::new(Peer { library: Some(library.into()), ..(*self.connect_to(broker, client_id)).clone() })
+    }
+
     pub fn handle(&mut self, event: Event) {
         self.now = self.now + Duration::from_millis(1);
         self.ledger.handle(&event, self.now);

@@ -171,7 +171,14 @@ impl Account {
             _ => claim.count(range, &gap.who, &setting.log.history),
         };
         let weigh = |part: Part| {
-            let count = count_of(part.range.clone());
+            let mut count = count_of(part.range.clone());
+            // History that has been merged since says less than it did.
+            let known = self
+                .find(part.kind, part.range.start)
+                .filter(|known| known.range == part.range && known.is_skip && known.assumed_isolation.is_none());
+            if let Some(known) = known.filter(|known| count.min < known.records_min && known.records_max < count.max) {
+                (count.min, count.max) = (known.records_min, known.records_max);
+            }
             Some((verdict::weigh(part, count, gap, setting.log, setting.about.is_compacted())?, count, false))
         };
         let is_anothers =
@@ -212,6 +219,12 @@ impl Account {
         let is_surer = |entry: &&Entry| entry.is_skip && entry.is_proven && !part.is_proven() && is_anothers(entry);
         let taken = lost().chain(self.0.iter().filter(is_surer));
         let mut pieces = outside(part.range.clone(), taken.map(|entry| entry.range.clone()));
+        // What lay beyond a cut is in its `truncated` finding, and is not divided among the losses of the new log.
+        pieces.retain(|piece| {
+            *piece == part.range
+                || gap.cut_at.is_none_or(|at| piece.start < at)
+                || self.find(part.kind, piece.start).is_some()
+        });
         // A finding with an open end gets this one's.
         for open in self.0.iter().filter(|entry| entry.kind == part.kind && !entry.is_skip && entry.is_proven) {
             if let Some(at) = pieces.iter().position(|piece| (piece.start + 1..piece.end).contains(&open.range.start)) {

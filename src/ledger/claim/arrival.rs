@@ -70,7 +70,15 @@ impl Claim {
         if !arrival.is_refused && self.has_next_owner_begun(stamp, facts) {
             return self.gaps.extend(self.pass_to_next_owner(arrival, facts));
         }
-        let reset = handed.as_deref().filter(|handed| handed.led_to_reset(stamp, offset, facts));
+        // With no rebalance since it was served, the member was only asking for its commit, or a lag monitor was.
+        let is_under_way = self.position.zip(self.group()).is_some_and(|(position, group)| {
+            !position.is_foreign
+                && position.at > facts.rebalanced_at(group, &who.client)
+                && !facts.intake.sight.missed_groups(position.at, &who.client)
+        });
+        let reset = handed
+            .as_deref()
+            .filter(|handed| (handed.offset.is_none() || !is_under_way) && handed.led_to_reset(stamp, offset, facts));
         if let Some(handed) = reset {
             self.leave_commit(handed, arrival.who, facts);
         }

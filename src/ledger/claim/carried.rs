@@ -112,7 +112,10 @@ impl Claim {
             && (!old.was_given(arrival, facts) || self.has_waited_at_commit(arrival, facts));
         let is_derived = arrival.who.group.is_none()
             && !arrival.has_history
-            && facts.may_count_from_end(stamp, offset, Unused::since(old.position.at));
+            && (facts.may_count_from_end(stamp, offset, Unused::since(old.position.at))
+                || arrival.who.is_anonymous()
+                    && !facts.is_open(old.position.reader)
+                    && facts.has_asked_for_end_besides(stamp, offset, old.position.at));
         let may_have_read = arrival.unlinked.is_some_and(|claim| {
             claim.reads.ranges().any(|read| read.start < offset)
                 && (claim.has_reached(offset) || !claim.has_another_reader(stamp, facts))
@@ -175,6 +178,7 @@ impl Claim {
     pub(super) fn come_over(&mut self, arrival: Arrival<'_>, has_landed: bool, had_no_commit: bool, facts: Facts<'_>) {
         let kept = self.keeps_offset(arrival, facts);
         let Some(old) = self.carried.take() else { return };
+        self.stale_to = self.stale_to.max(*old.reached.end());
         let (Arrival { stamp, who, offset, .. }, stood) = (arrival, old.position);
         let start = facts.log.start().unwrap_or(0);
         let mut gap = match kept {
@@ -311,7 +315,11 @@ impl Claim {
             position.end = position.end.map(|end| if cut.may_be_recreated { end } else { end.min(at) });
         }
         let Some(to) = to else { return };
-        for gap in self.gaps.iter_mut().filter(|gap| gap.cause.is_refusal() && (at + 1..=to).contains(&gap.offset)) {
+        self.stale_to = self.stale_to.max(to);
+        // No log is cut below its start, so what was refused there was of another.
+        let is_cut =
+            |gap: &&mut Gap| gap.cause.is_refusal() && (at + 1..=to).contains(&gap.offset) && gap.start <= Some(at);
+        for gap in self.gaps.iter_mut().filter(is_cut) {
             (gap.cause, gap.from, gap.after) = (Cause::StaleOffset, if gap.is_open() { at } else { gap.from }, None);
         }
         let mut gap = Gap::over(Cause::Cut, &self.who, from..to, facts);
@@ -369,7 +377,7 @@ impl Carried {
 
     /// The answer may have come before the new topic's id did, or to an earlier run that has stored it.
     pub fn was_sent_back(&self, stamp: Stamp<'_>, offset: Offset, facts: Facts<'_>) -> bool {
-        self.sent_back_to == Some(offset)
+        self.sent_back_to.is_some_and(|lowest| (lowest..self.position.next).contains(&offset))
             || offset < self.position.next && facts.was_sent_back(stamp, offset, self.position.at)
     }
 

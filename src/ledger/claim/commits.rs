@@ -8,7 +8,7 @@ use super::facts::{Facts, Stamp};
 use super::gap::{Cause, Gap, Landing};
 use super::state::{Claim, Commit, Handed, Origin, Position};
 use crate::event::{Offset, OffsetQuery, Peer, Time};
-use crate::ledger::cursor::State;
+use crate::ledger::cursor::{Cursor, State};
 use crate::ledger::doubt::{Doubt, Doubts};
 use crate::ledger::intake::answers::{Answer, Told};
 use crate::ledger::intake::names::Who;
@@ -44,13 +44,16 @@ impl Claim {
             commit.processed = if is_replaced { offset } else { commit.processed.max(offset) };
         }
         self.handed.take_if(|handed| handed.offset.is_some_and(|handed| handed < offset));
+        let tried_by = self.open_gaps().find(|gap| gap.offset == offset).and_then(|gap| gap.reader);
         for gap in &mut self.gaps {
+            let is_sought = is_sought || tried_by.is_some() && gap.reader == tried_by;
             match gap.landing {
                 Some(landing) if offset >= landing.offset => gap.ripen(),
                 // It stops before its first Fetch there returns, or commits before it sends one.
                 None if offset > gap.offset && gap.given_at(offset).is_some() => {
                     gap.landing = Some(Landing { offset, at: facts.now, reader: None, is_reset: true });
                     gap.awaits_start = true;
+                    gap.doubts = gap.doubts.with_if(gap.was_unwatched(facts), Doubt::Blind);
                     gap.note(at, format_args!("it committed {offset}, which ListOffsets had answered"));
                 }
                 None if offset > gap.offset && is_sought && gap.cause == Cause::LeaderRefused => {
@@ -192,12 +195,13 @@ impl Claim {
                 && at.is_within(GRACE, old.at)
                 && !facts.missed_fetches(old.at, client)
         };
-        let unfollowed = self.handed.as_deref().filter(|old| !old.may_be_followed);
-        self.superseded =
-            unfollowed.map(|old| Box::new(Handed { repeated: at, ..old.clone() })).or(self.superseded.take());
+
         match self.handed.as_mut().filter(is_repeated) {
             Some(old) => (old.connection, old.repeated) = (connection, at),
             None => {
+                let unfollowed = self.handed.take().filter(|old| !old.may_be_followed);
+                self.superseded =
+                    unfollowed.map(|old| Box::new(Handed { repeated: at, ..*old })).or(self.superseded.take());
                 self.handed = Some(Box::new(Handed {
                     client: client.clone(),
                     connection,
@@ -237,7 +241,17 @@ impl Claim {
         // A fetch session that has kept the partition at that offset follows it without a word.
         let own = self.position.filter(|_| self.who.client == handed.client);
         let idle = own.and_then(|own| own.in_session(facts.intake, facts.about, facts.partition));
-        if idle.is_some_and(|(offset, at)| Some(offset) == handed.offset && at > handed.repeated) {
+        // So does a reader of its client whose group has not shown.
+        let has_read_there = |cursor: &Cursor| {
+            cursor.who.client == handed.client
+                && cursor.who.group.is_none()
+                && cursor.state == State::Reading
+                && cursor.at > handed.repeated
+                && handed.offset.is_some_and(|offset| cursor.has_passed(offset))
+        };
+        if idle.is_some_and(|(offset, at)| Some(offset) == handed.offset && at > handed.repeated)
+            || facts.cursors.values().any(has_read_there)
+        {
             return;
         }
         handed.is_past_grace = true;

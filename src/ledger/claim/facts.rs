@@ -47,9 +47,15 @@ impl<'a> Facts<'a> {
     /// What the client has been told about this log since `since`, and can still act on in a request sent at `asked`.
     pub fn told(self, client: &Client, since: Time, asked: Time) -> impl Iterator<Item = &'a Answer> + use<'a> {
         let since = since.max(self.about.replaced_after);
+        // A process that has closed the connection may have ended, unless it has stayed in its group.
+        let groups = self.intake.groups.of(client).iter().filter_map(|group| self.intake.groups.get(group));
+        let kept_since = groups
+            .filter(|group| group.includes(client, &self.intake.connections, self.now))
+            .map(|group| group.changed_at(client))
+            .min();
         self.intake.answers.to(client, &self.about.name, self.partition).filter(move |answer| {
-            let lasts = if self.is_open(Some(answer.connection)) { POLL_INTERVAL } else { JUST_NOW };
-            answer.at >= since && asked.is_within(lasts, answer.at)
+            let lives = self.is_open(Some(answer.connection)) || kept_since.is_some_and(|since| since < answer.at);
+            answer.at >= since && asked.is_within(if lives { POLL_INTERVAL } else { JUST_NOW }, answer.at)
         })
     }
 
@@ -88,6 +94,13 @@ impl<'a> Facts<'a> {
         unused().any(|end| is_above(end) && !has_asked_for_both(end))
     }
 
+    /// sarama and kafka-go ask for both ends by themselves, so one more question for the end is the application's.
+    pub fn has_asked_for_end_besides(self, stamp: Stamp<'_>, offset: Offset, since: Time) -> bool {
+        let listed = || self.told(&stamp.peer.client, since, stamp.asked).filter_map(Answer::listed);
+        let ends = listed().filter(|&(query, end)| matches!(query, OffsetQuery::Latest(_)) && end > offset);
+        ends.count() > listed().filter(|&(query, _)| query == OffsetQuery::Earliest).count()
+    }
+
     /// The leader has told the client that its epoch ends at `offset`.
     pub fn was_sent_back(self, stamp: Stamp<'_>, offset: Offset, since: Time) -> bool {
         self.told(&stamp.peer.client, since, stamp.asked).any(|answer| answer.told == Told::EpochEnd(offset))
@@ -97,6 +110,17 @@ impl<'a> Facts<'a> {
     pub fn has_reset_for_epoch(self, stamp: Stamp<'_>, offset: Offset, since: Time) -> bool {
         self.told(&stamp.peer.client, since, stamp.asked).any(|answer| answer.told == Told::UnknownEpoch)
             && self.given(stamp, offset, since).is_some()
+    }
+
+    /// It was cut or recreated so lately that consumers may still come with offsets of the longer log.
+    pub fn has_just_shrunk(self) -> bool {
+        let replaced_at = Some(self.about.identified_at).filter(|_| !self.about.former_ids.is_empty());
+        self.log
+            .last_cut
+            .as_ref()
+            .map(|cut| cut.1)
+            .max(replaced_at)
+            .is_some_and(|at| self.now.is_within(POLL_INTERVAL, at))
     }
 
     pub fn is_open(self, connection: Option<ConnectionId>) -> bool {
@@ -132,8 +156,11 @@ impl<'a> Facts<'a> {
 
     /// The stamp's broker has lost the partition since it was asked.
     pub fn was_asked_as_leader(self, stamp: Stamp<'_>) -> bool {
-        let has_led = self.log.start.map_or(!self.log.shown_redirect, |start| start.broker == stamp.peer.broker);
-        has_led && self.about.has_elected_since(self.partition, stamp.asked)
+        let leader = self.about.leaders.get(&self.partition).filter(|leader| leader.changed_at > stamp.asked);
+        leader.is_some_and(|leader| {
+            leader.former == stamp.peer.broker
+                || self.log.start.map_or(!self.log.shown_redirect, |start| start.broker == stamp.peer.broker)
+        })
     }
 
     pub fn was_sent_before_rebalance(self, stamp: Stamp<'_>, group: &Name) -> bool {

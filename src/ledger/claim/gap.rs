@@ -128,6 +128,8 @@ pub struct Gap {
     pub is_weighed: bool,
     /// It has gone on with no successful Fetch, so the next log start is where its range is split.
     pub awaits_start: bool,
+    /// It was closed before any log start had explained it. The first one can still take it as far as this.
+    pub closed_below: Option<Offset>,
     /// Somebody else reads for the consumer now.
     pub is_relieved: bool,
     /// It was served there after all.
@@ -192,6 +194,7 @@ impl Gap {
             broker: None,
             is_weighed: false,
             awaits_start: false,
+            closed_below: None,
             is_relieved: false,
             is_void: false,
             given: List::new(),
@@ -239,6 +242,7 @@ impl Gap {
         let is_unexplained =
             self.cause == Cause::LeaderRefused && self.start <= Some(self.offset) && self.bounds == Bounds::Unknown;
         self.awaits_start
+            || self.closed_below.is_some()
             || self.is_open() && self.cause != Cause::PolledCommit && !self.is_weighed
             || is_unexplained && !self.is_void && self.may_return()
     }
@@ -315,7 +319,13 @@ impl Gap {
 
     /// It ends with what has been said of it.
     pub fn close(&mut self, now: Time) {
-        let offset = self.start.unwrap_or(0).min(self.reach().unwrap_or(Offset::MAX)).max(self.from);
+        self.close_before(Offset::MAX, now);
+    }
+
+    /// The same, where its consumer has gone on at `went_on_at`.
+    pub fn close_before(&mut self, went_on_at: Offset, now: Time) {
+        let bounds = [self.reach(), Some(went_on_at).filter(|&at| at > self.from)];
+        let offset = bounds.into_iter().flatten().fold(self.start.unwrap_or(0), Offset::min).max(self.from);
         self.landing = Some(Landing { offset, at: now, reader: None, is_reset: false });
     }
 
@@ -347,12 +357,24 @@ impl Gap {
             if !self.is_weighed || self.is_waiting(facts) {
                 let former = self.unconfirmed_move(facts.now).unwrap_or((self.start, start.answered));
                 let is_passed = Some(start.offset) > self.start && start.offset > self.offset;
-                if is_passed && facts.is_open(self.reader) && self.reach().is_none() {
+                // With no identity, a next run that has asked for the end may be reading its last few.
+                let may_be_fetching = if facts.is_open(self.reader) {
+                    self.reach().is_none()
+                } else {
+                    self.who.is_anonymous() && self.reach().is_some()
+                };
+                if is_passed && may_be_fetching {
                     self.former_start = Some(former);
                 }
                 self.follow(start, facts);
             }
             self.is_weighed |= start.asked >= self.repeated;
+        }
+        if let Some(start) = facts.log.start.filter(|start| start.asked >= self.repeated)
+            && let Some(below) = self.closed_below.take()
+        {
+            self.take_start(start);
+            self.landing.iter_mut().for_each(|landing| landing.offset = landing.offset.max(start.offset.min(below)));
         }
         // What is reported only after a wait is split where the log starts then.
         if matches!(self.cause, Cause::Leap | Cause::Return) && self.quiet_until != Time::default() {
@@ -365,6 +387,10 @@ impl Gap {
             self.awaits_start || self.may_return() || self.landing.is_some_and(|landing| landing.at == facts.now);
         if let Some((start, landing)) = facts.log.start.zip(self.landing).filter(|_| self.awaits_start) {
             self.take_start(start);
+            if self.cause.is_refusal() && !self.who.may_share_by_ranges() {
+                // It has asked again for what it had been served, so that is lost if it has expired.
+                self.filled.iter_mut().for_each(|filled| filled.start = start.offset.clamp(filled.start, filled.end));
+            }
             // It was refused for a start that has passed it, so the end that it seemed to lie beyond was an old one.
             if !self.cause.is_refusal() && start.offset > landing.offset {
                 self.bounds = Bounds::Unknown;
@@ -436,10 +462,12 @@ impl Gap {
                 (Cause::UnusedCommit, Some(group)) => {
                     has_kept_partition(group) && self.reach().is_none_or(|to| Some(to) > self.start)
                 }
-                (_, group) => {
-                    self.reach().is_none()
-                        && group.as_ref().is_none_or(|group| facts.assigns(group, client) != Some(false))
-                }
+                _ if self.reach().is_some() => false,
+                (_, Some(group)) => facts.assigns(group, client) != Some(false),
+                // It may be the member of one of its client's groups, which has given the partition up since.
+                (_, None) => !facts.intake.groups.of(client).iter().any(|group| {
+                    facts.assigns(group, client) == Some(false) && facts.rebalanced_at(group, client) > self.repeated
+                }),
             }
     }
 

@@ -41,6 +41,7 @@ impl Claim {
                 now.is_within(POLL_INTERVAL, position.shared_at) || facts.reads_beside(position.reader, stamp)
             });
         let resets_by_both_ends = matches!(stamp.peer.library.as_deref(), Some("kgo" | "sarama"));
+        let own_refusal = facts.cursors.get(&stamp.peer.connection).filter(|cursor| cursor.state == State::Refused);
         let is_stale_too = arrival.is_refused && self.brings_old_offset(stamp, offset, facts);
         let (guarded, mut has_landed, mut left_from) = (self.guarded.as_deref(), false, None);
         // What another connection had asked before is no reaction to it.
@@ -60,7 +61,7 @@ impl Claim {
             let told = || facts.given(stamp, offset, gap.repeated).map(|(_, answer)| answer.at);
             let given =
                 given.or_else(|| told().filter(|_| who.group.is_some() && gap.who.client != who.client && !is_commit));
-            let is_own = gap.reader == reader;
+            let is_own = gap.reader == reader || facts.has_session_from(stamp, gap.reader);
             let is_elsewhere = !is_own && facts.is_open(gap.reader) && gap.broker == stamp.peer.broker;
             let was_told_there = || {
                 facts
@@ -70,8 +71,9 @@ impl Claim {
                     .iter()
                     .any(|answer| answer.at >= gap.repeated && answer.listed().is_some_and(|(_, told)| told == offset))
             };
-            // A connection that is being served has no refusal to get out of.
-            let is_under_way = matches!(arrival.moved, Move::Leapt(_, at) if at > gap.repeated);
+            // A connection that is being served has no refusal to get out of, or one of its own.
+            let is_under_way = matches!(arrival.moved, Move::Leapt(_, at) if at > gap.repeated)
+                || own_refusal.is_some_and(|own| own.began > gap.repeated && own.asked != gap.offset);
             let is_anothers = who.is_anonymous()
                 && !is_own
                 && (is_under_way || is_elsewhere && !was_told_there() || goes_on && given.is_none());
@@ -80,13 +82,15 @@ impl Claim {
                 continue;
             }
             // A task that was sent elsewhere has ended there, and the next may begin at the log start by chance.
-            let has_ended = who.may_share_by_ranges() && gap.reach().is_some();
+            let has_ended = who.may_share_by_ranges()
+                && gap.reach().is_some_and(|to| gap.cause != Cause::StaleOffset || to <= offset);
             let is_reset = given.is_some() || facts.log.start() == Some(offset) && !has_ended && !arrival.is_refused;
             let was_blind = facts.missed_fetches(gap.repeated, &gap.who.client);
             let is_next_tail = who.is_anonymous()
                 && !is_reset
                 && !facts.is_open(gap.reader)
-                && facts.may_count_from_end(stamp, offset, Unused::since(gap.repeated));
+                && (facts.may_count_from_end(stamp, offset, Unused::since(gap.repeated))
+                    || facts.has_asked_for_end_besides(stamp, offset, gap.repeated));
             let was_turned_away = gap.cause.is_refusal() || is_own && guarded.is_some();
             // It never needed that commit, or its group has moved on to another, or it may have got here unseen.
             let is_unrelated = !is_reset
@@ -95,7 +99,10 @@ impl Claim {
                 || is_next_tail;
             if is_unrelated {
                 facts.log.start.filter(|_| !gap.is_weighed).into_iter().for_each(|start| gap.follow(start, facts));
-                gap.close(now);
+                let is_unexplained =
+                    gap.cause == Cause::LeaderRefused && !gap.is_weighed && gap.start <= Some(gap.offset);
+                gap.closed_below = (is_unexplained && !was_blind).then(|| offset.min(gap.reach().unwrap_or(offset)));
+                gap.close_before(offset, now);
                 continue;
             }
             gap.left_doubts = gap.left_doubts.with_if(was_blind, Doubt::Blind);
@@ -127,9 +134,13 @@ impl Claim {
                 .for_each(|start| gap.follow(Sighting { offset: start.offset.min(sent_to), ..start }, facts));
             given.into_iter().for_each(|at| gap.note(at, format_args!("ListOffsets answered {offset}")));
             gap.note(stamp.answered, format_args!("it went on with a Fetch at {offset}"));
-            // No library resets from a commit that is in the log.
-            let has_left_its_commit =
-                gap.cause == Cause::UnusedCommit && gap.start.is_some_and(|start| start <= gap.offset);
+            // No library resets from a commit that is in the log, and these only when the broker has said so.
+            let would_have_tried = matches!(
+                stamp.peer.library.as_deref(),
+                Some("apache-kafka-java" | "librdkafka" | "kafka-python" | "kgo")
+            ) && !facts.has_reset_for_epoch(stamp, offset, gap.opened);
+            let has_left_its_commit = gap.cause == Cause::UnusedCommit
+                && (would_have_tried || gap.start.is_some_and(|start| start <= gap.offset));
             // Long after the error, or where its readers ask for both ends as a habit, going there was its own choice.
             let has_chosen = has_left_its_commit
                 || !is_own && !now.is_within(POLL_INTERVAL, gap.repeated)
@@ -159,6 +170,10 @@ impl Claim {
             gap.records_saved = guarded.map_or(0, |guarded| guarded.saved(gap.from, arrival, facts));
             has_landed = true;
         }
+        // It has gone on beyond a leap that had seemed to end outside the log.
+        let has_proven =
+            |gap: &&mut Gap| !arrival.is_refused && gap.cause == Cause::Leap && gap.reach() <= Some(offset);
+        self.gaps.iter_mut().filter(has_proven).for_each(|gap| gap.bounds = Bounds::Unknown);
         let passed = left_from.and_then(|from| self.pass(Cause::Return, from, arrival, facts));
         self.gaps.extend(passed.map(|gap| Gap { quiet_until: now + RIPENING, ..gap }));
         has_landed
@@ -201,7 +216,9 @@ impl Claim {
 
     /// A second reader with the same client id and host has begun, so the first may have been another consumer's.
     pub fn contest(&mut self, stamp: Stamp<'_>, offset: Offset, facts: Facts<'_>) {
-        let goes_on = self.position.is_some_and(|position| position.stands_at(offset));
+        let goes_on = self
+            .position
+            .is_some_and(|position| position.stands_at(offset) || position.reader == Some(stamp.peer.connection));
         for gap in
             self.gaps.iter_mut().filter(|gap| gap.who.client == stamp.peer.client && !gap.who.may_share_by_ranges())
         {
@@ -211,9 +228,10 @@ impl Claim {
                 let asked = first.map_or(landing.at, |first| first.began.min(landing.at));
                 let has_rebalanced = |group| facts.rebalanced_at(group, &stamp.peer.client) > asked.min(stamp.asked);
                 let has_elected = facts.about.has_elected_since(facts.partition, asked - RIPENING);
-                let follows_leader = first
-                    .filter(|first| first.broker != stamp.peer.broker)
-                    .is_some_and(|first| (has_elected || first.state != State::Reading) && offset >= first.first);
+                let follows_leader = first.filter(|first| first.broker != stamp.peer.broker).is_some_and(|first| {
+                    first.state == State::Interrupted
+                        || (has_elected || first.state == State::Refused) && offset >= first.first
+                });
                 !gap.who.group.as_ref().is_some_and(has_rebalanced)
                     && !follows_leader
                     && landing.reader != Some(stamp.peer.connection)

@@ -178,7 +178,7 @@ fn was_here(claim: &Claim, stamp: Stamp<'_>, offset: Offset, facts: Facts<'_>) -
         let is_elsewhere =
             gap.cause.is_refusal() && facts.is_open(gap.reader) && gap.broker == stamp.peer.broker && !is_late;
         gap.reader == Some(stamp.peer.connection)
-            || (gap.offset == offset || has_reset(gap.opened))
+            || (gap.offset == offset || has_reset(gap.opened) || gap.given_at(offset).is_some())
                 && (!is_elsewhere || gap.offset != offset && gap.given_at(offset).is_some())
     });
     let has_lost_epoch =
@@ -197,9 +197,14 @@ fn was_here(claim: &Claim, stamp: Stamp<'_>, offset: Offset, facts: Facts<'_>) -
             && landing.reader.is_none()
             && last.is_none_or(|last| last.at < landing.at)
     });
+    let was_last_owner = is_late && (has_stood || claim.gaps.iter().any(|gap| gap.offset == offset));
     let goes_on = has_stood || was_overtaken || was_sent_back || has_committed_its_reset;
     (claim.who.client == *client || is_late)
-        && (is_stranded || has_lost_epoch || has_its_session || goes_on && !claim.has_another_reader(stamp, facts))
+        && (is_stranded
+            || was_last_owner
+            || has_lost_epoch
+            || has_its_session
+            || goes_on && !claim.has_another_reader(stamp, facts))
 }
 
 /// The group's client has the partition still, and its reader has had to find another connection to read on.

@@ -10,6 +10,7 @@ use crate::event::{Offset, OffsetQuery, Time};
 use crate::ledger::cursor::Move;
 use crate::ledger::doubt::{Doubt, Doubts};
 use crate::ledger::intake::names::Who;
+use crate::ledger::intake::sight::Lapse;
 use crate::ledger::timing::{JUST_NOW, RIPENING};
 
 impl Claim {
@@ -20,14 +21,18 @@ impl Claim {
             self.gap_at(if is_at_leader { Cause::LeaderRefused } else { Cause::FollowerRefused }, who, offset, facts);
         new.doubts = Doubts::NONE.with_if(!arrival.is_stated, Doubt::Remembered);
         // The log may have grown past the offset while the refusal was on its way.
-        let has_grown_meanwhile = facts.log.end.is_some_and(|end| end.answered > stamp.asked);
-        let was_beyond_end = facts.log.end() < Some(offset) || has_grown_meanwhile && facts.log.former_end < offset;
+        let former_end = facts.log.end_before_move_since(stamp.asked);
+        let is_regrowing = former_end.is_some() && facts.has_just_shrunk() && facts.log.start() <= Some(offset);
+        let was_beyond_end =
+            facts.log.end() < Some(offset) || former_end.is_some_and(|end| end < offset) || is_regrowing;
         let was_cut_meanwhile =
             facts.log.last_cut.as_deref().is_some_and(|(cut, seen_at)| *seen_at > stamp.asked && cut.start < offset);
         new.end_before = new
             .end_before
-            .filter(|_| !was_cut_meanwhile && !facts.about.has_elected_since(facts.partition, stamp.asked))
-            .map(|end| if has_grown_meanwhile { end.min(facts.log.former_end) } else { end });
+            .filter(|_| {
+                !was_cut_meanwhile && !is_regrowing && !facts.about.has_elected_since(facts.partition, stamp.asked)
+            })
+            .map(|end| end.min(former_end.unwrap_or(end)));
         let cut_at = self.cut_below(offset, was_cut_meanwhile || was_beyond_end, facts);
         let is_first_fetch = !arrival.has_history && !self.has_moved_here(stamp, facts);
         let is_another_run = who.is_anonymous() && is_first_fetch;
@@ -53,6 +58,7 @@ impl Claim {
             new.gone_doubts = Doubts::NONE.with_if(cut_at.is_none(), Doubt::DerivedOffset);
             new.doubts = new.doubts.and(self.carried.as_ref().map_or(Doubts::NONE, |old| old.doubts(arrival, facts)));
             (new.cause, new.from, new.after) = (Cause::StaleOffset, cut_at.unwrap_or(0), None);
+            self.stale_to = self.stale_to.max(offset);
         } else if let Some(stood) = self.stood_below_stale(offset).filter(|_| facts.log.end() < Some(offset)) {
             (new.cause, new.from, new.after) = (Cause::StaleOffset, stood, None);
         } else if !was_handed && (!self.stood_at(offset, stamp, facts) || is_another_run) {
@@ -64,13 +70,18 @@ impl Claim {
                 open_since: stood.map_or(Time::default(), |stood| stood.at),
                 closed_since: self.position.map_or(Time::default(), |_| self.seen_at),
             };
-            let is_from_end =
-                matches!(query, Some(OffsetQuery::Latest(_))) || facts.may_count_from_end(stamp, offset, unused);
+            let has_asked_unseen = who.is_anonymous()
+                && facts.intake.sight.lapse_since(stamp.asked - JUST_NOW, &who.client) == Lapse::Blind;
+            let is_from_end = matches!(query, Some(OffsetQuery::Latest(_)))
+                || facts.may_count_from_end(stamp, offset, unused)
+                || has_asked_unseen;
 
             new.doubts =
                 new.doubts.with_if(is_first_fetch && reset_from.is_none() && is_from_end, Doubt::DerivedOffset);
             // It was sent there by a reset, or it may only have meant the oldest.
-            let has_sent_it = |gap: &Gap| gap.cause.is_refusal() && gap.given_at(offset).is_some();
+            let has_sent_it = |gap: &Gap| {
+                gap.cause.is_refusal() && (gap.given_at(offset).is_some() || is_given && gap.who.client == who.client)
+            };
             let was_sent = reset_from.is_some()
                 || is_given && arrival.moved == Move::Resumed
                 || who.is_named && self.gaps.iter().any(has_sent_it);
@@ -102,6 +113,11 @@ impl Claim {
             new.note(stamp.answered, format_args!("its Fetch at {offset} was answered OFFSET_OUT_OF_RANGE"));
             return self.gaps.push(new);
         };
+        if !arrival.is_stated && gap.was_unwatched(facts) {
+            // Its session may have gone on to any offset since.
+            (gap.reader, gap.broker) = (new.reader, new.broker);
+            return;
+        }
         if gap.cause != new.cause && (is_at_leader || !gap.cause.is_refusal()) && gap.cause != Cause::StaleOffset {
             gap.note(stamp.answered, format_args!("its Fetch at {offset} was answered OFFSET_OUT_OF_RANGE"));
             (gap.cause, gap.opened, gap.end_before, gap.quiet_until) =
@@ -120,6 +136,7 @@ impl Claim {
         (gap.who, gap.reader, gap.broker, gap.repeated, gap.landing) =
             (new.who, new.reader, new.broker, new.repeated, None);
         (gap.is_weighed, gap.awaits_start, gap.is_relieved, gap.is_polled, gap.filled) = Default::default();
+        (gap.left_doubts, gap.closed_below) = Default::default();
     }
 
     /// The refusal has come after the partition's next owner began. It opens no gap, but states where the group stood.
@@ -143,7 +160,7 @@ impl Claim {
         // A reader that is under way and seeks to the end means that very offset.
         let is_sought = |position: Position| {
             (position.reader == Some(stamp.peer.connection) || self.has_moved_here(stamp, facts))
-                && position.next <= offset
+                && (position.next <= offset || answer.at < position.at)
                 && matches!(query, OffsetQuery::Latest(_))
         };
         // An answer from before its last Fetch, on a connection that has closed, has had its use.
@@ -164,15 +181,12 @@ impl Claim {
         })
     }
 
-    /// Where it stood, if it has lately come with an offset of another log, and may have kept that in a store of its own.
+    /// Where it stood, if `offset` may be of another log.
     fn stood_below_stale(&self, offset: Offset) -> Option<Offset> {
-        let was_stale = |gap: &Gap| {
-            matches!(gap.cause, Cause::StaleOffset | Cause::KeptOffset)
-                || gap.offset == offset && matches!(gap.bounds, Bounds::EndsAt(_))
-        };
-        self.position
-            .map(|stood| stood.next)
-            .filter(|&stood| stood < offset && self.gaps.iter().any(|gap| !gap.is_open() && was_stale(gap)))
+        let was_past_end =
+            |gap: &Gap| !gap.is_open() && gap.offset == offset && matches!(gap.bounds, Bounds::EndsAt(_));
+        let is_stale = offset <= self.stale_to || self.gaps.iter().any(was_past_end);
+        self.position.map(|stood| stood.next).filter(|&stood| stood < offset && is_stale)
     }
 
     /// A reset has sent it there from an offset of its own.
@@ -209,7 +223,10 @@ impl Claim {
                         .or_else(|| self.stood_below_stale(commit).filter(|_| is_current))
                 };
                 match stale_from {
-                    Some(from) => (gap.cause, gap.from, gap.after) = (Cause::StaleOffset, from, None),
+                    Some(from) => {
+                        (gap.cause, gap.from, gap.after) = (Cause::StaleOffset, from, None);
+                        self.stale_to = self.stale_to.max(commit);
+                    }
                     None if is_current => (gap.cause, gap.bounds) = (Cause::LeaderRefused, Bounds::EndsAt(end)),
                     None => gap.cause = Cause::LeaderRefused,
                 }

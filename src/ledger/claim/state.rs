@@ -26,6 +26,8 @@ pub struct Claim {
     /// The answer before, if no Fetch had followed it when the next one came: that Fetch may still be on its way.
     pub superseded: Option<Box<Handed>>,
     pub carried: Option<Box<Carried>>,
+    /// Its furthest offset in a topic or a tail that is gone. A store of its own may bring that back at any time.
+    pub stale_to: Offset,
     pub gaps: List<Gap>,
     /// What follows its commit and its position, kept when the log's history is merged for room.
     pub ahead: List<Ahead>,
@@ -237,6 +239,7 @@ impl Claim {
             handed,
             superseded,
             carried,
+            stale_to: 0,
             gaps,
             ahead,
             guarded,
@@ -278,7 +281,7 @@ impl Claim {
     pub fn has_next_owner_begun(&self, stamp: Stamp<'_>, facts: Facts<'_>) -> bool {
         let is_anothers = |position: Position| position.reader.is_some_and(|reader| reader != stamp.peer.connection);
         self.position.is_some_and(|position| position.began > stamp.asked && is_anothers(position))
-            && self.group().is_some_and(|group| facts.was_sent_before_rebalance(stamp, group))
+            && self.group().is_some_and(|group| stamp.asked < facts.changed_hands_at(group, &stamp.peer.client))
     }
 
     /// Its last reader's connection has given the partition up, as when the leader moves, or has handed on its session.
@@ -412,11 +415,12 @@ impl Claim {
         self.carried.take_if(|carried| self.position.is_some_and(|position| position.at > carried.replaced_at));
         for read in other.reads.iter() {
             self.reads.add(read.clone());
-            self.gaps.iter_mut().filter(|gap| !gap.is_open()).for_each(|gap| _ = gap.fill(read.range.clone()));
+            let is_filled = |gap: &&mut Gap| !gap.is_open() || read.at > gap.repeated;
+            self.gaps.iter_mut().filter(is_filled).for_each(|gap| _ = gap.fill(read.range.clone()));
         }
         self.gaps.extend(other.gaps);
         self.guarded = self.guarded.take().or(other.guarded);
         (self.since, self.seen_at) = (self.since.min(other.since), self.seen_at.max(other.seen_at));
-        self.rank = self.rank.max(other.rank);
+        (self.rank, self.stale_to) = (self.rank.max(other.rank), self.stale_to.max(other.stale_to));
     }
 }

@@ -137,10 +137,21 @@ pub struct About {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Leader {
+    /// Another broker has shown itself to lead since `epoch` was given.
+    pub is_epoch_outdated: bool,
     pub node: Option<NodeId>,
+    /// The one before the last election.
+    pub former: Option<NodeId>,
     pub epoch: Option<Epoch>,
     pub changed_at: Time,
     pub confirmed_at: Time,
+}
+
+impl Leader {
+    /// The epoch under which `broker` leads, if it was given for that very broker.
+    pub fn epoch_of(&self, broker: Option<NodeId>) -> Option<Epoch> {
+        self.epoch.filter(|_| !self.is_epoch_outdated && broker.is_none_or(|broker| self.node == Some(broker)))
+    }
 }
 
 /// The partitions from `first` on did not exist at `absent_at`, and did at `present_at`.
@@ -183,8 +194,9 @@ impl About {
         }
         let is_elected = known.node != seen.leader || epochs.is_some_and(|(seen, known)| seen > known);
         if is_elected {
-            known.changed_at = now;
+            (known.former, known.changed_at) = (known.node, now);
         }
+        known.is_epoch_outdated = seen.epoch.is_none() && (is_elected || known.is_epoch_outdated);
         (known.node, known.epoch, known.confirmed_at) = (seen.leader, seen.epoch.or(known.epoch), now);
         is_elected
     }

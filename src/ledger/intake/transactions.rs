@@ -46,9 +46,9 @@ impl Transactions {
         self.0.swap_remove(&end.producer).filter(|open| open.producer_epoch == end.producer_epoch)
     }
 
-    /// Their EndTxn may have been missed, and the next one would then pass for it.
-    pub fn clear(&mut self) {
-        self.0.clear();
+    /// Traffic was missed at `lapse`. So may an EndTxn have been, and the next one would then pass for it.
+    pub fn forget_open_at(&mut self, lapse: Time) {
+        self.0.retain(|_, open| open.at > lapse);
     }
 
     pub fn sweep(&mut self, index: usize, now: Time) {

@@ -33,6 +33,8 @@ pub struct Site<'a> {
     pub broker: Option<NodeId>,
     pub asked: Time,
     pub by_id: bool,
+    /// Traffic has passed unseen since the topic's id last did.
+    pub was_blind: bool,
 }
 
 impl Site<'_> {
@@ -68,7 +70,12 @@ impl Log {
             let mut terms = self.terms.before(elected).filter(|term| term.epoch <= asked);
             terms.any(|term| term.high_watermark > end).then_some(Divergence { at: end, epochs: 0..=asked })
         };
-        let divergence = self.epochs.refuted_by_end(asked, epoch, end, site.asked).or_else(was_replicated)?;
+        let mut divergence = self.epochs.refuted_by_end(asked, epoch, end, site.asked).or_else(was_replicated)?;
+        // A later leader that had those batches has lost its own with them.
+        let current = site.about.leaders.get(&site.partition).and_then(|leader| leader.epoch).unwrap_or(0);
+        let heirs =
+            self.terms.before(current).filter(|term| term.inherited_to > end && term.epoch == asked.saturating_add(1));
+        divergence.epochs = 0..=heirs.map(|term| term.epoch).fold(asked, Epoch::max);
         // No election takes anything from the epoch that is still the leader's, but a new topic starts it again.
         let is_current = match site.about.leaders.get(&site.partition) {
             Some(leader) => leader.epoch == Some(asked),
@@ -124,7 +131,8 @@ impl Log {
             {
                 return None;
             }
-            earlier().find(|run| !run.may_be_retried_by(new))?.at
+            let mut beyond = self.writes.overlapping(range.end..Offset::MAX).filter(is_earlier);
+            earlier().find(|run| !run.may_be_retried_by(new)).or_else(|| beyond.find(|run| run.is_followed_by(new)))?.at
         } else {
             let written = self.writes.overlapping(range.start..Offset::MAX).filter(is_earlier).map(|run| run.at).max();
             let read = self.end.filter(|end| end.offset > range.start && end.answered <= site.asked);
@@ -173,7 +181,8 @@ impl Log {
     /// Since an election, another producer's batch or a marker lies where a batch was acknowledged.
     fn cut_by_writer(&self, site: Site<'_>, span: &Span) -> Option<Cut> {
         let writer = span.writer.filter(|_| span.from < self.writes.end())?;
-        let elected_at = site.about.leaders.get(&site.partition)?.changed_at;
+        let leader = site.about.leaders.get(&site.partition)?;
+        let elected_at = leader.changed_at;
         let is_anothers = |run: &&Run| {
             run.at < elected_at.min(site.asked)
                 && run.is_exact()
@@ -182,11 +191,13 @@ impl Log {
         };
         let run = self.writes.overlapping(span.from..span.to).find(is_anothers)?;
         let at = span.from.max(run.range.start);
+        // The last election is another than the one that made the cut, so later writes may be of the log that followed.
+        let is_old_cut = leader.epoch > span.epoch || leader.is_epoch_outdated && leader.epoch == span.epoch;
         Some(Cut {
             divergence: Divergence { at, epochs: 0..=span.epoch?.checked_sub(1)? },
             read_before: Time(u64::MAX),
             // The new leader's first acknowledgement may be what has shown the election.
-            written_before: Time(elected_at.0.saturating_sub(1)),
+            written_before: if is_old_cut { run.at } else { Time(elected_at.0.saturating_sub(1)) },
             may_be_recreated: site.may_be_recreated() || self.predates_id(site, at, run.at),
             proof: format!("offset {at} holds a batch of producer {writer}"),
         })
@@ -204,9 +215,7 @@ impl Log {
             read_before: site.asked,
             written_before: site.asked,
             // With no id in sight, the leader of a new topic looks like an elected one. Its log begins anew.
-            may_be_recreated: !site.by_id
-                && Some(site.about.confirmed_at) < leader.map(|leader| leader.changed_at)
-                && at <= self.start().unwrap_or(0)
+            may_be_recreated: site.may_be_recreated() && (at <= self.start().unwrap_or(0) || site.was_blind)
                 || self.predates_id(site, at, seen_at),
             proof,
         })

@@ -46,8 +46,8 @@ pub struct Log {
     pub start: Option<Sighting>,
     /// The high watermark.
     pub end: Option<Sighting>,
-    /// Its offset before that sighting.
-    pub former_end: Offset,
+    /// What `end()` was before it last moved, and when that showed.
+    pub former_end: (Offset, Time),
     /// The end is at least this, by an acknowledgement, a follower or a last stable offset, and when that showed.
     pub end_floor: Option<(Offset, Time)>,
     /// The leader has refused an offset that `start` says it has, so the start is higher by now.
@@ -111,15 +111,31 @@ impl Log {
 
     pub fn see_end(&mut self, end: Sighting) {
         if end.supersedes(self.end) {
-            self.former_end = self.end.replace(end).map_or(0, |former| former.offset);
+            let former = self.end();
+            self.end = Some(end);
             self.end_floor.take_if(|(offset, at)| *offset <= end.offset || *at <= end.asked);
+            self.note_move_from(former, end.answered);
         }
     }
 
     pub fn see_end_at_least(&mut self, offset: Offset, at: Time) {
-        if Some(offset) >= self.end() {
+        let former = self.end();
+        if Some(offset) >= former {
             self.end_floor = Some((offset, at));
+            self.note_move_from(former, at);
         }
+    }
+
+    fn note_move_from(&mut self, former: Option<Offset>, at: Time) {
+        if self.end() != former {
+            self.former_end = (former.unwrap_or(0), at);
+        }
+    }
+
+    /// The end before its last move, if that showed only after a request that was sent at `asked`.
+    pub fn end_before_move_since(&self, asked: Time) -> Option<Offset> {
+        let (offset, moved_at) = self.former_end;
+        (moved_at > asked).then_some(offset)
     }
 
     /// When the log start will pass `offset`, counted from `now`.

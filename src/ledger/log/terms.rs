@@ -16,6 +16,8 @@ pub struct Term {
     pub high_watermark: Offset,
     /// When the first answer with that high watermark came.
     pub grown_at: Time,
+    /// Its leader has served batches of earlier epochs up to here.
+    pub inherited_to: Offset,
 }
 
 /// The newest, and the one before it. One that was never seen proves nothing, since it has no time and no offsets.
@@ -25,7 +27,8 @@ pub struct Terms(pub [Term; 2]);
 impl Terms {
     pub fn see(&mut self, seen: Term) {
         if let Some(known) = self.0.iter_mut().find(|known| known.epoch == seen.epoch) {
-            known.until = known.until.max(seen.until);
+            (known.until, known.inherited_to) =
+                (known.until.max(seen.until), known.inherited_to.max(seen.inherited_to));
             if seen.high_watermark > known.high_watermark {
                 (known.high_watermark, known.grown_at) = (seen.high_watermark, seen.grown_at);
             }
@@ -45,6 +48,7 @@ impl Terms {
     pub fn cut(&mut self, divergence: &Divergence) {
         for term in self.0.iter_mut().filter(|term| divergence.epochs.contains(&term.epoch)) {
             term.high_watermark = term.high_watermark.min(divergence.at);
+            term.inherited_to = term.inherited_to.min(divergence.at);
         }
     }
 }

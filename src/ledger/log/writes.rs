@@ -14,7 +14,7 @@ pub struct Writer {
     pub acks: Acks,
     /// The id and epoch of an idempotent producer.
     pub producer: Option<(u64, i16)>,
-    /// The broker that acknowledged, and the leader epoch that Metadata had last given.
+    /// The broker that acknowledged, and the leader epoch that Metadata had given for it.
     pub broker: Option<NodeId>,
     pub epoch: Option<Epoch>,
 }
@@ -43,6 +43,17 @@ impl Run {
         let lead = |run: &Self| run.next_sequence.map(|next| u64::from(next).wrapping_sub(run.range.end) % (1 << 31));
         self.writer.producer == batch.writer.producer
             && lead(self).zip(lead(batch)).is_none_or(|(own, other)| own == other)
+    }
+
+    /// Its producer has sent `batch` after it, so that is no retry of anything that came before.
+    pub fn is_followed_by(&self, batch: &Self) -> bool {
+        let Some(((id, epoch), (other_id, other_epoch))) = self.writer.producer.zip(batch.writer.producer) else {
+            return false;
+        };
+        let is_later = |(own, other): (u32, u32)| (1..1 << 30).contains(&(other.wrapping_sub(own) % (1 << 31)));
+        id == other_id
+            && (epoch < other_epoch
+                || epoch == other_epoch && self.next_sequence.zip(batch.next_sequence).is_some_and(is_later))
     }
 
     /// The least and the most of its records that lie from `offset` on.

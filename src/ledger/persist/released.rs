@@ -229,6 +229,7 @@ fn partition((topic, id, partition, old): PartitionRow) -> Rows {
             merged_below,
             commit,
             carried,
+            stale_to: 0,
             gaps,
             ahead,
             guard_evidence,

@@ -118,7 +118,8 @@ impl Ledger {
         if !self.is_live {
             self.topics.leaders -= about.leaders.len();
             let leader = |&(number, node, epoch, changed_at, confirmed_at)| {
-                (number, Leader { node, epoch, changed_at, confirmed_at })
+                let is_epoch_outdated = row.outdated_epochs.binary_search(&number).is_ok();
+                (number, Leader { node, former: None, epoch, is_epoch_outdated, changed_at, confirmed_at })
             };
             about.leaders.insert_all(row.leaders.iter().map(leader));
             self.topics.leaders += about.leaders.len();
@@ -137,12 +138,14 @@ impl Ledger {
         }
     }
 
-    fn restore_log(&mut self, row: LogRow) {
+    fn restore_log(&mut self, mut row: LogRow) {
         let Some((topic, true)) = self.reconcile_id(&row.topic, row.id) else { return };
         let is_known = self.topics.by_name[topic].partitions.get(&row.partition).is_some();
         let is_own = !self.is_live;
         let Some(mut place) = self.place(topic, row.partition) else { return };
         place.partition.seen_at = if is_known && !is_own { place.now } else { row.seen_at };
+        // Their EndTxn passes the replica that their producer uses.
+        let open_transactions = std::mem::take(&mut row.open_transactions).into_iter().filter(|_| is_own);
         let (log, findings) = log_of(row);
         findings.into_iter().for_each(|entry| place.partition.account.record(entry.0));
         let own = &mut place.partition.log;
@@ -152,6 +155,7 @@ impl Ledger {
             own.merge(log);
             place.bound_history();
         }
+        open_transactions.for_each(|written| place.write_in_transaction(written.0));
     }
 
     /// With no `key`, it has no row of its own yet.
@@ -283,7 +287,7 @@ impl Place<'_> {
         let mut claim = Claim::new(rename(&row.who), row.since);
         (claim.position, claim.commit) = (row.position.map(|position| position.0), row.commit.map(|commit| commit.0));
         row.reads.into_iter().for_each(|(from, to, epoch, at)| claim.reads.add(Read { range: from..to, epoch, at }));
-        (claim.reads.merged_below, claim.seen_at) = (row.merged_below, row.seen_at);
+        (claim.reads.merged_below, claim.stale_to, claim.seen_at) = (row.merged_below, row.stale_to, row.seen_at);
         claim.rank = if row.is_brief && claim.who.is_anonymous() { Rank::Brief } else { Rank::Known };
         claim.carried = row.carried.map(|old| {
             Box::new(Carried {
@@ -325,6 +329,7 @@ fn log_of(row: LogRow) -> (Log, Vec<EntryRow>) {
             until,
             high_watermark,
             grown_at,
+            inherited_to: 0,
         })),
         last_cut: row.last_cut.map(Box::new),
         holes: row.holes.map(Box::new),

@@ -19,6 +19,7 @@ use crate::ledger::doubt::{Doubt, Doubts};
 use crate::ledger::finding::{Kind, Verdict};
 use crate::ledger::intake::names::{Habit, Who};
 use crate::ledger::log::history::Count;
+use crate::ledger::log::transactions::Written;
 
 pub const VERSION: u32 = 1;
 
@@ -60,6 +61,9 @@ pub struct AboutRow {
     pub shown_compaction: bool,
     pub missing_since: Option<Time>,
     pub leaders: Vec<LeaderRow>,
+    /// The partitions whose leader has changed since its epoch was given.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub outdated_epochs: Vec<u32>,
     pub width: Option<(u32, Time)>,
     /// The first new partition, when it was absent and when present.
     pub growths: Vec<(u32, Time, Time)>,
@@ -94,6 +98,8 @@ pub struct LogRow {
     pub frontiers: Vec<(Offset, Vec<u64>)>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub stalled_at: Vec<Offset>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub open_transactions: Vec<WrittenRow>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub writes: Vec<RunRow>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -143,6 +149,8 @@ pub struct ClaimRow {
     pub commit: Option<CommitRow>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub carried: Option<CarriedRow>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stale_to: Offset,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub gaps: Vec<GapRow>,
     /// From the first offset to the second there is no record, and whether one is there.
@@ -195,6 +203,9 @@ pub struct CommitRow(#[serde(with = "CommitFields")] pub Commit);
 
 #[derive(Serialize, Deserialize)]
 pub struct GapRow(#[serde(with = "GapFields")] pub Gap);
+
+#[derive(Serialize, Deserialize)]
+pub struct WrittenRow(#[serde(with = "WrittenFields")] pub Written);
 
 #[derive(Serialize, Deserialize)]
 pub struct EntryRow(#[serde(with = "EntryFields")] pub Entry);
@@ -281,6 +292,8 @@ struct GapFields {
     is_relieved: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     awaits_start: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    closed_below: Option<Offset>,
     given: List<(Offset, Time)>,
     filled: List<Range<Offset>>,
     after: Option<Timestamp>,
@@ -300,6 +313,17 @@ struct GapFields {
     old_topic: Option<TopicId>,
     #[serde(skip)]
     is_new: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Written")]
+struct WrittenFields {
+    producer: u64,
+    producer_epoch: i16,
+    transactional_id: Option<Name>,
+    range: Range<Offset>,
+    records: u64,
+    since: Time,
 }
 
 #[derive(Serialize, Deserialize)]

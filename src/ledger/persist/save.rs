@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::rows::{
     AboutRow, CarriedRow, ClaimRow, ClusterRow, CommitRow, EntryRow, GapRow, Identity, LogRow, PositionRow, RunRow,
-    SessionRow, SightingRow, StretchRow, VERSION,
+    SessionRow, SightingRow, StretchRow, VERSION, WrittenRow,
 };
 use crate::ledger::agenda::Row;
 use crate::ledger::book::account::Account;
@@ -133,6 +133,11 @@ fn about_row(about: &About) -> AboutRow {
         seen_at: about.seen_at,
         shown_compaction: about.shown_compaction,
         missing_since: about.is_missing.then_some(about.missing_at),
+        outdated_epochs: leaders
+            .clone()
+            .filter(|(_, leader)| leader.is_epoch_outdated)
+            .map(|(number, _)| *number)
+            .collect(),
         leaders: leaders
             .map(|(number, leader)| (*number, leader.node, leader.epoch, leader.changed_at, leader.confirmed_at))
             .collect(),
@@ -183,6 +188,7 @@ fn log_row(about: &About, number: u32, partition: &Partition) -> LogRow {
             .map(|frontier| (frontier.at, frontier.producers.to_vec()))
             .collect(),
         stalled_at: log.transactions.stalled_at.to_vec(),
+        open_transactions: log.transactions.written.iter().cloned().map(WrittenRow).collect(),
         writes: log.writes.0[log.writes.0.len().saturating_sub(RUNS_SAVED)..].iter().map(run).collect(),
         last_cut: log.last_cut.as_deref().cloned(),
         holes: log.holes.as_deref().cloned(),
@@ -218,6 +224,7 @@ fn claim_row(about: &About, number: u32, consumer: &Consumer) -> ClaimRow {
             processed: old.processed,
             sent_back_to: old.sent_back_to,
         }),
+        stale_to: claim.stale_to,
         gaps: claim.gaps.iter().cloned().map(GapRow).collect(),
         ahead: claim.ahead.iter().map(|ahead| (ahead.from, ahead.empty_to, ahead.is_record_there)).collect(),
         guard_evidence: claim.guarded.as_ref().map(|guarded| guarded.evidence.clone()).unwrap_or_default(),

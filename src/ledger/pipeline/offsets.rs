@@ -6,7 +6,7 @@ use super::core::Ledger;
 use super::place::{Place, facts, names_of};
 use super::reading::{Fetcher, Source};
 use crate::event::{
-    Epoch, EpochEnd, Isolation, ListedOffset, Name, NodeId, Offset, OffsetQuery, PartitionLeader, Served, Time,
+    Epoch, EpochEnd, Isolation, ListedOffset, Name, NodeId, Offset, OffsetQuery, PartitionLeader, Served, Span, Time,
     TopicRef,
 };
 use crate::ledger::agenda::Row;
@@ -55,7 +55,8 @@ impl Place<'_> {
     }
 
     pub(super) fn site(&self, broker: Option<NodeId>, asked: Time, by_id: bool) -> Site<'_> {
-        Site { about: self.about, partition: self.number, broker, asked, by_id }
+        let was_blind = self.intake.sight.was_blind_since(self.about.confirmed_at);
+        Site { about: self.about, partition: self.number, broker, asked, by_id, was_blind }
     }
 
     fn on_listed(&mut self, stamp: Stamp<'_>, listed: &ListedOffset) {
@@ -74,7 +75,7 @@ impl Place<'_> {
                 OffsetQuery::Latest(Isolation::ReadUncommitted) => {
                     self.see_listed_end(stamp.peer.broker, stamp.asked, offset, false);
                     self.see_bounds(stamp, None, Some(offset));
-                    self.see_term(stamp, own_epoch, Some(offset));
+                    self.see_term(stamp, own_epoch, Some(offset), &[]);
                 }
                 OffsetQuery::Latest(Isolation::ReadCommitted) => {
                     self.partition.log.see_end_at_least(offset, stamp.answered)
@@ -149,8 +150,13 @@ impl Place<'_> {
         }
         if source == Source::Leader {
             self.see_bounds(stamp, served.log_start, served.high_watermark);
-            if let Some((last_stable, high_watermark)) = served.last_stable.zip(served.high_watermark) {
-                self.see_last_stable(last_stable, high_watermark, stamp.answered);
+            match served.last_stable.zip(served.high_watermark) {
+                // A later answer has overtaken this one.
+                Some((last_stable, end)) if self.partition.log.end.is_some_and(|known| known.offset > end) => {
+                    self.partition.log.transactions.see_open_at(last_stable, end)
+                }
+                Some((last_stable, end)) => self.see_last_stable(last_stable, end, stamp.answered),
+                None => {}
             }
         } else if let Some(high_watermark) = served.high_watermark {
             self.partition.log.see_end_at_least(high_watermark, stamp.answered);
@@ -167,13 +173,24 @@ impl Place<'_> {
     }
 
     /// The leader has answered under `epoch`.
-    pub(super) fn see_term(&mut self, stamp: Stamp<'_>, epoch: Option<Epoch>, high_watermark: Option<Offset>) {
+    pub(super) fn see_term(
+        &mut self,
+        stamp: Stamp<'_>,
+        epoch: Option<Epoch>,
+        high_watermark: Option<Offset>,
+        spans: &[Span],
+    ) {
         // An answer that was on its way when a cut showed has the old log's end.
         let log = &mut self.partition.log;
         if let Some((epoch, high_watermark)) = epoch.zip(high_watermark)
             && log.last_cut.as_ref().is_none_or(|cut| cut.1 < stamp.asked)
         {
-            log.terms.see(Term { epoch, until: stamp.asked, high_watermark, grown_at: stamp.answered });
+            let inherited_to = spans
+                .iter()
+                .take_while(|span| span.epoch.is_some_and(|own| own < epoch))
+                .last()
+                .map_or(0, |span| span.to);
+            log.terms.see(Term { epoch, until: stamp.asked, high_watermark, grown_at: stamp.answered, inherited_to });
         }
     }
 
@@ -215,7 +232,7 @@ impl Place<'_> {
             return;
         }
         self.touch_log();
-        self.partition.has_start_moved |= new[0] > old[0];
+        self.partition.has_lost_more |= new[0] > old[0];
         for (then, _) in
             before.into_iter().zip(new).filter_map(|(then, now)| then.zip(now)).filter(|(then, now)| *now < then.offset)
         {
@@ -234,7 +251,7 @@ impl Place<'_> {
     pub(in crate::ledger) fn review_for_bounds(&mut self) {
         let partition = &mut *self.partition;
         let (has_moved, has_bounds) =
-            (std::mem::take(&mut partition.has_start_moved), std::mem::take(&mut partition.has_new_bounds));
+            (std::mem::take(&mut partition.has_lost_more), std::mem::take(&mut partition.has_new_bounds));
         if partition.waiting.is_empty() && partition.wanting_bounds.is_empty() || !has_bounds {
             return;
         }
@@ -288,6 +305,8 @@ impl Place<'_> {
     fn apply_cut(&mut self, cut: &Cut) {
         let at = cut.divergence.at;
         for name in self.consumer_names() {
+            // What it has passed is counted for the last time.
+            self.review(&name);
             self.update(&name, |claim, facts| claim.cut(cut, facts));
             // Those offsets will hold other records, which can be lost in their turn.
             let account =

@@ -9,6 +9,7 @@ use crate::ledger::book::draft::{Draft, instant};
 use crate::ledger::claim::facts::Stamp;
 use crate::ledger::doubt::{Doubt, Doubts};
 use crate::ledger::finding::{Kind, Verdict, fact};
+
 use crate::ledger::log::cut::Cut;
 use crate::ledger::log::history::Stretch;
 use crate::ledger::log::transactions::Written;
@@ -106,30 +107,31 @@ impl Place<'_> {
                 Stretch { records, ..stretch }
             }]);
             log.timestamps.note(range.end - 1, timestamp, stamp.answered);
-            if let Some((producer, producer_epoch)) = run.writer.producer.filter(|_| is_transactional) {
-                let transactional_id = produce.transactional_id.clone();
-                if log.transactions.write(Written {
+            let producer = run.writer.producer.filter(|_| is_transactional);
+            log.writes.add(run, runs_max);
+            if let Some((producer, producer_epoch)) = producer {
+                let (transactional_id, since) = (produce.transactional_id.clone(), stamp.answered);
+                self.write_in_transaction(Written {
                     producer,
                     producer_epoch,
                     transactional_id,
                     range,
                     records: records.into(),
-                    since: stamp.answered,
-                }) {
-                    let max = self.intake.settings.limits.sessions;
-                    self.intake.transactions.note_write(
-                        (producer, producer_epoch),
-                        (self.about.name.clone(), self.number),
-                        max,
-                        self.now,
-                    );
-                }
+                    since,
+                });
             }
-            log.writes.add(run, runs_max);
             self.touch_log();
         }
         self.review_for_bounds();
         self.bound_history();
+    }
+
+    pub(in crate::ledger) fn write_in_transaction(&mut self, written: Written) {
+        let (producer, since) = ((written.producer, written.producer_epoch), written.since);
+        if self.partition.log.transactions.write(written) {
+            let (partition, max) = ((self.about.name.clone(), self.number), self.intake.settings.limits.sessions);
+            self.intake.transactions.note_write(producer, partition, max, since);
+        }
     }
 
     /// Its batch is in the log if it was copied in time. If the new leader has given those offsets away, it was not.
@@ -150,7 +152,8 @@ impl Place<'_> {
     }
 
     fn writer(&self, stamp: Stamp<'_>, produce: &Produce, batch: &Batch) -> Arc<Writer> {
-        let (peer, epoch) = (stamp.peer, self.about.leaders.get(&self.number).and_then(|leader| leader.epoch));
+        let (peer, epoch) =
+            (stamp.peer, self.about.leaders.get(&self.number).and_then(|leader| leader.epoch_of(stamp.peer.broker)));
         let producer = batch.producer.map(|id| (id, batch.producer_epoch));
         let is_same = |known: &Writer| {
             (known.producer, known.acks, known.broker, known.epoch) == (producer, produce.acks, peer.broker, epoch)

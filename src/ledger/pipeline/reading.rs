@@ -194,7 +194,7 @@ impl Place<'_> {
         let credible = self.see_log(fetcher, source, served);
         if source == Source::Leader {
             let epoch = stated.filter(|stated| stated.is_certain).and_then(|stated| stated.asked.leader_epoch);
-            self.see_term(stamp, epoch, served.high_watermark);
+            self.see_term(stamp, epoch, served.high_watermark, &served.spans[..credible]);
         }
         // With no stated offset, the batches still show roughly where the consumer is.
         let Some(offset) = certain.or(served.spans.first().map(|first| first.from)) else {
@@ -205,7 +205,10 @@ impl Place<'_> {
         let delivery = Delivery { offset, next, served, by_id: fetcher.by_id };
         let (counts, holes) = self.account_for(stamp, spans_from, &served.spans);
         let (spans, stale) = served.spans.split_at(credible);
-        if !spans.is_empty() {
+        if let Some(first) = spans.first() {
+            // A batch that the log start cuts into shows what the stranded have lost.
+            let (history, gone) = (&self.partition.log.history, first.from..self.partition.log.start().unwrap_or(0));
+            self.partition.has_lost_more |= !gone.is_empty() && history.count(gone, Isolation::default()).unseen > 0;
             self.partition.log.learn(spans_from, spans, stamp.answered);
             self.touch_log();
         }

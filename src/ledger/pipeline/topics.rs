@@ -98,7 +98,17 @@ impl Ledger {
         let about = &mut self.topics.by_name[topic].about;
         let is_new = about.leaders.get(&partition).is_none() && has_room;
         if is_new {
-            about.leaders.insert(partition, Leader { node, epoch, changed_at: Time::default(), confirmed_at: at });
+            about.leaders.insert(
+                partition,
+                Leader {
+                    node,
+                    former: None,
+                    epoch,
+                    is_epoch_outdated: false,
+                    changed_at: Time::default(),
+                    confirmed_at: at,
+                },
+            );
             self.topics.leaders += 1;
         }
         let is_first_epoch =

@@ -161,3 +161,56 @@ fn a_commit_amid_what_the_group_was_served_is_not_on_its_last_record() {
     world.reset_to_earliest(&member, 10..20);
     world.expect(&[(Expired, Loss, 9..10)]);
 }
+
+#[test]
+fn a_refusal_is_explained_by_a_log_start_that_shows_only_after_the_next_run_has_begun() {
+    let mut world = World::new();
+    let app = world.connect("app");
+    world.read(&app, 0, 0..5);
+    world.refuse(&app, 5);
+    world.close(&app);
+    let app = world.connect("app");
+    world.list(&app, LATEST, 30);
+    world.fetch(&app, 20, FetchOutcome::Served(Served { spans: vec![records(20..30)], ..Served::default() }));
+    world.show_start(10);
+    world.expect(&[(Expired, Loss, 5..10)]);
+}
+
+#[test]
+fn a_loss_ends_where_a_next_run_reads_the_last_few_although_its_answer_is_late() {
+    let mut world = World::new();
+    let app = world.connect("app");
+    world.read(&app, 0, 0..5);
+    world.refuse(&app, 5);
+    world.close(&app);
+    let app = world.connect("app");
+    world.list(&app, LATEST, 30);
+    let asked = world.now;
+    world.show_start(30);
+    world.fetch_since(asked, &app, 20, served(20..30, vec![records(20..30)]));
+    world.expect(&[(Expired, Loss, 5..20)]);
+}
+
+#[test]
+fn a_batch_that_the_log_start_cuts_into_shows_a_stranded_consumer_to_have_lost_a_record() {
+    let mut world = World::new();
+    let (app, other) = (world.connect("app"), world.connect("other"));
+    world.refuse(&app, 9);
+    world.expire_below(10);
+    world.wait(60);
+    world.expect(&[(Expired, Suspect, 9..10)]);
+    world.fetch(&other, 10, served(10..20, vec![records(5..20)]));
+    assert_eq!(world.standing(), [(Expired, Loss, 9..10)]);
+}
+
+#[test]
+fn a_java_member_that_goes_to_the_end_with_no_fetch_at_its_commit_has_sought_it() {
+    for (library, verdict) in [("apache-kafka-java", Suspect), ("sarama", Loss)] {
+        let (mut world, _member) = handed_an_expired_commit();
+        world.show_start(40);
+        let app = world.connect_with(library, 1, "lib");
+        world.reset_to_latest(&app, 40..100);
+        world.wait(11);
+        world.expect(&[(Expired, Loss, 10..40), (ResetSkip, verdict, 40..100)]);
+    }
+}

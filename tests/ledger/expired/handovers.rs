@@ -111,3 +111,29 @@ fn a_reset_that_is_refused_at_two_leaders_is_one_readers() {
     assert!(world.findings.values().all(|found| found.withdrawn || found.verdict == Loss), "{:?}", world.standing());
     assert_eq!(world.lost, 50);
 }
+
+#[test]
+fn a_last_owners_first_answer_is_its_groups_although_the_next_has_its_client_id() {
+    let mut world = World::new();
+    let last = world.owner("10.0.0.7", Some(10));
+    let (late, asked) = (world.connect("lib"), world.now);
+    world.assign(&last, vec![]);
+    let next = world.owner("10.0.0.7", Some(10));
+    world.refuse(&next, 10);
+    world.reset_to_earliest(&next, 40..100);
+    world.fetch_since(asked, &late, 10, FetchOutcome::OutOfRange);
+    world.wait(11);
+    assert_eq!(world.groups_of_findings(), ["billing"]);
+}
+
+#[test]
+fn a_member_that_pauses_after_its_reset_is_known_on_its_next_connection() {
+    let mut world = World::new();
+    let (_member, asker) = (world.owner("10.0.0.7", None), world.connect("lib"));
+    world.list(&asker, LATEST, 30);
+    world.close(&asker);
+    world.wait(90);
+    let app = world.connect("lib");
+    world.read(&app, 30, 0..40);
+    assert_eq!(world.group_of_last_reader(), "billing");
+}

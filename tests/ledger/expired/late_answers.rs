@@ -49,6 +49,7 @@ fn a_consumer_that_falls_back_to_its_commit_loses_what_it_had_prefetched() {
     let member = world.join("sarama", "billing");
     world.read(&member, 0, 0..20);
     world.refuse(&member, 20);
+    let member = world.join_on(member, "billing");
     world.hand(&member, "billing", Some(15));
     world.reset_to_earliest(&member, 40..100);
     world.expect(&[(Expired, Loss, 15..20), (Expired, Loss, 20..40)]);

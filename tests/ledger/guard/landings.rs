@@ -235,3 +235,52 @@ fn a_hold_that_has_passed_does_not_keep_a_later_reset_over_no_record_from_its_re
     assert_eq!(world.guard_refusal(&app, 40), Answer::Pass);
     assert!(world.is_rescued(&app));
 }
+
+#[test]
+fn a_lag_monitors_questions_do_not_get_a_member_held_that_reads_on() {
+    let mut world = guarded(true, false, false);
+    let member = world.join("lib", "billing");
+    world.hand(&member, "billing", Some(10));
+    let app = world.check_both_ends("lib", 0..100);
+    world.read(&app, 10, 0..100);
+    let monitor = world.connect("lib");
+    world.hand(&monitor, "billing", Some(10));
+    world.check_both_ends("lib", 40..100);
+    assert!(!world.is_diverted(&app, 100));
+}
+
+/// A run of the job "ingest" is held at 10.
+fn held_job() -> (World, Arc<Peer>) {
+    let rule = ConsumerRule {
+        client_id: Some(Glob::new("job-*").unwrap().compile_matcher()),
+        name: Some("ingest".into()),
+        ..ConsumerRule::default()
+    };
+    let mut world = World::with(Settings { consumers: vec![rule], ..guarded(true, false, false).settings });
+    let run = world.connect_to(2, "job-1");
+    world.read(&run, 0, 0..10);
+    assert_eq!(world.guard_refusal(&run, 10), HELD);
+    (world, run)
+}
+
+#[test]
+fn the_guards_refusal_of_a_next_run_is_no_finding_although_a_release_overtakes_it() {
+    let (mut world, run) = held_job();
+    world.close(&run);
+    let run = world.check_both_ends("job-2", 40..100);
+    let asked = world.now;
+    assert!(world.is_diverted(&run, 40));
+    world.release();
+    world.fetch_since(asked, &run, 40, FetchOutcome::OutOfRange);
+    world.check_both_ends("job-2", 40..100);
+    world.expect(&[(Expired, Loss, 10..40)]);
+}
+
+#[test]
+fn a_job_that_has_sought_its_way_out_of_a_hold_is_not_held_at_its_next_start() {
+    let (mut world, run) = held_job();
+    world.read(&run, 40, 40..90);
+    world.close(&run);
+    let run = world.check_both_ends("job-2", 40..100);
+    assert!(!world.is_diverted(&run, 100));
+}

@@ -212,3 +212,25 @@ fn the_member_that_takes_over_from_a_diverted_one_is_rescued_although_it_asks_fo
     world.list(&next, OffsetQuery::Earliest, 0);
     assert!(world.is_rescued(&next));
 }
+
+#[test]
+fn sarama_is_rescued_although_an_election_comes_between_its_check_and_its_reset() {
+    for was_refused in [false, true] {
+        let mut world = guarded(false, true, false);
+        world.elect(1, 0);
+        let member = world.connect_with("sarama", 1, "lib");
+        let member = world.join_on(member, "billing");
+        world.hand(&member, "billing", Some(10));
+        if was_refused {
+            world.refuse(&member, 10);
+            assert!(world.is_rescued(&member));
+            world.list(&member, OffsetQuery::Rescued, 40);
+        } else {
+            world.list(&member, LATEST, 100);
+        }
+        world.list(&member, OffsetQuery::Earliest, 40);
+        world.elect(2, 1);
+        let moved = world.connect_with("sarama", 2, "lib");
+        assert!(world.is_rescued(&moved), "{was_refused}");
+    }
+}

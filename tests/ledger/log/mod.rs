@@ -3,6 +3,8 @@
 mod changes;
 mod cuts;
 mod epoch_ends;
+mod regrowth;
+mod successive_leaders;
 mod terms;
 mod transactions;
 mod writes;

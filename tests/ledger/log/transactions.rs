@@ -101,3 +101,34 @@ fn a_marker_at_the_commit_is_not_the_last_record_that_was_served() {
     world.reset_to_earliest(&member, 20..20);
     world.expect(&[(Expired, Loss, 10..20)]);
 }
+
+#[test]
+fn a_transaction_that_ends_after_a_restart_is_decided_and_one_after_a_crash_is_not() {
+    for (lapses, records_min) in [(&[Unobserved::Restart][..], 5), (&[Unobserved::Crash, Unobserved::Restart], 0)] {
+        let mut world = World::new();
+        let producer = world.connect("producer");
+        let open = Batch { producer: Some(7), is_transactional: true, ..batch(5) };
+        world.produce(&producer, open, ProduceOutcome::Acknowledged { base: 10, log_start: Some(0) });
+        lapses.iter().for_each(|&lapse| world.restart(lapse));
+        let (producer, app) = (world.connect("producer"), world.connect("app"));
+        world.exchange(
+            &producer,
+            Body::TransactionEnd(TransactionEnd { producer: 7, producer_epoch: 0, committed: true }),
+        );
+        world.isolation = Isolation::ReadCommitted;
+        world.refuse(&app, 10);
+        world.reset_to_earliest(&app, 15..15);
+        assert_eq!(world.finding(Expired).records_min, records_min);
+    }
+}
+
+#[test]
+fn markers_that_were_merged_with_records_for_room_are_no_loss() {
+    let mut world = World::new();
+    let (reader, app) = (world.connect("reader"), world.connect("app"));
+    let spans = (0..40).flat_map(|nth| [records(nth * 5..nth * 5 + 3), marker(nth * 5 + 3), marker(nth * 5 + 4)]);
+    world.fetch(&reader, 0, served(0..200, spans.collect()));
+    world.refuse(&app, 8);
+    world.reset_to_earliest(&app, 10..200);
+    assert_eq!(world.lost, 0, "{:?}", world.standing());
+}

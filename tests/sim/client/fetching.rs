@@ -204,6 +204,9 @@ impl Reader {
         let body = frames::fetch_response(&stage.cluster, &flight.request, response);
         let frame = frames::response::<FetchRequest>(&body, flight.request.version, flight.correlation);
         self.sockets.pass(stage, flight.connection, Side::Broker, frame, true);
+        for answer in &response.partitions {
+            stage.oracle.account(self.app, answer.wanted.place).has_its_answer();
+        }
         for answer in response.partitions.iter().filter(|answer| answer.listed) {
             if let (Outcome::Served(read), true) = (&answer.outcome, self.sockets.is_seen(stage)) {
                 stage.cluster[answer.wanted.place].show(answer.timeline, read, self.plan.read_committed);

@@ -22,7 +22,7 @@ impl Oracle<'_> {
                 (&accounts[party][place.index()], findings.iter().filter(is_its).collect());
             account.debts.iter().for_each(|debt| self.collect(cluster, (party, place), account, debt, &own));
             if self.plan.is_decidable {
-                self.refuse_overlaps(&own);
+                self.refuse_overlaps(&cluster[place], account, &own);
             }
         }
     }
@@ -53,8 +53,15 @@ impl Oracle<'_> {
             skip.cause == Cause::Deleted
                 && account.skips.iter().filter(is_earlier).any(|other| other.range.contains(&offset))
         };
+        // The partition's next owner has begun lower down, and has yet to come this far.
+        let is_ahead = |offset: u64| {
+            let has_members = self.plan.apps.get(party).is_some_and(|app| app.hosts.len() > 1);
+            let may_come = matches!(skip.cause, Cause::Carried | Cause::Seek)
+                || skip.cause == Cause::Unreachable && has_members && !account.is_refused;
+            may_come && account.due.is_some_and(|due| due <= offset)
+        };
         let missing = (skip.range.clone().zip(timeline.cells_in(skip.range.clone())))
-            .filter(|&(offset, cell)| is_missing(cell) && !was_passed(offset));
+            .filter(|&(offset, cell)| is_missing(cell) && !was_passed(offset) && !is_ahead(offset));
         let covering = |offset: u64| {
             let covers = |finding: &&&Finding| {
                 (finding.from..finding.to.unwrap_or(u64::MAX)).contains(&offset)
@@ -63,7 +70,9 @@ impl Oracle<'_> {
                     && (finding.to.is_some() || finding.kind != Kind::Expired || !self.plan.is_decidable)
                     && self.may_mean(finding, place, timeline)
             };
-            let worth = |finding: &&&Finding| (finding.verdict, may_be_empty(topic, log, skip.timeline, finding));
+            let worth = |finding: &&&Finding| {
+                (finding.verdict, may_be_empty(topic, log, skip.timeline, finding), finding.kind != Kind::Jump)
+            };
             (offset, own.iter().filter(covers).max_by_key(worth).copied())
         };
         let covered: Vec<_> = missing.map(|(offset, _)| covering(offset)).collect();
@@ -119,13 +128,25 @@ impl Oracle<'_> {
         );
     }
 
-    fn refuse_overlaps(&mut self, own: &[&Finding]) {
+    fn refuse_overlaps(&mut self, log: &Log, account: &Account, own: &[&Finding]) {
         // What was cut are other records than those that have the same offsets now.
         let losses =
             || own.iter().filter(|finding| finding.verdict == Verdict::Loss && finding.kind != Kind::Truncated);
+        let is_reset_twice = |offset: u64| {
+            let resets = account
+                .skips
+                .iter()
+                .filter(|skip| matches!(skip.cause, Cause::Reset | Cause::Adrift) && skip.range.contains(&offset));
+            let records = resets
+                .map(|skip| &log.timelines[skip.timeline])
+                .filter(|timeline| timeline.incarnation == 0)
+                .flat_map(|timeline| timeline.cells_in(offset..offset + 1));
+            records.collect::<BTreeSet<_>>().len() > 1
+        };
         for (one, other) in losses().enumerate().flat_map(|(at, one)| losses().take(at).map(move |other| (one, other)))
         {
-            if one.topic_id == other.topic_id && one.from < range_of(other).end && other.from < range_of(one).end {
+            let mut shared = one.from.max(other.from)..range_of(one).end.min(range_of(other).end);
+            if one.topic_id == other.topic_id && !shared.all(is_reset_twice) {
                 let about = format!("{} and {}", one.kind.min(other.kind).label(), one.kind.max(other.kind).label());
                 self.fail(Property::LostOnce, None, about, format!("{} and {}", describe(other), describe(one)));
             }

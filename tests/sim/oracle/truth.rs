@@ -129,6 +129,8 @@ pub struct Account {
     pub is_uprooted: bool,
     pub has_been_served: bool,
     answers: usize,
+    /// How many debts it had before an answer that serves it and is still on its way.
+    debts_before_serving: Option<usize>,
     connection: Option<u64>,
     /// It has no identity, and a reset has taken it to another connection.
     has_reset_elsewhere: bool,
@@ -160,11 +162,17 @@ pub struct Account {
     /// The lowest offset of this log that it has been served at, and the highest that it has come to.
     lowest: Option<u64>,
     reached: u64,
+    /// The same, in the topic that this one replaces.
+    reached_before: u64,
+    /// Where it stood before a reset sent it back, until it fetches there.
+    unreset: Option<u64>,
     /// What ListOffsets has told it, which the wire cannot tell from an offset of its own.
     told: Vec<u64>,
     /// The last of those, until it is served.
     unused_answer: Option<u64>,
     last_record: Option<u64>,
+    /// The same, without an answer that is still on its way.
+    last_record_shown: Option<u64>,
     has_identity: bool,
     read_committed: bool,
     mode: Option<Mode>,
@@ -222,8 +230,11 @@ impl Account {
 
     pub fn commits(&mut self, log: &Log, offset: u64) {
         (self.commit, self.has_commit) = (Some(offset), true);
+        self.unreset.take_if(|unreset| offset < *unreset);
         let is_furthest = !log.timeline().cells_in(offset + 1..self.reached).any(|cell| self.is_record(log, cell));
-        self.last_records.extend((is_furthest || self.last_record == Some(offset)).then_some(offset));
+        self.last_records.extend(
+            (is_furthest || [self.last_record, self.last_record_shown].contains(&Some(offset))).then_some(offset),
+        );
         self.is_newborn &= self.due != Some(offset);
         if self.is_grouped() {
             // A commit beyond what was fetched is what reading round the proxy shows too.
@@ -236,11 +247,13 @@ impl Account {
     }
 
     pub fn begins(&mut self, log: &Log, origin: Origin) {
+        self.due = self.due.max(self.unreset.take());
         if origin.offset().is_none() || origin.offset() != self.due {
             self.moves.clear();
         }
         // The reset may have been another process's start, and this run the one that was refused.
-        for debt in self.debts.iter_mut().filter(|debt| self.has_reset_elsewhere && debt.skip.cause == Cause::Reset) {
+        let is_reset = |debt: &&mut Debt| matches!(debt.skip.cause, Cause::Reset | Cause::Unreachable);
+        for debt in self.debts.iter_mut().filter(is_reset).filter(|_| self.has_reset_elsewhere) {
             debt.owed = debt.owed.min(Some(Verdict::Suspect));
         }
         self.is_refusal_plain = false;
@@ -289,12 +302,25 @@ impl Account {
     /// The leader has told it that its epoch ends below its offset.
     pub fn is_sent_back(&mut self, log: &Log, over: Range<u64>) {
         self.skips.extend((over.end > log.high_watermark).then(|| skip(Cause::PastEnd, 0..over.end + 1, log)));
+        // It will read what replaces the records below its first, which it never had.
+        let lowest = self.lowest.filter(|_| !self.has_commit).unwrap_or(0);
+        let cut = self.upheaval.iter_mut().filter(|taken| taken.cause == Cause::Truncated);
+        cut.for_each(|taken| taken.range.start = taken.range.start.max(lowest));
         self.goes_on_from(over.end);
         self.due = self.due.map(|due| due.min(over.start));
     }
 
     /// A first answer that comes after a rebalance has placed its group nowhere.
     pub fn is_answered_too_late(&mut self) {
+        // The client drops the answer, so its group has not come over with that offset.
+        let is_of_old_offset = |debt: &&mut Debt| matches!(debt.skip.cause, Cause::Carried | Cause::Deleted);
+        for debt in self.debts.iter_mut().skip(self.debts_before_serving.unwrap_or(usize::MAX)).filter(is_of_old_offset)
+        {
+            debt.owed = None;
+            self.skips.extend(
+                (debt.skip.cause == Cause::Carried).then(|| Skip { cause: Cause::Adrift, ..debt.skip.clone() }),
+            );
+        }
         if self.answers == 1 && !self.has_commit {
             self.commit.take_if(|began| Some(*began) == self.lowest);
             (self.has_been_served, self.lowest) = (false, None);
@@ -305,6 +331,10 @@ impl Account {
         let has_moved = self.connection.replace(connection).is_some_and(|last| last != connection);
         self.has_reset_elsewhere |=
             has_moved && !self.has_identity && self.moves.iter().any(|moved| moved.skip.cause == Cause::Reset);
+    }
+
+    pub fn has_its_answer(&mut self) {
+        (self.last_record_shown, self.debts_before_serving) = (self.last_record, None);
     }
 
     pub fn reconnects(&mut self) {
@@ -320,6 +350,7 @@ impl Account {
         if self.due.is_some_and(|due| due < log.start && self.cause_of_expiry(log, due) == Cause::LastRecord) {
             self.due = Some(log.start);
         }
+        self.unreset = self.due.filter(|&due| due > offset);
         match self.footing {
             _ if self.shares_ranges() => {}
             Footing::Tail => self.go(log, offset, Cause::Guess, None),
@@ -389,7 +420,9 @@ impl Account {
                     || !self.has_identity && self.unused_answer == Some(offset))
                 && !self.is_refusal_plain;
         // An offset beyond the end of a topic that it was never seen in may be another cluster's.
-        let is_foreign = offset > log.high_watermark && log.timeline().incarnation > 0 && !self.has_been_served;
+        let is_foreign = offset > log.high_watermark
+            && log.timeline().incarnation > 0
+            && (!self.has_been_served || self.was_never_at(offset));
         let is_plain = by_leader
             && self.is_own()
             && !is_foreign
@@ -417,13 +450,14 @@ impl Account {
 
     pub fn is_served(&mut self, log: &Log, offset: u64, read: &Read) {
         let is_carried = self.upheaval.is_some() && self.has_been_served;
+        self.debts_before_serving = Some(self.debts.len());
         self.arrives_at(offset);
         if let Some(due) = self.due.filter(|&due| due < offset && !self.shares_ranges()) {
             let is_new_topic = log.timeline().incarnation > 0;
             let cause = if is_new_topic { Cause::Carried } else { Cause::Truncated };
             self.go(log, offset, if self.is_uprooted { cause } else { Cause::Seek }, None);
             self.moves.clear();
-            if self.is_uprooted && self.told.contains(&offset) {
+            if self.is_uprooted && (self.told.contains(&offset) || offset > log.high_watermark) {
                 self.skips.push(skip(Cause::Adrift, due..offset, log));
             } else if is_carried && is_new_topic {
                 self.owes(skip(cause, due..offset, log), Some(Verdict::Loss));
@@ -495,7 +529,7 @@ impl Account {
         if self.is_grouped() {
             (self.commit, self.has_commit) = (None, false);
         }
-        (self.due, self.reached, self.last_record) = (Some(0), 0, None);
+        (self.due, self.reached_before, self.reached, self.last_record) = (Some(0), self.reached, 0, None);
         self.lowest = None;
     }
 
@@ -508,6 +542,7 @@ impl Account {
     pub fn loses_its_commit(&mut self, is_deleted: bool) {
         (self.due, self.has_commit) = (self.due.into_iter().chain(self.commit).min(), false);
         self.commit.take_if(|_| is_deleted);
+        self.lowest.take_if(|_| is_deleted);
         self.has_been_served &= !is_deleted;
         self.is_newborn &= !is_deleted;
     }
@@ -534,6 +569,11 @@ impl Account {
 
     fn is_own(&self) -> bool {
         matches!(self.footing, Footing::Handed | Footing::Own)
+    }
+
+    /// It has stored that offset in the old topic, and no request has shown it there.
+    fn was_never_at(&self, offset: u64) -> bool {
+        !self.is_grouped() && offset > self.reached_before
     }
 
     fn is_under_way(&self) -> bool {
@@ -579,7 +619,7 @@ impl Account {
 
     fn uproot(&mut self, taken: Skip) {
         self.told.clear();
-        self.processed = 0;
+        (self.processed, self.unreset) = (0, None);
         self.skips.push(taken.clone());
         self.moves.clear();
         (self.upheaval, self.is_uprooted) = (Some(taken), true);
@@ -587,6 +627,7 @@ impl Account {
 
     /// A broker has answered its Fetch at `offset`.
     fn arrives_at(&mut self, offset: u64) {
+        self.unreset = None;
         for Debt { mut skip, owed } in std::mem::take(&mut self.moves) {
             skip.range.end = skip.range.end.min(offset);
             self.owes(skip, owed);
@@ -597,8 +638,10 @@ impl Account {
 
     fn goes_on_from(&mut self, offset: u64) {
         let Some(mut taken) = self.upheaval.clone().filter(|_| self.has_been_served) else { return };
-        let is_its_old_offset =
-            self.is_own() && !self.told.contains(&offset) && self.due.is_some_and(|due| due < offset);
+        let is_its_old_offset = self.is_own()
+            && !(taken.cause == Cause::Deleted && self.was_never_at(offset))
+            && !self.told.contains(&offset)
+            && self.due.is_some_and(|due| due < offset);
         match taken.cause {
             Cause::Truncated if !is_its_old_offset => return,
             Cause::Truncated => taken.range.end = taken.range.end.min(offset),

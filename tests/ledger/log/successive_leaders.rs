@@ -1,0 +1,64 @@
+//! Two elections, of which one cuts the log: what is lost of the leader between them?
+
+use crate::*;
+
+fn led_by_broker_1() -> World {
+    let mut world = World::new();
+    world.create(1);
+    world.elect(1, 0);
+    world
+}
+
+#[test]
+fn an_old_cut_takes_no_write_that_a_later_leader_has_acknowledged() {
+    let mut world = led_by_broker_1();
+    let (first, second) = (world.connect_to(1, "producer"), world.connect_to(2, "producer"));
+    world.write(&first, 10..20);
+    world.write(&second, 25..30);
+    world.elect(3, 2);
+    let app = world.connect_to(3, "app");
+    world.fetch(&app, 10, served(0..30, vec![Span { writer: Some(9), ..in_epoch(1, records(10..25)) }]));
+    world.expect(&[(Vanished, Loss, 10..20)]);
+}
+
+#[test]
+fn a_leader_that_had_served_what_is_cut_has_lost_its_own_batches_too() {
+    let mut world = led_by_broker_1();
+    world.elect(1, 1);
+    let app = world.connect("app");
+    let spans = vec![records(0..20), in_epoch(1, records(20..30))];
+    let mut fetch = world.fetch_body(Session::Full { closes: None }, Some(0), Some(served(0..30, spans)));
+    fetch.asked[0].partitions[0].leader_epoch = Some(1);
+    world.exchange(&app, Body::Fetch(fetch));
+    world.elect(1, 2);
+    epoch_end(&mut world, &app, 0, 10);
+    world.expect(&[(Truncated, Loss, 10..30)]);
+}
+
+#[test]
+fn a_later_sequence_number_at_a_lower_offset_is_no_retry() {
+    for (sequence, lost) in [(5, 5), (0, 0)] {
+        let mut world = led_by_broker_1();
+        let producer = world.connect("producer");
+        let write = |world: &mut World, sequence, base| {
+            let batch = Batch { producer: Some(7), sequence: Some(sequence), ..batch(5) };
+            world.produce(&producer, batch, ProduceOutcome::Acknowledged { base, log_start: Some(0) });
+        };
+        write(&mut world, 5 - sequence, 30);
+        world.elect(1, 1);
+        write(&mut world, sequence, 10);
+        assert_eq!(world.lost, lost, "{sequence}");
+    }
+}
+
+#[test]
+fn a_refusal_by_a_leader_that_is_deposed_meanwhile_is_the_leaders_word() {
+    let mut world = led_by_broker_1();
+    world.show_start(0);
+    world.elect(2, 1);
+    let (app, asked) = (world.connect_to(2, "app"), world.now);
+    world.elect(3, 2);
+    world.fetch_since(asked, &app, 10, FetchOutcome::OutOfRange);
+    world.wait(11);
+    assert_eq!(world.standing(), [(Expired, Suspect, 10..Offset::MAX)]);
+}
