@@ -129,8 +129,9 @@ impl Case<'_> {
             // A client has one connection for Fetches to each broker.
             let is_twins =
                 hold.connection != Some(peer.connection) && hold.broker == peer.broker && view.is_open(hold.connection);
-            // The hold stands for its name's other tasks, but the reader that was held has sought its way out.
-            let has_sought = view.has_begun_on(&hold.who, hold.connection, hold.refused_at);
+            // The hold stands for its name's other tasks, but the one that was held has gone on.
+            let has_sought = hold.who.may_share_by_ranges()
+                && view.has_gone_on(&hold.who, (hold.offset, hold.connection), hold.refused_at);
             hold.status == Status::Standing
                 && hold.is_for(&reader.who)
                 && (hold.landed == Some(offset) && !is_twins || has_skipped && offset > hold.offset && !has_sought)

@@ -32,7 +32,8 @@ impl Case<'_> {
     pub fn diverts(&mut self, asker: Asker<'_>, offset: Offset) -> bool {
         let (peer, now) = (asker.peer, self.view.now());
         let Some(who) = self.carrier(asker, offset) else { return false };
-        if self.diversion(peer, offset).is_none() {
+        // An earlier run may have had the answer that the last diversion was owed.
+        if self.diversion(peer, offset).is_none_or(|at| self.listed_since(peer, at).next().is_some()) {
             let max = self.max;
             let diversions = &mut self.change().diversions;
             diversions.retain(|diversion| (&diversion.client, diversion.offset) != (&peer.client, offset));
@@ -116,6 +117,9 @@ impl Case<'_> {
         guarded.rescues.push(Rescue { who: Arc::clone(who), at: view.now(), stands_in_for_commit, asked });
         if !is_repeat {
             self.record([GuardAction::Rescue, GuardAction::WouldRescue], who, offset);
+        }
+        // The ledger has to know each offset that the guard has had refused.
+        if !is_repeat || matches!(what, Edited::Diverted(..)) {
             self.note(who, what);
         }
     }

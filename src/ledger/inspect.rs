@@ -239,10 +239,14 @@ impl<'a> PartitionView<'a> {
         self.partition.claim(&who.consumer)?.position.map(|position| (position.began, position.at))
     }
 
-    /// The consumer has last begun on this connection, and after `since`.
-    pub fn has_begun_on(self, who: &Who, connection: Option<ConnectionId>, since: Time) -> bool {
-        let position = self.partition.claim(&who.consumer).and_then(|claim| claim.position);
-        connection.is_some() && position.is_some_and(|position| position.reader == connection && position.began > since)
+    /// Since it was refused `offset` on this connection, it has been served there after all, or elsewhere on the same one.
+    pub fn has_gone_on(self, who: &Who, (offset, connection): (Offset, Option<ConnectionId>), since: Time) -> bool {
+        let Some(claim) = self.partition.claim(&who.consumer) else { return false };
+        claim.position.is_some_and(|own| connection.is_some() && own.reader == connection && own.began > since)
+            || claim
+                .reads
+                .iter()
+                .any(|read| read.at > since && read.range.contains(&offset) && self.start() <= Some(offset))
     }
 
     /// It was refused there, and has not been seen to go on.

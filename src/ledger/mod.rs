@@ -92,6 +92,11 @@ impl Ledger {
         self.agenda.touch_cluster();
     }
 
+    /// Their EndTxn may have passed another replica while this one was stopped.
+    pub fn forget_open_transactions(&mut self, now: Time) {
+        self.intake.transactions.forget_open_at(now);
+    }
+
     pub fn poll_update(&mut self) -> Option<Update> {
         self.book.updates.pop_front()
     }

@@ -12,6 +12,9 @@ use super::log::history::Count;
 use super::timing::RIPENING;
 use crate::event::{Isolation, Offset, Time};
 
+/// One for each producer that has a transaction open in a partition.
+const MARKERS_IN_A_ROW: u64 = 64;
+
 /// One finding's worth of a gap.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Part {
@@ -207,13 +210,14 @@ pub fn weigh(part: Part, count: Count, gap: &Gap, log: &Log, is_compacted: bool)
     let beginning = part.range.start..rest.end.min(rest.start + 2);
     let is_open = open > 0 && (!begins_unseen || log.transactions.open_in(&beginning) > 0);
     let may_be_aborted = gap.who.isolation == Isolation::ReadCommitted && (is_undecided || is_held_up || is_open);
+    // History that was merged for room no longer says where its markers lie.
+    let may_be_merged_markers = count.unseen == 0
+        && count.max <= MARKERS_IN_A_ROW
+        && !count.may_be_aborted
+        && transactions.is_some_and(|open| open.is_shown);
     let is_thinned_out = is_compacted || log.holes.is_some();
     let doubts = (part.doubts.with_if(may_be_aborted, Doubt::OpenTransaction))
         .with_if(part.kind == Kind::Expired && is_thinned_out, Doubt::Compacted)
-        .with_if(
-            count.max <= open.max(1)
-                || count.unseen == 0 && !count.may_be_aborted && log.transactions.is_shown && transactions.is_some(),
-            Doubt::Markers,
-        );
+        .with_if(count.max <= open.max(1) || may_be_merged_markers, Doubt::Markers);
     Some(Part { doubts, ..part })
 }

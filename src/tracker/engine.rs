@@ -68,6 +68,10 @@ impl Engine {
         self.ledger.note_isolation(now);
     }
 
+    pub fn forget_open_transactions(&mut self, now: Time) {
+        self.ledger.forget_open_transactions(now);
+    }
+
     /// The holds that are enforced, oldest first.
     pub fn holds(&self) -> Vec<Hold> {
         self.decider.holds(&self.ledger)

@@ -294,6 +294,9 @@ impl Worker {
         self.ledger = self.empty_engine();
         let restored = restore::ledger(&self.store, || self.empty_engine(), findings, self.now);
         self.ledger = restored.ledger;
+        if self.store.health().shared.is_some() {
+            self.ledger.forget_open_transactions(self.now);
+        }
         self.store.save_rows(restored.deletions, LastRun { saved_at: self.now, stopped: false });
         self.store.mark_checkpoint(self.now);
         restored.whole

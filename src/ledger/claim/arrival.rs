@@ -74,6 +74,7 @@ impl Claim {
         let is_under_way = self.position.zip(self.group()).is_some_and(|(position, group)| {
             !position.is_foreign
                 && position.at > facts.rebalanced_at(group, &who.client)
+                && position.began > facts.changed_hands_at(group, &who.client)
                 && !facts.intake.sight.missed_groups(position.at, &who.client)
         });
         let reset = handed

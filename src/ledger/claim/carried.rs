@@ -88,7 +88,7 @@ impl Claim {
         // Only the log from before its last cut has reached that far.
         let last = facts.log.last_cut.as_deref().filter(|(cut, seen_at)| {
             is_beyond_end
-                && offset <= cut.end
+                && (cut.start + 1..=cut.end).contains(&offset)
                 && self.position.is_none_or(|position| position.at < *seen_at && position.next > cut.start)
         });
         own.or(last.map(|(cut, _)| cut.start))
@@ -252,6 +252,13 @@ impl Claim {
                 format_args!("it went on in the new topic at {offset}, which ListOffsets had answered"),
             );
             self.gaps.push(skip);
+        } else if !has_landed
+            && kept.is_none()
+            && who.may_share_by_ranges()
+            && old.doubts(arrival, facts) == Doubts::NONE
+        {
+            // An earlier run may have stored a reset that it never fetched.
+            self.gaps.extend(self.pass(Cause::Return, start, arrival, facts));
         }
     }
 
@@ -296,7 +303,9 @@ impl Claim {
         let stood_at = stood.map(|position| position.next).max(refused_at);
         let from =
             if commit.is_some() || stood_at.is_some() { at } else { read.as_ref().map_or(at, |read| read.range.start) };
-        let taken = read.as_ref().map(|read| read.range.end).max(commit.map(|commit| commit.offset));
+        // Its reset may have replaced the commit before anything proved the cut.
+        let replaced = stood_at.filter(|&stood| self.gaps.iter().any(|gap| gap.is_at_commit && gap.offset == stood));
+        let taken = read.as_ref().map(|read| read.range.end).max(commit.map(|commit| commit.offset)).max(replaced);
         let was_served_to =
             |offset| self.reads.leads_to(offset) || self.position.is_some_and(|own| own.cut_at.is_some());
         let to = taken.max(stood_at.filter(|&stood| taken.is_none() || !was_served_to(stood)));

@@ -44,13 +44,16 @@ impl Claim {
             commit.processed = if is_replaced { offset } else { commit.processed.max(offset) };
         }
         self.handed.take_if(|handed| handed.offset.is_some_and(|handed| handed < offset));
+        let is_of_new_topic = self.carried.is_some() && !self.carries(offset);
         let tried_by = self.open_gaps().find(|gap| gap.offset == offset).and_then(|gap| gap.reader);
         for gap in &mut self.gaps {
             let is_sought = is_sought || tried_by.is_some() && gap.reader == tried_by;
             match gap.landing {
                 Some(landing) if offset >= landing.offset => gap.ripen(),
                 // It stops before its first Fetch there returns, or commits before it sends one.
-                None if offset > gap.offset && gap.given_at(offset).is_some() => {
+                None if (offset > gap.offset || is_of_new_topic && offset > gap.from)
+                    && gap.given_at(offset).is_some() =>
+                {
                     gap.landing = Some(Landing { offset, at: facts.now, reader: None, is_reset: true });
                     gap.awaits_start = true;
                     gap.doubts = gap.doubts.with_if(gap.was_unwatched(facts), Doubt::Blind);
@@ -241,7 +244,7 @@ impl Claim {
         // A fetch session that has kept the partition at that offset follows it without a word.
         let own = self.position.filter(|_| self.who.client == handed.client);
         let idle = own.and_then(|own| own.in_session(facts.intake, facts.about, facts.partition));
-        // So does a reader of its client whose group has not shown.
+        // So may a reader of its client whose group has not shown.
         let has_read_there = |cursor: &Cursor| {
             cursor.who.client == handed.client
                 && cursor.who.group.is_none()
@@ -249,11 +252,10 @@ impl Claim {
                 && cursor.at > handed.repeated
                 && handed.offset.is_some_and(|offset| cursor.has_passed(offset))
         };
-        if idle.is_some_and(|(offset, at)| Some(offset) == handed.offset && at > handed.repeated)
-            || facts.cursors.values().any(has_read_there)
-        {
+        if idle.is_some_and(|(offset, at)| Some(offset) == handed.offset && at > handed.repeated) {
             return;
         }
+        handed.may_be_followed = facts.cursors.values().any(has_read_there);
         handed.is_past_grace = true;
         let (client, rebalanced_at) = (&handed.client, facts.rebalanced_at(&group, &handed.client));
         // With no assignment in sight, what a member asks about on its way into the group is its own.

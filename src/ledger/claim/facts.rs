@@ -46,16 +46,21 @@ pub struct Facts<'a> {
 impl<'a> Facts<'a> {
     /// What the client has been told about this log since `since`, and can still act on in a request sent at `asked`.
     pub fn told(self, client: &Client, since: Time, asked: Time) -> impl Iterator<Item = &'a Answer> + use<'a> {
+        let own = client.clone();
         let since = since.max(self.about.replaced_after);
         // A process that has closed the connection may have ended, unless it has stayed in its group.
-        let groups = self.intake.groups.of(client).iter().filter_map(|group| self.intake.groups.get(group));
-        let kept_since = groups
-            .filter(|group| group.includes(client, &self.intake.connections, self.now))
-            .map(|group| group.changed_at(client))
-            .min();
+        let has_stayed = move |at: Time| {
+            self.intake
+                .groups
+                .of(&own)
+                .iter()
+                .any(|group| self.is_member(group, &own) && self.rebalanced_at(group, &own) < at)
+        };
         self.intake.answers.to(client, &self.about.name, self.partition).filter(move |answer| {
-            let lives = self.is_open(Some(answer.connection)) || kept_since.is_some_and(|since| since < answer.at);
-            answer.at >= since && asked.is_within(if lives { POLL_INTERVAL } else { JUST_NOW }, answer.at)
+            let is_fresh = asked.is_within(JUST_NOW, answer.at);
+            answer.at >= since
+                && asked.is_within(POLL_INTERVAL, answer.at)
+                && (is_fresh || self.is_open(Some(answer.connection)) || has_stayed(answer.at))
         })
     }
 

@@ -147,6 +147,8 @@ pub struct Gap {
     pub begins_in_transaction: bool,
     /// `from` is the last record that it was served, and its commit.
     pub begins_at_last_record: bool,
+    /// `offset` was its commit, and it had been served there.
+    pub is_at_commit: bool,
     /// For a range of a log that is gone, or with records of others in it.
     pub counted: Option<Count>,
     pub old_topic: Option<TopicId>,
@@ -204,6 +206,7 @@ impl Gap {
             before: None,
             begins_in_transaction: false,
             begins_at_last_record: false,
+            is_at_commit: false,
             counted: None,
             old_topic: None,
             is_polled: false,
@@ -353,6 +356,9 @@ impl Gap {
         if self.ripens.is_some_and(|at| at <= facts.now) {
             self.ripen();
         }
+        // The log keeps only the newest of these.
+        self.begins_in_transaction |=
+            facts.log.transactions.stalled_at.contains(&self.from) && self.old_topic.is_none();
         if let Some(start) = facts.log.start.filter(|_| self.is_open() && self.cause != Cause::PolledCommit) {
             if !self.is_weighed || self.is_waiting(facts) {
                 let former = self.unconfirmed_move(facts.now).unwrap_or((self.start, start.answered));

@@ -44,6 +44,7 @@ impl Claim {
         let own_refusal = facts.cursors.get(&stamp.peer.connection).filter(|cursor| cursor.state == State::Refused);
         let is_stale_too = arrival.is_refused && self.brings_old_offset(stamp, offset, facts);
         let (guarded, mut has_landed, mut left_from) = (self.guarded.as_deref(), false, None);
+        let is_diverted = arrival.is_refused && guarded.is_some_and(|guarded| guarded.diverted == Some(offset));
         // What another connection had asked before is no reaction to it.
         let follows = |gap: &Gap| {
             gap.repeated <= if gap.reader == reader || !gap.cause.is_refusal() { stamp.answered } else { stamp.asked }
@@ -71,12 +72,17 @@ impl Claim {
                     .iter()
                     .any(|answer| answer.at >= gap.repeated && answer.listed().is_some_and(|(_, told)| told == offset))
             };
-            // A connection that is being served has no refusal to get out of, or one of its own.
-            let is_under_way = matches!(arrival.moved, Move::Leapt(_, at) if at > gap.repeated)
-                || own_refusal.is_some_and(|own| own.began > gap.repeated && own.asked != gap.offset);
+            // A connection that is being served has no refusal to get out of.
+            let is_under_way = matches!(arrival.moved, Move::Leapt(_, at) if at > gap.repeated);
+            let has_own_refusal = who.is_anonymous()
+                && !is_own
+                && own_refusal.is_some_and(|own| own.began > gap.repeated && own.asked != gap.offset);
             let is_anothers = who.is_anonymous()
                 && !is_own
-                && (is_under_way || is_elsewhere && !was_told_there() || goes_on && given.is_none());
+                && (is_under_way
+                    || has_own_refusal && facts.is_open(gap.reader)
+                    || is_elsewhere && !was_told_there()
+                    || goes_on && given.is_none());
             if is_anothers || arrival.is_refused && !is_own && given.is_none() {
                 gap.is_relieved |= is_anothers && !arrival.is_refused && !goes_on;
                 continue;
@@ -84,7 +90,8 @@ impl Claim {
             // A task that was sent elsewhere has ended there, and the next may begin at the log start by chance.
             let has_ended = who.may_share_by_ranges()
                 && gap.reach().is_some_and(|to| gap.cause != Cause::StaleOffset || to <= offset);
-            let is_reset = given.is_some() || facts.log.start() == Some(offset) && !has_ended && !arrival.is_refused;
+            let is_reset = given.is_some() && !is_diverted
+                || facts.log.start() == Some(offset) && !has_ended && !arrival.is_refused;
             let was_blind = facts.missed_fetches(gap.repeated, &gap.who.client);
             let is_next_tail = who.is_anonymous()
                 && !is_reset
@@ -96,7 +103,8 @@ impl Claim {
             let is_unrelated = !is_reset
                 && (!was_turned_away || is_commit || is_stale_too || was_blind || !arrival.is_stated)
                 || gap.is_relieved && !is_own && !who.may_share_by_ranges()
-                || is_next_tail;
+                || is_next_tail
+                || has_own_refusal;
             if is_unrelated {
                 facts.log.start.filter(|_| !gap.is_weighed).into_iter().for_each(|start| gap.follow(start, facts));
                 let is_unexplained =
@@ -134,11 +142,9 @@ impl Claim {
                 .for_each(|start| gap.follow(Sighting { offset: start.offset.min(sent_to), ..start }, facts));
             given.into_iter().for_each(|at| gap.note(at, format_args!("ListOffsets answered {offset}")));
             gap.note(stamp.answered, format_args!("it went on with a Fetch at {offset}"));
-            // No library resets from a commit that is in the log, and these only when the broker has said so.
-            let would_have_tried = matches!(
-                stamp.peer.library.as_deref(),
-                Some("apache-kafka-java" | "librdkafka" | "kafka-python" | "kgo")
-            ) && !facts.has_reset_for_epoch(stamp, offset, gap.opened);
+            // No library resets from a commit that is in the log, and most only when the broker has said so.
+            let would_have_tried = stamp.peer.library.as_deref().is_some_and(fetches_at_any_commit)
+                && !facts.has_reset_for_epoch(stamp, offset, gap.opened);
             let has_left_its_commit = gap.cause == Cause::UnusedCommit
                 && (would_have_tried || gap.start.is_some_and(|start| start <= gap.offset));
             // Long after the error, or where its readers ask for both ends as a habit, going there was its own choice.
@@ -246,4 +252,10 @@ impl Claim {
             }
         }
     }
+}
+
+/// Confluent's wrappers of librdkafka each give a name of their own.
+fn fetches_at_any_commit(library: &str) -> bool {
+    matches!(library, "apache-kafka-java" | "librdkafka" | "kafka-python" | "kgo")
+        || library.starts_with("confluent-kafka")
 }

@@ -197,7 +197,8 @@ fn was_here(claim: &Claim, stamp: Stamp<'_>, offset: Offset, facts: Facts<'_>) -
             && landing.reader.is_none()
             && last.is_none_or(|last| last.at < landing.at)
     });
-    let was_last_owner = is_late && (has_stood || claim.gaps.iter().any(|gap| gap.offset == offset));
+    let was_last_owner = is_late
+        && (has_stood || (1..=claim.stale_to).contains(&offset) || claim.gaps.iter().any(|gap| gap.offset == offset));
     let goes_on = has_stood || was_overtaken || was_sent_back || has_committed_its_reset;
     (claim.who.client == *client || is_late)
         && (is_stranded

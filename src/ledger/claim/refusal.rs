@@ -59,7 +59,9 @@ impl Claim {
             new.doubts = new.doubts.and(self.carried.as_ref().map_or(Doubts::NONE, |old| old.doubts(arrival, facts)));
             (new.cause, new.from, new.after) = (Cause::StaleOffset, cut_at.unwrap_or(0), None);
             self.stale_to = self.stale_to.max(offset);
-        } else if let Some(stood) = self.stood_below_stale(offset).filter(|_| facts.log.end() < Some(offset)) {
+        } else if let Some(stood) = self.stood_below_stale(offset, facts).filter(|_| facts.log.end() < Some(offset)) {
+            // If the log start has passed the offset, that is of this log after all, and was reached unseen.
+            new.gone_doubts = Doubts::NONE.with(Doubt::Remembered);
             (new.cause, new.from, new.after) = (Cause::StaleOffset, stood, None);
         } else if !was_handed && (!self.stood_at(offset, stamp, facts) || is_another_run) {
             let query = self.query_behind(offset, stamp, facts);
@@ -160,7 +162,6 @@ impl Claim {
         // A reader that is under way and seeks to the end means that very offset.
         let is_sought = |position: Position| {
             (position.reader == Some(stamp.peer.connection) || self.has_moved_here(stamp, facts))
-                && (position.next <= offset || answer.at < position.at)
                 && matches!(query, OffsetQuery::Latest(_))
         };
         // An answer from before its last Fetch, on a connection that has closed, has had its use.
@@ -182,11 +183,12 @@ impl Claim {
     }
 
     /// Where it stood, if `offset` may be of another log.
-    fn stood_below_stale(&self, offset: Offset) -> Option<Offset> {
+    fn stood_below_stale(&self, offset: Offset, facts: Facts<'_>) -> Option<Offset> {
         let was_past_end =
             |gap: &Gap| !gap.is_open() && gap.offset == offset && matches!(gap.bounds, Bounds::EndsAt(_));
         let is_stale = offset <= self.stale_to || self.gaps.iter().any(was_past_end);
-        self.position.map(|stood| stood.next).filter(|&stood| stood < offset && is_stale)
+        let is_watched = |stood: &Position| !stood.is_foreign && !facts.missed_fetches(stood.at, &self.who.client);
+        self.position.filter(is_watched).map(|stood| stood.next).filter(|&stood| stood < offset && is_stale)
     }
 
     /// A reset has sent it there from an offset of its own.
@@ -220,7 +222,7 @@ impl Claim {
                     Some(0)
                 } else {
                     self.cut_below(commit, is_current, facts)
-                        .or_else(|| self.stood_below_stale(commit).filter(|_| is_current))
+                        .or_else(|| self.stood_below_stale(commit, facts).filter(|_| is_current))
                 };
                 match stale_from {
                     Some(from) => {

@@ -375,6 +375,10 @@ impl Claim {
             .map(|end| end.offset);
         if let Some(position) = self.position {
             gap.after = position.timestamp.filter(|_| position.next == gap.from);
+            gap.is_at_commit = position.stands_at(offset)
+                && self.commit.is_some_and(|commit| {
+                    commit.offset == offset && commit.origin != Origin::Tool && commit.changed_at < position.at
+                });
             gap.begins_in_transaction = position.is_held_up_from(gap.from, &facts.log.history);
             let furthest = self.reads.ranges().map(|read| read.end).max().unwrap_or(0);
             let served_to = if position.next > gap.from { furthest.min(position.next) } else { furthest };

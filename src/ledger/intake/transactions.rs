@@ -39,7 +39,13 @@ impl Transactions {
     pub fn note_write(&mut self, producer: (u64, i16), partition: (Name, u32), max: usize, now: Time) {
         if let Some(open) = self.open(producer, max, now).filter(|open| open.partitions.len() < ENTRIES_MAX) {
             open.partitions.push(partition);
+            open.at = open.at.min(now);
         }
+    }
+
+    /// Since when the producer's transaction is known to be open.
+    pub fn open_since(&self, producer: u64) -> Option<Time> {
+        self.0.get(&producer).map(|open| open.at)
     }
 
     pub fn end(&mut self, end: TransactionEnd) -> Option<Transaction> {

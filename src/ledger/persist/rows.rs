@@ -300,6 +300,8 @@ struct GapFields {
     before: Option<(Offset, Timestamp)>,
     begins_in_transaction: bool,
     begins_at_last_record: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    is_at_commit: bool,
     is_polled: bool,
     records_saved: u64,
     evidence: List<String>,

@@ -111,6 +111,11 @@ impl Place<'_> {
             log.writes.add(run, runs_max);
             if let Some((producer, producer_epoch)) = producer {
                 let (transactional_id, since) = (produce.transactional_id.clone(), stamp.answered);
+                // What was open at a lapse may have ended unseen, and is no part of this transaction.
+                let open_since = self.intake.transactions.open_since(producer);
+                log.transactions
+                    .written
+                    .retain(|open| open.producer != producer || open_since.is_some_and(|since| since <= open.since));
                 self.write_in_transaction(Written {
                     producer,
                     producer_epoch,

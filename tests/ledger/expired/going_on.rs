@@ -205,7 +205,7 @@ fn a_batch_that_the_log_start_cuts_into_shows_a_stranded_consumer_to_have_lost_a
 
 #[test]
 fn a_java_member_that_goes_to_the_end_with_no_fetch_at_its_commit_has_sought_it() {
-    for (library, verdict) in [("apache-kafka-java", Suspect), ("sarama", Loss)] {
+    for (library, verdict) in [("apache-kafka-java", Suspect), ("confluent-kafka-go", Suspect), ("sarama", Loss)] {
         let (mut world, _member) = handed_an_expired_commit();
         world.show_start(40);
         let app = world.connect_with(library, 1, "lib");

@@ -137,3 +137,18 @@ fn a_member_that_pauses_after_its_reset_is_known_on_its_next_connection() {
     world.read(&app, 30, 0..40);
     assert_eq!(world.group_of_last_reader(), "billing");
 }
+
+#[test]
+fn a_last_owners_late_answer_does_not_hide_the_next_owners_reset() {
+    let mut world = World::new();
+    let last = world.owner("10.0.0.7", Some(15));
+    world.read(&last, 15, 0..20);
+    let (next, asked) = (world.connect_from("10.0.0.8", "lib"), world.now);
+    world.assign(&last, vec![]);
+    world.assign(&next, vec![0]);
+    world.fetch_since(asked, &last, 20, served(18..20, Vec::new()));
+    world.hand(&next, "billing", Some(15));
+    world.list(&next, OffsetQuery::Earliest, 18);
+    world.reset_to_latest(&next, 18..100);
+    world.expect(&[(Expired, Loss, 15..18), (ResetSkip, Loss, 18..100)]);
+}

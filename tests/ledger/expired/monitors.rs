@@ -27,7 +27,7 @@ fn a_monitors_question_does_not_make_a_loss_of_what_the_member_has_read() {
 }
 
 #[test]
-fn a_member_whose_reader_has_shown_no_group_is_not_waiting_at_its_commit() {
+fn a_member_may_be_the_reader_that_has_shown_no_group_and_not_be_waiting_at_its_commit() {
     let mut world = World::new();
     let app = world.connect("lib");
     world.read(&app, 0, 0..10);
@@ -35,5 +35,5 @@ fn a_member_whose_reader_has_shown_no_group_is_not_waiting_at_its_commit() {
     world.read(&app, 10, 0..30);
     world.show_start(20);
     world.wait(30);
-    world.expect(&[]);
+    world.expect(&[(Expired, Suspect, 10..20)]);
 }

@@ -265,8 +265,13 @@ fn an_old_tail_is_reported_although_the_diverted_fetch_meets_another_error() {
 fn a_run_that_stopped_in_the_middle_of_its_rescue_does_not_let_the_next_one_pass() {
     let (mut world, app) = World::diverted();
     world.refuse(&app, 50);
+    assert!(world.is_rescued(&app));
     world.list(&app, OffsetQuery::Rescued, 0);
     world.close(&app);
+    world.wait(5);
     let app = world.connect("app");
     assert!(world.is_diverted(&app, 50));
+    world.refuse(&app, 50);
+    let elsewhere = world.connect("app");
+    assert!(world.is_rescued(&elsewhere));
 }

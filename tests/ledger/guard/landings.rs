@@ -284,3 +284,12 @@ fn a_job_that_has_sought_its_way_out_of_a_hold_is_not_held_at_its_next_start() {
     let run = world.check_both_ends("job-2", 40..100);
     assert!(!world.is_diverted(&run, 100));
 }
+
+#[test]
+fn another_task_of_the_same_process_does_not_let_the_held_one_skip() {
+    let (mut world, _run) = held_job();
+    let sibling = world.connect_to(2, "job-1");
+    world.read(&sibling, 60, 40..100);
+    let again = world.check_both_ends("job-1", 40..110);
+    assert!(world.is_diverted(&again, 110));
+}

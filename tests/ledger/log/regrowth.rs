@@ -82,3 +82,82 @@ fn an_offset_that_is_acknowledged_again_after_blindness_may_be_of_a_new_topic() 
     world.write(&producer, 20..25);
     world.expect(&[(Vanished, Suspect, 20..30)]);
 }
+
+#[test]
+fn a_commit_that_a_reset_replaces_before_the_cut_shows_was_beyond_it_all_the_same() {
+    let mut world = led();
+    let member = world.owner("10.0.0.7", Some(100));
+    world.read(&member, 100, 0..100);
+    world.elect(1, 1);
+    world.refuse(&member, 100);
+    world.list(&member, OffsetQuery::Earliest, 0);
+    world.commit(&member, "billing", Committer::Member, Some(0));
+    let monitor = world.connect("monitor");
+    world.list(&monitor, LATEST, 20);
+    world.expect(&[(Truncated, Loss, 20..100)]);
+}
+
+#[test]
+fn a_member_that_commits_its_reset_in_a_new_topic_has_skipped_although_another_fetches_there() {
+    let mut world = led();
+    let member = world.owner("10.0.0.7", Some(40));
+    world.read(&member, 40, 0..50);
+    world.create(2);
+    world.refuse(&member, 50);
+    world.list(&member, LATEST, 20);
+    world.commit(&member, "billing", Committer::Member, Some(20));
+    world.assign(&member, vec![]);
+    let next = world.owner("10.0.0.8", Some(20));
+    world.read(&next, 20, 0..20);
+    world.expect(&[(ResetSkip, Loss, 0..20), (Recreated, Notice, 0..50)]);
+}
+
+#[test]
+fn an_offset_of_the_new_topic_that_was_reached_unseen_loses_only_what_lies_beyond_it() {
+    let mut world = recreated_after_fifty(50);
+    let app = world.connect("app");
+    world.read(&app, 0, 0..10);
+    world.blind(Unobserved::QueueFull);
+    world.refuse(&app, 40);
+    world.reset_to_earliest(&app, 45..60);
+    world.wait(11);
+    assert_eq!(world.lost, 5, "{:?}", world.standing());
+}
+
+#[test]
+fn an_offset_below_a_recent_cut_expires_like_any_other() {
+    let mut world = cut_to_twenty(led());
+    let (app, monitor, asked) = (world.connect("app"), world.connect("monitor"), world.now);
+    world.list(&monitor, LATEST, 30);
+    world.fetch_since(asked, &app, 5, FetchOutcome::OutOfRange);
+    world.reset_to_earliest(&app, 15..30);
+    world.expect(&[(Expired, Loss, 5..15)]);
+}
+
+#[test]
+fn a_waiting_member_that_commits_its_last_record_of_the_old_topic_has_not_reset() {
+    let mut world = led();
+    let member = world.owner("10.0.0.7", Some(40));
+    world.read(&member, 40, 0..50);
+    world.create(2);
+    world.refuse(&member, 50);
+    world.list(&member, LATEST, 49);
+    world.commit(&member, "billing", Committer::Member, Some(49));
+    world.show_start(0);
+    world.wait(11);
+    assert_eq!(world.lost, 0, "{:?}", world.standing());
+}
+
+#[test]
+fn a_job_that_begins_in_the_middle_of_a_new_topic_at_an_offset_of_its_own_has_a_finding() {
+    let mut world = led();
+    let job = |run: u8| format!("consumer-spark-kafka-source-5f0c1a52-77d3-4be1-9c60-00000000000{run}-210-executor-0");
+    let first = world.connect(&job(1));
+    world.read(&first, 0, 0..10);
+    world.close(&first);
+    world.create(2);
+    let second = world.connect(&job(2));
+    world.read(&second, 30, 0..40);
+    world.wait(301);
+    world.expect(&[(Recreated, Notice, 0..10), (Jump, Suspect, 0..30)]);
+}

@@ -132,3 +132,47 @@ fn markers_that_were_merged_with_records_for_room_are_no_loss() {
     world.reset_to_earliest(&app, 10..200);
     assert_eq!(world.lost, 0, "{:?}", world.standing());
 }
+
+#[test]
+fn a_suspect_stays_one_when_later_transactions_push_its_ground_out_of_memory() {
+    let mut world = World::new();
+    let (other, app) = (world.connect("other"), world.connect("app"));
+    wait_at(&mut world, &other, 10, 50);
+    world.refuse(&app, 10);
+    world.expire_below(40);
+    for last_stable in 50..70 {
+        let (log_start, high_watermark) = (Some(40), Some(last_stable + 1));
+        let served = Served { log_start, high_watermark, last_stable: Some(last_stable), ..Served::default() };
+        world.fetch(&other, last_stable, FetchOutcome::Served(served));
+    }
+    world.reset_to_earliest(&app, 40..40);
+    world.expect(&[(Expired, Suspect, 10..40)]);
+}
+
+#[test]
+fn a_transaction_that_was_open_at_a_crash_leaves_its_producers_next_one_to_be_decided() {
+    let mut world = World::new();
+    let open = Batch { producer: Some(7), is_transactional: true, ..batch(5) };
+    let producer = world.connect("producer");
+    world.produce(&producer, open, ProduceOutcome::Acknowledged { base: 10, log_start: Some(0) });
+    world.restart(Unobserved::Crash);
+    let (producer, app) = (world.connect("producer"), world.connect("app"));
+    world.produce(&producer, open, ProduceOutcome::Acknowledged { base: 16, log_start: Some(0) });
+    world.exchange(&producer, Body::TransactionEnd(TransactionEnd { producer: 7, producer_epoch: 0, committed: true }));
+    world.isolation = Isolation::ReadCommitted;
+    world.refuse(&app, 10);
+    world.reset_to_earliest(&app, 22..22);
+    assert_eq!(world.finding(Expired).records_min, 5);
+}
+
+#[test]
+fn a_wide_range_of_merged_history_is_a_loss_of_up_to_its_width() {
+    let mut world = World::new();
+    let (reader, app) = (world.connect("reader"), world.connect("app"));
+    let spans = (0..400).flat_map(|nth| [records(nth * 5..nth * 5 + 3), marker(nth * 5 + 3), marker(nth * 5 + 4)]);
+    world.fetch(&reader, 0, served(0..2000, spans.collect()));
+    world.refuse(&app, 8);
+    world.reset_to_earliest(&app, 108..2000);
+    world.expect(&[(Expired, Loss, 8..108)]);
+    assert_eq!(world.finding(Expired).records_min, 0);
+}

@@ -27,13 +27,14 @@ impl Oracle<'_> {
             let due = account.due.filter(|&due| due < log.start);
             // Only a Fetch shows that it reads aborted records.
             let is_aborted = |cell| !account.has_been_served && log.is_record(cell, true) == Some(false);
-            due.is_some_and(|due| {
-                due < account.processed
-                    || log
-                        .timeline()
-                        .cells_in(due..due + 1)
-                        .all(|cell| !account.has_missed(log, cell) || is_aborted(cell))
-            })
+            due.is_some() && account.is_refused && account.was_refused_over_no_record
+                || due.is_some_and(|due| {
+                    due < account.processed
+                        || log
+                            .timeline()
+                            .cells_in(due..due + 1)
+                            .all(|cell| !account.has_missed(log, cell) || is_aborted(cell))
+                })
         };
         let is_enabled = match edit {
             Edit::Held => guarding.hold,

@@ -162,7 +162,7 @@ pub struct Account {
     /// The lowest offset of this log that it has been served at, and the highest that it has come to.
     lowest: Option<u64>,
     reached: u64,
-    /// The same, in the topic that this one replaces.
+    /// The same, before the log was cut or replaced.
     reached_before: u64,
     /// Where it stood before a reset sent it back, until it fetches there.
     unreset: Option<u64>,
@@ -457,7 +457,7 @@ impl Account {
             let cause = if is_new_topic { Cause::Carried } else { Cause::Truncated };
             self.go(log, offset, if self.is_uprooted { cause } else { Cause::Seek }, None);
             self.moves.clear();
-            if self.is_uprooted && (self.told.contains(&offset) || offset > log.high_watermark) {
+            if self.is_uprooted && (self.told.contains(&offset) || !is_new_topic && offset > log.high_watermark) {
                 self.skips.push(skip(Cause::Adrift, due..offset, log));
             } else if is_carried && is_new_topic {
                 self.owes(skip(cause, due..offset, log), Some(Verdict::Loss));
@@ -512,6 +512,7 @@ impl Account {
         let furthest = self.reached.max(self.commit.unwrap_or(0)).max(self.due.unwrap_or(0));
         if end < furthest {
             self.uproot(skip(Cause::Truncated, end..furthest, log));
+            self.reached_before = self.reached;
             self.due = self.due.map(|due| due.min(end));
         }
     }
@@ -571,7 +572,7 @@ impl Account {
         matches!(self.footing, Footing::Handed | Footing::Own)
     }
 
-    /// It has stored that offset in the old topic, and no request has shown it there.
+    /// It has stored that offset in the old log, and no request has shown it there.
     fn was_never_at(&self, offset: u64) -> bool {
         !self.is_grouped() && offset > self.reached_before
     }
@@ -600,6 +601,10 @@ impl Account {
             && (self.commit, self.last_record) == (Some(offset), Some(offset))
             && has_no_record(offset + 1..log.start.min(self.reached))
             && log.start <= self.reached
+            && log
+                .timeline()
+                .cells_in(offset..log.start)
+                .all(|cell| log.cells[cell].compacted || self.receipt(cell) != Receipt::None)
         {
             Cause::LastRecord
         } else {
@@ -639,7 +644,7 @@ impl Account {
     fn goes_on_from(&mut self, offset: u64) {
         let Some(mut taken) = self.upheaval.clone().filter(|_| self.has_been_served) else { return };
         let is_its_old_offset = self.is_own()
-            && !(taken.cause == Cause::Deleted && self.was_never_at(offset))
+            && !self.was_never_at(offset)
             && !self.told.contains(&offset)
             && self.due.is_some_and(|due| due < offset);
         match taken.cause {
