@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Doubt {
-    /// Nobody saw the range, and it is short enough to have held only markers.
+    /// No record is known in the range, and it is short enough to have held only markers.
     Markers,
     /// The range begins in a transaction whose end nobody saw.
     OpenTransaction,

@@ -328,7 +328,7 @@ impl<'a> PartitionView<'a> {
         let claim = self.claim_for(&who, offset);
         let is_its_own = |claim: &Claim| {
             claim.stood_at(offset, stamp, facts)
-                || claim.was_reset_to(offset)
+                || claim.has_come_to(offset)
                 || claim.current_commit().is_some_and(|commit| commit.offset == offset)
         };
         let is_of_old_topic = claim.is_some_and(|claim| claim.carries(offset));

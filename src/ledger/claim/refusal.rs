@@ -11,6 +11,7 @@ use crate::ledger::cursor::Move;
 use crate::ledger::doubt::{Doubt, Doubts};
 use crate::ledger::intake::names::Who;
 use crate::ledger::intake::sight::Lapse;
+use crate::ledger::log::history::Count;
 use crate::ledger::timing::{JUST_NOW, RIPENING};
 
 impl Claim {
@@ -34,6 +35,7 @@ impl Claim {
             })
             .map(|end| end.min(former_end.unwrap_or(end)));
         let cut_at = self.cut_below(offset, was_cut_meanwhile || was_beyond_end, facts);
+        self.pass_unnoticed_cut(cut_at, arrival, facts);
         let is_first_fetch = !arrival.has_history && !self.has_moved_here(stamp, facts);
         let is_another_run = who.is_anonymous() && is_first_fetch;
         let was_diverted = self.guarded.as_ref().is_some_and(|guarded| guarded.diverted == Some(offset));
@@ -70,7 +72,11 @@ impl Claim {
             let stood = self.position.filter(|_| self.was_at(offset) && !self.has_another_reader(stamp, facts));
             let unused = Unused {
                 open_since: stood.map_or(Time::default(), |stood| stood.at),
-                closed_since: self.position.map_or(Time::default(), |_| self.seen_at),
+                closed_since: if self.position.is_some() || self.was_at(offset) {
+                    self.seen_at
+                } else {
+                    Time::default()
+                },
             };
             let has_asked_unseen = who.is_anonymous()
                 && facts.intake.sight.lapse_since(stamp.asked - JUST_NOW, &who.client) == Lapse::Blind;
@@ -191,10 +197,24 @@ impl Claim {
         self.position.filter(is_watched).map(|stood| stood.next).filter(|&stood| stood < offset && is_stale)
     }
 
-    /// A reset has sent it there from an offset of its own.
-    pub fn was_reset_to(&self, offset: Offset) -> bool {
-        self.open_gaps()
-            .any(|gap| gap.given_at(offset).is_some() && !gap.doubts.and(gap.gone_doubts).has(Doubt::DerivedOffset))
+    /// The last cut could not be dated against its position, and only this refusal shows that it took that.
+    fn pass_unnoticed_cut(&mut self, cut_at: Option<Offset>, arrival: Arrival<'_>, facts: Facts<'_>) {
+        let position = self.position.as_mut().filter(|own| own.cut_at.is_none() && own.stands_at(arrival.offset));
+        let Some((position, at)) = position.zip(cut_at) else { return };
+        position.cut_at = Some(at);
+        let mut gap = Gap::over(Cause::Cut, arrival.who, at..arrival.offset, facts);
+        (gap.counted, gap.doubts) =
+            (Some(Count { max: arrival.offset - at, ..Count::default() }), Doubts::NONE.with(Doubt::Remembered));
+        gap.note(position.at, format_args!("it stood at {}, and the log has been cut to {at}", arrival.offset));
+        self.gaps.push(gap);
+    }
+
+    /// It is stranded there, or a reset has sent it there, from an offset of its own.
+    pub fn has_come_to(&self, offset: Offset) -> bool {
+        self.open_gaps().any(|gap| {
+            (gap.offset == offset || gap.given_at(offset).is_some())
+                && !gap.doubts.and(gap.gone_doubts).has(Doubt::DerivedOffset)
+        })
     }
 
     /// It has stood at `offset`, or was refused it as its own.

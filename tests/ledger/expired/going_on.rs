@@ -214,3 +214,18 @@ fn a_java_member_that_goes_to_the_end_with_no_fetch_at_its_commit_has_sought_it(
         world.expect(&[(Expired, Loss, 10..40), (ResetSkip, verdict, 40..100)]);
     }
 }
+
+#[test]
+fn a_stored_offset_that_was_refused_before_is_no_guess_for_an_earlier_runs_reset() {
+    let mut world = World::new();
+    let app = world.connect("app");
+    world.refuse(&app, 10);
+    world.list(&app, LATEST, 20);
+    world.refuse(&app, 20);
+    world.expire_below(30);
+    world.close(&app);
+    let app = world.connect("app");
+    world.refuse(&app, 10);
+    world.reset_to_latest(&app, 30..50);
+    world.expect(&[(Expired, Loss, 10..20), (Expired, Loss, 20..30), (ResetSkip, Loss, 30..50)]);
+}

@@ -316,3 +316,17 @@ fn a_reset_that_retention_overtakes_is_held_although_its_first_refusal_passed() 
     world.show_start(15);
     assert_eq!(world.guard_refusal(&app, 11), HELD);
 }
+
+#[test]
+fn a_hold_at_the_offset_of_a_reset_stands_when_the_consumer_asks_again() {
+    let mut world = guarded(true, false, false);
+    let (member, other) = (world.owner("10.0.0.7", Some(9)), world.connect("other"));
+    world.fetch(&other, 9, served(0..10, vec![marker(9)]));
+    world.show_start(10);
+    assert_eq!(world.guard_refusal(&member, 9), Answer::Pass);
+    world.list(&member, OffsetQuery::Earliest, 10);
+    world.show_start(40);
+    for _ in 0..2 {
+        assert_eq!(world.guard_refusal(&member, 10), HELD);
+    }
+}

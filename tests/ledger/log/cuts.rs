@@ -280,7 +280,7 @@ fn a_reader_that_waited_at_the_old_end_skips_what_was_written_after_the_cut() {
     epoch_end(&mut world, &other, 0, 30);
     world.refuse(&app, 50);
     world.reset_to_latest(&app, 0..40);
-    world.expect(&[(ResetSkip, Loss, 30..40), (Truncated, Loss, 30..50)]);
+    world.expect(&[(ResetSkip, Loss, 30..40), (Truncated, Suspect, 30..50), (Truncated, Loss, 30..50)]);
 }
 
 #[test]

@@ -62,3 +62,17 @@ fn a_refusal_by_a_leader_that_is_deposed_meanwhile_is_the_leaders_word() {
     world.wait(11);
     assert_eq!(world.standing(), [(Expired, Suspect, 10..Offset::MAX)]);
 }
+
+#[test]
+fn a_refusal_shows_that_a_cut_of_an_earlier_epoch_has_taken_a_position() {
+    let mut world = led_by_broker_1();
+    let (early, late) = (world.connect("early"), world.connect("late"));
+    world.read(&early, 0, 0..50);
+    world.elect(1, 1);
+    world.read(&late, 50, 0..50);
+    world.elect(1, 2);
+    epoch_end(&mut world, &early, 0, 10);
+    world.refuse(&late, 50);
+    world.reset_to_latest(&late, 0..10);
+    world.expect(&[(Truncated, Suspect, 10..50), (Truncated, Loss, 10..50)]);
+}
