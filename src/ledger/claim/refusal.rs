@@ -79,6 +79,7 @@ impl Claim {
                 },
             };
             let has_asked_unseen = who.is_anonymous()
+                && !self.was_at(offset)
                 && facts.intake.sight.lapse_since(stamp.asked - JUST_NOW, &who.client) == Lapse::Blind;
             let is_from_end = matches!(query, Some(OffsetQuery::Latest(_)))
                 || facts.may_count_from_end(stamp, offset, unused)
