@@ -10,7 +10,6 @@ use crate::event::{Offset, OffsetQuery, Time};
 use crate::ledger::cursor::Move;
 use crate::ledger::doubt::{Doubt, Doubts};
 use crate::ledger::intake::names::Who;
-use crate::ledger::intake::sight::Lapse;
 use crate::ledger::log::history::Count;
 use crate::ledger::timing::{JUST_NOW, RIPENING};
 
@@ -78,12 +77,8 @@ impl Claim {
                     Time::default()
                 },
             };
-            let has_asked_unseen = who.is_anonymous()
-                && !self.was_at(offset)
-                && facts.intake.sight.lapse_since(stamp.asked - JUST_NOW, &who.client) == Lapse::Blind;
-            let is_from_end = matches!(query, Some(OffsetQuery::Latest(_)))
-                || facts.may_count_from_end(stamp, offset, unused)
-                || has_asked_unseen;
+            let is_from_end =
+                matches!(query, Some(OffsetQuery::Latest(_))) || facts.may_count_from_end(stamp, offset, unused);
 
             new.doubts =
                 new.doubts.with_if(is_first_fetch && reset_from.is_none() && is_from_end, Doubt::DerivedOffset);

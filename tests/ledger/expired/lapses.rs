@@ -46,16 +46,6 @@ fn a_commit_at_the_end_that_follows_a_crash_may_come_of_reading() {
 }
 
 #[test]
-fn a_first_fetch_after_blindness_may_be_of_the_last_few() {
-    let mut world = World::new();
-    world.blind(Unobserved::QueueFull);
-    let app = world.connect("app");
-    world.refuse(&app, 10);
-    world.reset_to_earliest(&app, 40..100);
-    world.expect(&[(Expired, Suspect, 10..40)]);
-}
-
-#[test]
 fn a_refusal_that_showed_no_group_stops_growing_when_the_partition_is_anothers() {
     let mut world = World::new();
     let (app, member) = (world.connect("lib"), world.connect("lib"));

@@ -11,7 +11,6 @@ fn after_blindness_a_fetch_shows_the_log_start_only_once_its_broker_is_known_to_
     let mut world = World::new();
     world.metadata(None, 1, 1);
     world.blind(Unobserved::QueueFull);
-    world.wait(61);
     let (app, other) = (world.connect("app"), world.connect("other"));
     world.refuse(&app, 10);
     world.read(&other, 100, 40..100);
@@ -141,7 +140,6 @@ fn with_no_leader_known_a_broker_that_has_led_since_the_last_blindness_still_doe
     world.metadata(None, 1, 1);
     let other = world.connect("other");
     world.read(&other, 0, 0..24);
-    world.wait(61);
     world.restart(Unobserved::Restart);
     let (app, other) = (world.connect("app"), world.connect("other"));
     world.refuse(&app, 1);
