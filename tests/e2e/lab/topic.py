@@ -13,6 +13,7 @@ from confluent_kafka import (
     ConsumerGroupTopicPartitions,
     IsolationLevel,
     KafkaError,
+    KafkaException,
     Producer,
     TopicPartition,
 )
@@ -97,9 +98,13 @@ class Topic:
         until(lambda: admin.alter_consumer_group_offsets([request])[group].result().topic_partitions[0].error is None)
 
     def commit(self, group: str) -> int | None:
-        request = ConsumerGroupTopicPartitions(group, [TopicPartition(self.name, 0)])
-        offset = self.admin.list_consumer_group_offsets([request])[group].result().topic_partitions[0].offset
-        return int(offset) if offset >= 0 else None
+        # librdkafka's admin client crashes when OffsetFetch answers NOT_COORDINATOR, as it can on a new cluster.
+        settings = {"group.id": group, "enable.auto.commit": False, "isolation.level": "read_uncommitted"}
+        with Consumer(self._client | settings) as consumer:
+            (answer,) = consumer.committed([TopicPartition(self.name, 0)], PATIENCE)
+        if answer.error:
+            raise KafkaException(answer.error)
+        return int(answer.offset) if answer.offset >= 0 else None
 
     def start(self, partition: int = 0) -> int:
         return self._offset(partition, OffsetSpec.earliest())
