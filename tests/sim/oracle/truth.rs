@@ -168,8 +168,10 @@ pub struct Account {
     unreset: Option<u64>,
     /// What ListOffsets has told it, which the wire cannot tell from an offset of its own.
     told: Vec<u64>,
-    /// The last of those, until it is served.
-    unused_answer: Option<u64>,
+    /// Those since it was last served.
+    unused_answers: Vec<u64>,
+    /// Where it has sought to, until it is served.
+    sought: Option<u64>,
     last_record: Option<u64>,
     /// The same, without an answer that is still on its way.
     last_record_shown: Option<u64>,
@@ -231,7 +233,9 @@ impl Account {
     pub fn commits(&mut self, log: &Log, offset: u64) {
         (self.commit, self.has_commit) = (Some(offset), true);
         self.unreset.take_if(|unreset| offset < *unreset);
-        let is_furthest = !log.timeline().cells_in(offset + 1..self.reached).any(|cell| self.is_record(log, cell));
+        let was_served =
+            |cell| self.is_record(log, cell) && !log.cells[cell].compacted && self.receipt(cell) != Receipt::None;
+        let is_furthest = !log.timeline().cells_in(offset + 1..self.reached).any(was_served);
         self.last_records.extend(
             (is_furthest || [self.last_record, self.last_record_shown].contains(&Some(offset))).then_some(offset),
         );
@@ -277,7 +281,7 @@ impl Account {
     /// A reader with no identity and no offsets of its own comes and goes as it pleases.
     pub fn ends(&mut self) {
         if !self.has_identity && self.mode != Some(Mode::Stored) {
-            (self.upheaval, self.has_been_served) = (None, false);
+            (self.upheaval, self.has_been_served, self.lowest) = (None, false, None);
             self.moves.clear();
             self.due.take_if(|_| !self.is_refused);
         }
@@ -343,7 +347,7 @@ impl Account {
 
     pub fn is_told(&mut self, offset: u64) {
         self.told.push(offset);
-        self.unused_answer = Some(offset);
+        self.unused_answers.push(offset);
     }
 
     pub fn resets(&mut self, log: &Log, offset: u64) {
@@ -375,6 +379,7 @@ impl Account {
             self.footing = Footing::Own;
         }
         self.moves.clear();
+        self.sought = Some(offset);
         self.go(log, offset, cause, self.owed_on_return());
         self.expire(log);
     }
@@ -417,7 +422,9 @@ impl Account {
         let is_derived = offset == 0
             || self.told.contains(&offset)
                 && (self.lowest.is_none_or(|lowest| offset < lowest)
-                    || !self.has_identity && self.unused_answer == Some(offset))
+                    || !self.has_identity && self.unused_answers.contains(&offset)
+                    || self.sought == Some(offset)
+                        && log.timeline().cells_in(offset..offset + 1).all(|cell| self.receipt(cell) == Receipt::None))
                 && !self.is_refusal_plain;
         // An offset beyond the end of a topic that it was never seen in may be another cluster's.
         let is_foreign = offset > log.high_watermark
@@ -467,7 +474,7 @@ impl Account {
             self.commit = self.commit.filter(|&commit| self.has_commit || commit < offset).or(Some(offset));
         }
         self.lowest = Some(self.lowest.map_or(offset, |lowest| lowest.min(offset)));
-        self.unused_answer = None;
+        (self.unused_answers, self.sought) = Default::default();
         self.answers += 1;
         let mut next = offset;
         for batch in &read.batches {
