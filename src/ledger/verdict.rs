@@ -102,7 +102,8 @@ pub fn parts(gap: &Gap, log: &Log, now: Time) -> Vec<Part> {
                 _ if gap.cause == Cause::StaleOffset
                     && gap.is_open()
                     && now >= gap.opened + RIPENING
-                    && log.end() < Some(gap.offset) =>
+                    && log.end() < Some(gap.offset)
+                    && (!matches!(gap.bounds, Bounds::Inside { .. }) || log.end_seen_at() > Some(gap.opened)) =>
                 {
                     parts.push(part(Kind::PastEnd, log.end().unwrap_or(0)..gap.offset, overlap));
                 }
@@ -201,9 +202,9 @@ pub fn weigh(part: Part, count: Count, gap: &Gap, log: &Log, is_compacted: bool)
     // The log is not that of an old topic's tail.
     let transactions = Some(&log.transactions).filter(|_| gap.old_topic.is_none());
     let open = transactions.map_or(0, |transactions| transactions.open_in(&part.range));
-    let first = history.first_record(rest.start, isolation).0;
-    let is_held_up = gap.begins_in_transaction && part.range.start == gap.from
-        || transactions.is_some_and(|open| open.has_held_up(part.range.start) || open.has_held_up(first));
+    let is_held_up = gap.held_up_at.contains(&part.range.start)
+        || transactions.is_some()
+            && [part.range.start, rest.start].iter().any(|&at| log.is_held_up_from(at, isolation));
     // Transactions that were seen elsewhere in the range say nothing of a beginning that nobody saw.
     let begins_unseen = transactions.is_some() && history.begins_unseen(rest.clone());
     let is_undecided = count.may_be_aborted && !begins_unseen;

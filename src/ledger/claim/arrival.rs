@@ -73,9 +73,8 @@ impl Claim {
         // With no rebalance since it was served, the member was only asking for its commit, or a lag monitor was.
         let is_under_way = self.position.zip(self.group()).is_some_and(|(position, group)| {
             !position.is_foreign
-                && position.at > facts.rebalanced_at(group, &who.client)
+                && facts.is_undisturbed_since(position.at, group, &who.client)
                 && position.began > facts.changed_hands_at(group, &who.client)
-                && !facts.intake.sight.missed_groups(position.at, &who.client)
         });
         let reset = handed
             .as_deref()
@@ -109,7 +108,7 @@ impl Claim {
             (_, Move::Leapt(from, at)) if handed.is_none() && !self.has_changed_hands(at, arrival, facts) => {
                 self.leap(from, at, arrival, facts)
             }
-            _ => self.without_epoch(arrival, facts).or_else(|| self.come_back(arrival, facts)),
+            _ => self.come_back(arrival, facts),
         };
         let bounds = if is_in_log { Bounds::Unknown } else { Bounds::EndsAt(facts.log.end().unwrap_or(0)) };
         self.gaps.extend(gap.map(|gap| Gap {
@@ -190,28 +189,6 @@ impl Claim {
         }
         let unlinked = arrival.unlinked.into_iter().flat_map(|claim| claim.reads.ranges());
         unlinked.for_each(|read| _ = gap.fill(read));
-        Some(gap)
-    }
-
-    /// The leader has not known the epoch of an offset that the consumer had kept, so its library has reset with no error.
-    fn without_epoch(&self, arrival: Arrival<'_>, facts: Facts<'_>) -> Option<Gap> {
-        let Arrival { stamp, who, offset, .. } = arrival;
-        let stood = self
-            .position
-            .filter(|stood| stood.next < offset && !stood.is_foreign && !facts.missed_fetches(stood.at, &who.client))?;
-        facts.has_reset_for_epoch(stamp, offset, stood.at).then_some(())?;
-        let mut gap = Gap { start: facts.log.start(), ..self.gap_at(Cause::NoCommit, who, stood.next, facts) };
-        gap.landing = Some(Landing { offset, at: facts.now, reader: Some(stamp.peer.connection), is_reset: true });
-        gap.note(stood.at, format_args!("it stood at {}", stood.next));
-        gap.note(
-            stamp.answered,
-            format_args!(
-                "the leader did not know its epoch, and it went on at {offset}, which ListOffsets had answered"
-            ),
-        );
-        if arrival.link != Link::Same {
-            gap.begin_to_ripen(true, facts.now);
-        }
         Some(gap)
     }
 

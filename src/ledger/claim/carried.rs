@@ -64,6 +64,7 @@ impl Claim {
                 .is_some_and(|commit| commit.offset == position.next || commit.changed_at > position.moved_at),
             processed: commit.map_or(0, |commit| commit.processed),
             sent_back_to: None,
+            stalled_at: open.stalled_at.clone(),
         }));
     }
 
@@ -112,10 +113,10 @@ impl Claim {
             && (!old.was_given(arrival, facts) || self.has_waited_at_commit(arrival, facts));
         let is_derived = arrival.who.group.is_none()
             && !arrival.has_history
-            && (facts.may_count_from_end(stamp, offset, Unused::since(old.position.at))
-                || arrival.who.is_anonymous()
-                    && !facts.is_open(old.position.reader)
-                    && facts.has_asked_for_end_besides(stamp, offset, old.position.at));
+            && match arrival.who.is_anonymous() && !facts.is_open(old.position.reader) {
+                true => facts.may_be_next_tail(stamp, offset, old.position.at),
+                false => facts.may_count_from_end(stamp, offset, Unused::since(old.position.at)),
+            };
         let may_have_read = arrival.unlinked.is_some_and(|claim| {
             claim.reads.ranges().any(|read| read.start < offset)
                 && (claim.has_reached(offset) || !claim.has_another_reader(stamp, facts))
@@ -178,7 +179,7 @@ impl Claim {
     pub(super) fn come_over(&mut self, arrival: Arrival<'_>, has_landed: bool, had_no_commit: bool, facts: Facts<'_>) {
         let kept = self.keeps_offset(arrival, facts);
         let Some(old) = self.carried.take() else { return };
-        self.stale_to = self.stale_to.max(*old.reached.end());
+        self.note_stale(*old.reached.end());
         let (Arrival { stamp, who, offset, .. }, stood) = (arrival, old.position);
         let start = facts.log.start().unwrap_or(0);
         let mut gap = match kept {
@@ -208,7 +209,11 @@ impl Claim {
             .or(kept.map(|_| offset))
             .filter(|&at| stood.stands_at(at) && !old.was_sent_back(stamp, at, facts) && stood.cut_at != Some(at));
         let tail = restated.unwrap_or(stood.next).max(old.processed)..stood.end.unwrap_or(0);
+        let has_committed_there = self
+            .commit
+            .is_some_and(|commit| commit.origin == Origin::Member && commit.offset > 0 && commit.offset == stood.next);
         let is_continued = refused.is_some()
+            || has_committed_there
             || kept.is_some()
             || old.sent_back_to.is_some()
             || facts.was_sent_back(stamp, offset, stood.at);
@@ -228,12 +233,8 @@ impl Claim {
         }
         self.gaps.push(gap);
 
-        // A new topic knows neither an old commit nor an old leader epoch, and the client then resets with no error.
-        let lost_epochs =
-            || facts.told(&who.client, stood.at, stamp.asked).filter(|answer| answer.told == Told::UnknownEpoch);
-        let has_lost_epoch = lost_epochs().next().is_some();
-        let is_same_reader = lost_epochs().any(|answer| answer.connection == stamp.peer.connection);
-        let would_resume = who.group.is_some() || has_lost_epoch || stood.reader == Some(stamp.peer.connection);
+        // A new topic knows no old commit, and a member then resets with no error.
+        let would_resume = who.group.is_some() || stood.reader == Some(stamp.peer.connection);
         let has_reset = !has_landed && kept.is_none() && old.was_given(arrival, facts);
         if has_reset && !would_resume && !who.is_anonymous() {
             self.gaps.extend(self.pass(Cause::ChoseEnd, start, arrival, facts));
@@ -241,10 +242,10 @@ impl Claim {
             let mut skip = Gap::over(Cause::NoCommit, who, start..offset, facts);
             skip.landing = skip.landing.map(|landing| Landing { is_reset: true, ..landing });
             // The group is older than the partition. One that never commits starts at the end each time, and means to.
-            let is_owed = has_lost_epoch || had_no_commit && (old.had_commit || facts.is_open(stood.reader));
+            let is_owed = had_no_commit && (old.had_commit || facts.is_open(stood.reader));
             skip.doubts = if is_owed { old.doubts(arrival, facts) } else { skip.doubts.with(Doubt::Seek) };
             arrival.unlinked.into_iter().flat_map(|claim| claim.reads.ranges()).for_each(|read| _ = skip.fill(read));
-            if is_owed && arrival.link != Link::Same && !(is_same_reader && who.group.is_none()) {
+            if is_owed && arrival.link != Link::Same {
                 skip.begin_to_ripen(true, facts.now);
             }
             skip.note(
@@ -324,15 +325,14 @@ impl Claim {
             position.end = position.end.map(|end| if cut.may_be_recreated { end } else { end.min(at) });
         }
         let Some(to) = to else { return };
-        self.stale_to = self.stale_to.max(to);
+        self.note_stale(to);
         // No log is cut below its start, so what was refused there was of another.
         let is_cut =
             |gap: &&mut Gap| gap.cause.is_refusal() && (at + 1..=to).contains(&gap.offset) && gap.start <= Some(at);
         for gap in self.gaps.iter_mut().filter(is_cut) {
             (gap.cause, gap.from, gap.after) = (Cause::StaleOffset, if gap.is_open() { at } else { gap.from }, None);
         }
-        let mut gap = Gap::over(Cause::Cut, &self.who, from..to, facts);
-        gap.counted = Some(facts.log.history.count(from..to, self.who.isolation));
+        let mut gap = Gap::cut(&self.who, from..to, facts.log.history.count(from..to, self.who.isolation), facts);
         gap.doubts = gap
             .doubts
             .with_if(cut.may_be_recreated, Doubt::TopicIdentity)
@@ -366,10 +366,12 @@ impl Carried {
     fn tail(&self, range: Range<Offset>, arrival: Arrival<'_>, facts: Facts<'_>) -> Gap {
         let count = self.history.count(range.clone(), arrival.who.isolation);
         let may_be_aborted = count.may_be_aborted && !self.history.begins_unseen(range.clone());
+        let is_held_up =
+            self.position.is_held_up_from(range.start, &self.history) || self.stalled_at.contains(&range.start);
         Gap {
             counted: Some(Count { may_be_aborted, ..count }),
             old_topic: Some(self.topic_id),
-            begins_in_transaction: self.position.is_held_up_from(range.start, &self.history),
+            held_up_at: is_held_up.then_some(range.start).into_iter().collect(),
             after: self.position.timestamp.filter(|_| self.position.next == range.start),
             ..Gap::over(Cause::OldTail, arrival.who, range, facts)
         }

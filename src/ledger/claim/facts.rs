@@ -99,22 +99,18 @@ impl<'a> Facts<'a> {
         unused().any(|end| is_above(end) && !has_asked_for_both(end))
     }
 
-    /// sarama and kafka-go ask for both ends by themselves, so one more question for the end is the application's.
-    pub fn has_asked_for_end_besides(self, stamp: Stamp<'_>, offset: Offset, since: Time) -> bool {
+    /// A run that has followed one that ended at `since` may be reading "the last n".
+    pub fn may_be_next_tail(self, stamp: Stamp<'_>, offset: Offset, since: Time) -> bool {
         let listed = || self.told(&stamp.peer.client, since, stamp.asked).filter_map(Answer::listed);
         let ends = listed().filter(|&(query, end)| matches!(query, OffsetQuery::Latest(_)) && end > offset);
+        // sarama and kafka-go ask for both ends by themselves, so one more question for the end is the application's.
         ends.count() > listed().filter(|&(query, _)| query == OffsetQuery::Earliest).count()
+            || self.may_count_from_end(stamp, offset, Unused::since(since))
     }
 
     /// The leader has told the client that its epoch ends at `offset`.
     pub fn was_sent_back(self, stamp: Stamp<'_>, offset: Offset, since: Time) -> bool {
         self.told(&stamp.peer.client, since, stamp.asked).any(|answer| answer.told == Told::EpochEnd(offset))
-    }
-
-    /// The leader has not known the client's epoch, and ListOffsets has sent it to `offset`.
-    pub fn has_reset_for_epoch(self, stamp: Stamp<'_>, offset: Offset, since: Time) -> bool {
-        self.told(&stamp.peer.client, since, stamp.asked).any(|answer| answer.told == Told::UnknownEpoch)
-            && self.given(stamp, offset, since).is_some()
     }
 
     /// It was cut or recreated so lately that consumers may still come with offsets of the longer log.
@@ -157,6 +153,11 @@ impl<'a> Facts<'a> {
     /// When a member with this client id and host last joined, left or got other partitions.
     pub fn rebalanced_at(self, group: &Name, client: &Client) -> Time {
         self.intake.groups.get(group).map_or(Time::default(), |group| group.changed_at(client))
+    }
+
+    /// No member with this client id and host has rebalanced since, in sight or out of it.
+    pub fn is_undisturbed_since(self, since: Time, group: &Name, client: &Client) -> bool {
+        self.rebalanced_at(group, client) < since && !self.intake.sight.missed_groups(since, client)
     }
 
     /// The stamp's broker has lost the partition since it was asked.

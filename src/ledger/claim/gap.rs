@@ -11,8 +11,8 @@ use crate::ledger::doubt::{Doubt, Doubts};
 use crate::ledger::finding::fact;
 use crate::ledger::intake::names::Who;
 use crate::ledger::intake::sight::Lapse;
-use crate::ledger::log::Sighting;
 use crate::ledger::log::history::Count;
+use crate::ledger::log::{Log, Sighting};
 use crate::ledger::timing::{ANSWER_DELAY, JUST_NOW, POLL_INTERVAL, RIPENING};
 
 /// Enough for kafka-go's two pairs of questions.
@@ -143,8 +143,8 @@ pub struct Gap {
     /// The batches on either side.
     pub after: Option<Timestamp>,
     pub before: Option<(Offset, Timestamp)>,
-    /// The last stable offset held the consumer at `from`.
-    pub begins_in_transaction: bool,
+    /// Where a part of it begins in a transaction that was seen to be open.
+    pub held_up_at: List<Offset>,
     /// `from` is the last record that it was served, and its commit.
     pub begins_at_last_record: bool,
     /// `offset` was its commit, and it had been served there.
@@ -204,7 +204,7 @@ impl Gap {
             cut_at: None,
             after: None,
             before: None,
-            begins_in_transaction: false,
+            held_up_at: List::new(),
             begins_at_last_record: false,
             is_at_commit: false,
             counted: None,
@@ -221,6 +221,11 @@ impl Gap {
     pub fn over(cause: Cause, who: &Arc<Who>, range: Range<Offset>, facts: Facts<'_>) -> Self {
         let landing = Some(Landing { offset: range.end, at: facts.now, reader: None, is_reset: false });
         Self { landing, start: facts.log.start(), is_weighed: true, ..Self::open(cause, who, range.start, facts.now) }
+    }
+
+    /// What a cut has taken. The log no longer says what that held, so the count comes with it.
+    pub fn cut(who: &Arc<Who>, range: Range<Offset>, count: Count, facts: Facts<'_>) -> Self {
+        Self { counted: Some(count), ..Self::over(Cause::Cut, who, range, facts) }
     }
 
     pub fn note(&mut self, at: Time, what: std::fmt::Arguments<'_>) {
@@ -356,9 +361,6 @@ impl Gap {
         if self.ripens.is_some_and(|at| at <= facts.now) {
             self.ripen();
         }
-        // The log keeps only the newest of these.
-        self.begins_in_transaction |=
-            facts.log.transactions.stalled_at.contains(&self.from) && self.old_topic.is_none();
         if let Some(start) = facts.log.start.filter(|_| self.is_open() && self.cause != Cause::PolledCommit) {
             if !self.is_weighed || self.is_waiting(facts) {
                 let former = self.unconfirmed_move(facts.now).unwrap_or((self.start, start.answered));
@@ -393,7 +395,7 @@ impl Gap {
             self.awaits_start || self.may_return() || self.landing.is_some_and(|landing| landing.at == facts.now);
         if let Some((start, landing)) = facts.log.start.zip(self.landing).filter(|_| self.awaits_start) {
             self.take_start(start);
-            if self.cause.is_refusal() && !self.who.may_share_by_ranges() {
+            if self.cause.is_refusal() && !self.who.may_share_by_ranges() && !self.is_relieved {
                 // It has asked again for what it had been served, so that is lost if it has expired.
                 self.filled.iter_mut().for_each(|filled| filled.start = start.offset.clamp(filled.start, filled.end));
             }
@@ -413,6 +415,16 @@ impl Gap {
             && is_recent
         {
             self.place_in_log(facts);
+        }
+        self.remember_open_transactions(facts.log);
+    }
+
+    /// The log keeps only the newest, and to forget a ground must not make a loss of a suspect.
+    fn remember_open_transactions(&mut self, log: &Log) {
+        if self.old_topic.is_none() {
+            let beginnings = [self.from, self.from.max(self.start.unwrap_or(0))];
+            let is_held_up = |at: &Offset| self.held_up_at.contains(at) || log.is_held_up_from(*at, self.who.isolation);
+            self.held_up_at = beginnings.into_iter().filter(is_held_up).collect();
         }
     }
 

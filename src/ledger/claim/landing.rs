@@ -1,7 +1,7 @@
 //! Where an open gap ends: the consumer goes on elsewhere, or is served there after all.
 
 use super::arrival::Arrival;
-use super::facts::{Facts, Stamp, Unused};
+use super::facts::{Facts, Stamp};
 use super::gap::{Bounds, Cause, Gap, Landing};
 use super::reads::Read;
 use super::state::{Claim, Delivery};
@@ -42,6 +42,7 @@ impl Claim {
             });
         let resets_by_both_ends = matches!(stamp.peer.library.as_deref(), Some("kgo" | "sarama"));
         let own_refusal = facts.cursors.get(&stamp.peer.connection).filter(|cursor| cursor.state == State::Refused);
+        let has_read_old_topic = self.carried.as_ref().is_some_and(|old| old.position.reader == reader);
         let is_stale_too = arrival.is_refused && self.brings_old_offset(stamp, offset, facts);
         let (guarded, mut has_landed, mut left_from) = (self.guarded.as_deref(), false, None);
         let is_diverted = arrival.is_refused && guarded.is_some_and(|guarded| guarded.diverted == Some(offset));
@@ -62,7 +63,9 @@ impl Claim {
             let told = || facts.given(stamp, offset, gap.repeated).map(|(_, answer)| answer.at);
             let given =
                 given.or_else(|| told().filter(|_| who.group.is_some() && gap.who.client != who.client && !is_commit));
-            let is_own = gap.reader == reader || facts.has_session_from(stamp, gap.reader);
+            let is_own = gap.reader == reader
+                || facts.has_session_from(stamp, gap.reader)
+                || gap.cause == Cause::StaleOffset && has_read_old_topic;
             let is_elsewhere = !is_own && facts.is_open(gap.reader) && gap.broker == stamp.peer.broker;
             let was_told_there = || {
                 facts
@@ -96,8 +99,7 @@ impl Claim {
             let is_next_tail = who.is_anonymous()
                 && !is_reset
                 && !facts.is_open(gap.reader)
-                && (facts.may_count_from_end(stamp, offset, Unused::since(gap.repeated))
-                    || facts.has_asked_for_end_besides(stamp, offset, gap.repeated));
+                && facts.may_be_next_tail(stamp, offset, gap.repeated);
             let was_turned_away = gap.cause.is_refusal() || is_own && guarded.is_some();
             // It never needed that commit, or its group has moved on to another, or it may have got here unseen.
             let is_unrelated = !is_reset
@@ -143,8 +145,7 @@ impl Claim {
             given.into_iter().for_each(|at| gap.note(at, format_args!("ListOffsets answered {offset}")));
             gap.note(stamp.answered, format_args!("it went on with a Fetch at {offset}"));
             // No library resets from a commit that is in the log, and most only when the broker has said so.
-            let would_have_tried = stamp.peer.library.as_deref().is_some_and(fetches_at_any_commit)
-                && !facts.has_reset_for_epoch(stamp, offset, gap.opened);
+            let would_have_tried = stamp.peer.library.as_deref().is_some_and(fetches_at_any_commit);
             let has_left_its_commit = gap.cause == Cause::UnusedCommit
                 && (would_have_tried || gap.start.is_some_and(|start| start <= gap.offset));
             // Long after the error, or where its readers ask for both ends as a habit, going there was its own choice.
@@ -176,10 +177,14 @@ impl Claim {
             gap.records_saved = guarded.map_or(0, |guarded| guarded.saved(gap.from, arrival, facts));
             has_landed = true;
         }
-        // It has gone on beyond a leap that had seemed to end outside the log.
-        let has_proven =
-            |gap: &&mut Gap| !arrival.is_refused && gap.cause == Cause::Leap && gap.reach() <= Some(offset);
-        self.gaps.iter_mut().filter(has_proven).for_each(|gap| gap.bounds = Bounds::Unknown);
+        // A leap that seemed to end outside the log has passed as much as lies below where it has gone on.
+        let has_proven = |gap: &&mut Gap| {
+            !arrival.is_refused && gap.cause == Cause::Leap && gap.bounds != Bounds::Unknown && gap.from < offset
+        };
+        for gap in self.gaps.iter_mut().filter(has_proven) {
+            gap.bounds = Bounds::Unknown;
+            gap.landing.iter_mut().for_each(|landing| landing.offset = landing.offset.min(offset));
+        }
         let passed = left_from.and_then(|from| self.pass(Cause::Return, from, arrival, facts));
         self.gaps.extend(passed.map(|gap| Gap { quiet_until: now + RIPENING, ..gap }));
         has_landed

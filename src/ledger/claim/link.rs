@@ -153,8 +153,7 @@ fn explains(claim: &Claim, group: &Name, stamp: Stamp<'_>, offset: Offset, facts
             && refused_at.is_none_or(|at| handed.repeated > at)
             && (handed.leads_to(stamp, offset, facts)
                 && refused_at.is_none_or(|at| facts.given(stamp, offset, at).is_none())
-                || handed.led_to_reset(stamp, offset, facts)
-                || facts.has_reset_for_epoch(stamp, offset, handed.at))
+                || handed.led_to_reset(stamp, offset, facts))
     });
     // It was sent before the partition changed hands.
     let was_on_its_way = claim.superseded.as_ref().is_some_and(|handed| {
@@ -181,8 +180,6 @@ fn was_here(claim: &Claim, stamp: Stamp<'_>, offset: Offset, facts: Facts<'_>) -
             || (gap.offset == offset || has_reset(gap.opened) || gap.given_at(offset).is_some())
                 && (!is_elsewhere || gap.offset != offset && gap.given_at(offset).is_some())
     });
-    let has_lost_epoch =
-        claim.carried.as_ref().is_some_and(|carried| facts.has_reset_for_epoch(stamp, offset, carried.position.at));
     // kafka-go compares its position with the log's bounds on each new connection.
     let was_overtaken = claim.position.is_some_and(|position| {
         position.next < offset
@@ -201,11 +198,7 @@ fn was_here(claim: &Claim, stamp: Stamp<'_>, offset: Offset, facts: Facts<'_>) -
         && (has_stood || (1..=claim.stale_to).contains(&offset) || claim.gaps.iter().any(|gap| gap.offset == offset));
     let goes_on = has_stood || was_overtaken || was_sent_back || has_committed_its_reset;
     (claim.who.client == *client || is_late)
-        && (is_stranded
-            || was_last_owner
-            || has_lost_epoch
-            || has_its_session
-            || goes_on && !claim.has_another_reader(stamp, facts))
+        && (is_stranded || was_last_owner || has_its_session || goes_on && !claim.has_another_reader(stamp, facts))
 }
 
 /// The group's client has the partition still, and its reader has had to find another connection to read on.

@@ -59,8 +59,10 @@ impl Claim {
             new.gone_doubts = Doubts::NONE.with_if(cut_at.is_none(), Doubt::DerivedOffset);
             new.doubts = new.doubts.and(self.carried.as_ref().map_or(Doubts::NONE, |old| old.doubts(arrival, facts)));
             (new.cause, new.from, new.after) = (Cause::StaleOffset, cut_at.unwrap_or(0), None);
-            self.stale_to = self.stale_to.max(offset);
-        } else if let Some(stood) = self.stood_below_stale(offset, facts).filter(|_| facts.log.end() < Some(offset)) {
+            self.note_stale(offset);
+            // The guard's refusal says nothing of where the log ends.
+            new.bounds = if was_diverted { Bounds::Inside { is_proven: false } } else { new.bounds };
+        } else if let Some(stood) = self.stood_below_stale(offset, facts).filter(|_| was_beyond_end) {
             // If the log start has passed the offset, that is of this log after all, and was reached unseen.
             new.gone_doubts = Doubts::NONE.with(Doubt::Remembered);
             (new.cause, new.from, new.after) = (Cause::StaleOffset, stood, None);
@@ -143,14 +145,62 @@ impl Claim {
         (gap.left_doubts, gap.closed_below) = Default::default();
     }
 
+    /// The leader does not know the epoch of the consumer's offset. Its library takes that for a refusal, and sends no Fetch.
+    pub fn lose_epoch(&mut self, stamp: Stamp<'_>, facts: Facts<'_>) {
+        if self.has_another_reader(stamp, facts) {
+            return;
+        }
+        let who = Arc::new(Who { client: stamp.peer.client.clone(), ..(*self.who).clone() });
+        let handed =
+            self.handed.as_ref().filter(|handed| handed.is_followed_by(stamp)).and_then(|handed| handed.offset);
+        let stood = self
+            .position
+            .filter(|own| !own.is_foreign && !facts.missed_fetches(own.at, &who.client))
+            .map(|own| own.next);
+        let Some(offset) = handed.or(self.carried.as_ref().map(|old| old.position.next)).or(stood) else { return };
+        let arrival = Arrival { is_refused: true, ..Arrival::first(stamp, &who, offset) };
+        self.leave_tail(arrival, facts);
+        let mut gap = self.gap_at(Cause::StaleOffset, &who, offset, facts);
+        match (&self.carried, stood) {
+            (Some(old), _) => {
+                (gap.from, gap.after, gap.doubts) = (0, None, old.doubts(arrival, facts));
+                gap.gone_doubts = Doubts::NONE.with(Doubt::DerivedOffset);
+            }
+            (None, Some(stood)) => gap.from = stood,
+            (None, None) => gap.doubts = Doubts::NONE.with(Doubt::TopicIdentity),
+        }
+        (gap.reader, gap.broker, gap.opened, gap.repeated) =
+            (Some(stamp.peer.connection), stamp.peer.broker, stamp.answered, stamp.answered);
+        gap.note(stamp.answered, format_args!("the leader does not know the epoch of its offset {offset}"));
+        match self.gaps.iter_mut().find(|known| known.is_open() && (known.cause, known.offset) == (gap.cause, offset)) {
+            Some(known) => {
+                (known.who, known.reader, known.broker, known.repeated) =
+                    (gap.who, gap.reader, gap.broker, gap.repeated)
+            }
+            None => {
+                self.gaps.retain(|unused| {
+                    !unused.is_open() || unused.cause != Cause::UnusedCommit || unused.offset != offset
+                });
+                self.gaps.push(gap)
+            }
+        }
+        self.handed.take_if(|handed| handed.is_followed_by(stamp));
+        self.who = who;
+    }
+
     /// The refusal has come after the partition's next owner began. It opens no gap, but states where the group stood.
     pub fn refuse_last_owner(&mut self, arrival: Arrival<'_>, is_at_leader: bool, facts: Facts<'_>) {
         self.leave_tail(arrival, facts);
-        let is_confirmed =
-            |gap: &&mut Gap| is_at_leader && (gap.cause, gap.offset) == (Cause::NoCommit, arrival.offset);
-        for gap in self.gaps.iter_mut().filter(is_confirmed) {
-            gap.left_doubts = gap.left_doubts.with_if(gap.doubts.has(Doubt::Remembered), Doubt::Remembered);
-            gap.doubts = gap.doubts.without(Doubt::Remembered);
+        let from = self.gap_at(Cause::NoCommit, arrival.who, arrival.offset, facts).from;
+        let is_concerned =
+            |gap: &&mut Gap| is_at_leader && gap.cause == Cause::NoCommit && arrival.offset <= gap.offset;
+        for gap in self.gaps.iter_mut().filter(is_concerned) {
+            if gap.offset == arrival.offset {
+                gap.left_doubts = gap.left_doubts.with_if(gap.doubts.has(Doubt::Remembered), Doubt::Remembered);
+                gap.doubts = gap.doubts.without(Doubt::Remembered);
+            } else if gap.doubts.has(Doubt::Remembered) {
+                gap.from = gap.from.min(from);
+            }
             gap.note(
                 arrival.stamp.answered,
                 format_args!("its Fetch at {} was answered OFFSET_OUT_OF_RANGE", arrival.offset),
@@ -198,9 +248,9 @@ impl Claim {
         let position = self.position.as_mut().filter(|own| own.cut_at.is_none() && own.stands_at(arrival.offset));
         let Some((position, at)) = position.zip(cut_at) else { return };
         position.cut_at = Some(at);
-        let mut gap = Gap::over(Cause::Cut, arrival.who, at..arrival.offset, facts);
-        (gap.counted, gap.doubts) =
-            (Some(Count { max: arrival.offset - at, ..Count::default() }), Doubts::NONE.with(Doubt::Remembered));
+        let mut gap =
+            Gap::cut(arrival.who, at..arrival.offset, Count { max: arrival.offset - at, ..Count::default() }, facts);
+        gap.doubts = Doubts::NONE.with(Doubt::Remembered);
         gap.note(position.at, format_args!("it stood at {}, and the log has been cut to {at}", arrival.offset));
         self.gaps.push(gap);
     }
@@ -220,7 +270,9 @@ impl Claim {
                 && gap.cause == Cause::LeaderRefused
                 && !gap.doubts.and(gap.gone_doubts).has(Doubt::DerivedOffset)
         };
-        let has_left_it = |gap: &Gap| (gap.cause, gap.offset) == (Cause::Leap, offset);
+        let has_left_it = |gap: &Gap| {
+            gap.offset == offset && matches!(gap.cause, Cause::Leap | Cause::Return | Cause::ChoseEnd | Cause::NoCommit)
+        };
         self.has_reached(offset) || self.gaps.iter().any(|gap| was_refused_there(gap) || has_left_it(gap))
     }
 
@@ -243,7 +295,7 @@ impl Claim {
                 match stale_from {
                     Some(from) => {
                         (gap.cause, gap.from, gap.after) = (Cause::StaleOffset, from, None);
-                        self.stale_to = self.stale_to.max(commit);
+                        self.note_stale(commit);
                     }
                     None if is_current => (gap.cause, gap.bounds) = (Cause::LeaderRefused, Bounds::EndsAt(end)),
                     None => gap.cause = Cause::LeaderRefused,

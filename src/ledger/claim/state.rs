@@ -29,7 +29,7 @@ pub struct Claim {
     /// Its furthest offset in a topic or a tail that is gone. A store of its own may bring that back at any time.
     pub stale_to: Offset,
     pub gaps: List<Gap>,
-    /// What follows its commit and its position, kept when the log's history is merged for room.
+    /// What follows its commit, its position and its gaps, kept when the log's history is merged for room.
     pub ahead: List<Ahead>,
     pub guarded: Option<Box<Guarded>>,
     pub shared: Option<Box<Shared>>,
@@ -191,6 +191,8 @@ pub struct Carried {
     pub processed: Offset,
     /// It has asked the new topic where its leader epoch ends, and was sent back to this offset.
     pub sent_back_to: Option<Offset>,
+    /// Where the old topic's last stable offset has stood.
+    pub stalled_at: List<Offset>,
 }
 
 /// From `from` up to `empty_to` there is no record.
@@ -199,6 +201,7 @@ pub struct Ahead {
     pub from: Offset,
     pub empty_to: Offset,
     pub is_record_there: bool,
+    pub isolation: Isolation,
 }
 
 /// What the guard has done about the consumer since it last went on.
@@ -250,6 +253,11 @@ impl Claim {
         }
     }
 
+    /// `offset` is of a topic or a tail that is gone.
+    pub fn note_stale(&mut self, offset: Offset) {
+        self.stale_to = self.stale_to.max(offset);
+    }
+
     pub fn group(&self) -> Option<&Name> {
         self.who.group.as_ref()
     }
@@ -279,9 +287,13 @@ impl Claim {
 
     /// The partition has changed hands since the stamp's Fetch was sent, and its next owner has been served.
     pub fn has_next_owner_begun(&self, stamp: Stamp<'_>, facts: Facts<'_>) -> bool {
-        let is_anothers = |position: Position| position.reader.is_some_and(|reader| reader != stamp.peer.connection);
-        self.position.is_some_and(|position| position.began > stamp.asked && is_anothers(position))
-            && self.group().is_some_and(|group| stamp.asked < facts.changed_hands_at(group, &stamp.peer.client))
+        let anothers =
+            self.position.filter(|position| position.reader.is_some_and(|reader| reader != stamp.peer.connection));
+        anothers.zip(self.group()).is_some_and(|(position, group)| {
+            let changed_hands_at = facts.changed_hands_at(group, &stamp.peer.client);
+            // A member that gets the partition back may go on where its connection had stopped.
+            stamp.asked < changed_hands_at && (position.began > stamp.asked || position.at > changed_hands_at)
+        })
     }
 
     /// Its last reader's connection has given the partition up, as when the leader moves, or has handed on its session.
@@ -292,7 +304,9 @@ impl Claim {
 
     /// The records in a range, by the log's history and by what the claim has kept of it.
     pub fn count(&self, range: Range<Offset>, who: &Who, history: &History) -> Count {
-        let Some(ahead) = self.ahead.iter().find(|ahead| (ahead.from..=ahead.empty_to).contains(&range.start)) else {
+        let begins_there =
+            |ahead: &&Ahead| ahead.isolation == who.isolation && (ahead.from..=ahead.empty_to).contains(&range.start);
+        let Some(ahead) = self.ahead.iter().find(begins_there) else {
             return history.count(range, who.isolation);
         };
         let count = history.count(ahead.empty_to..range.end, who.isolation);
@@ -301,18 +315,29 @@ impl Claim {
 
     /// To be called before the history is merged. Says whether it has yet to show what follows.
     pub fn look_ahead(&mut self, history: &History) -> bool {
-        let offsets = [self.commit.map(|commit| commit.offset), self.position.map(|position| position.next)];
-        self.ahead.retain(|ahead| offsets.contains(&Some(ahead.from)));
+        // What it skips of a recreated topic begins at 0.
+        let carried = self.carried.as_ref().map(|_| 0);
+        let own = [self.commit.map(|commit| commit.offset), self.position.map(|position| position.next), carried];
+        let offsets = own.into_iter().flatten().chain(self.gaps.iter().map(|gap| gap.from));
+        // Only a Fetch states the isolation.
+        let isolations = [Isolation::ReadCommitted, Isolation::ReadUncommitted]
+            .into_iter()
+            .filter(|&isolation| self.position.is_none() || isolation == self.who.isolation);
+        let wanted = isolations.flat_map(|isolation| offsets.clone().map(move |from| (from, isolation)));
+        self.ahead.retain(|ahead| wanted.clone().any(|key| key == (ahead.from, ahead.isolation)));
         let mut is_waiting = false;
-        for from in offsets.into_iter().flatten() {
-            let at = self.ahead.iter().position(|ahead| ahead.from == from).unwrap_or_else(|| {
-                self.ahead.reserve_exact(1);
-                self.ahead.push(Ahead { from, empty_to: from, is_record_there: false });
-                self.ahead.len() - 1
-            });
+        for (from, isolation) in wanted {
+            let at =
+                self.ahead.iter().position(|ahead| (ahead.from, ahead.isolation) == (from, isolation)).unwrap_or_else(
+                    || {
+                        self.ahead.reserve_exact(1);
+                        self.ahead.push(Ahead { from, empty_to: from, is_record_there: false, isolation });
+                        self.ahead.len() - 1
+                    },
+                );
             let ahead = &mut self.ahead[at];
             if !ahead.is_record_there {
-                (ahead.empty_to, ahead.is_record_there) = history.first_record(ahead.empty_to, self.who.isolation);
+                (ahead.empty_to, ahead.is_record_there) = history.first_record(ahead.empty_to, isolation);
                 is_waiting |= ahead.empty_to >= history.tip();
             }
         }
@@ -379,7 +404,7 @@ impl Claim {
                 && self.commit.is_some_and(|commit| {
                     commit.offset == offset && commit.origin != Origin::Tool && commit.changed_at < position.at
                 });
-            gap.begins_in_transaction = position.is_held_up_from(gap.from, &facts.log.history);
+            gap.held_up_at.extend(position.is_held_up_from(gap.from, &facts.log.history).then_some(gap.from));
             let furthest = self.reads.ranges().map(|read| read.end).max().unwrap_or(0);
             let served_to = if position.next > gap.from { furthest.min(position.next) } else { furthest };
             let mut later = self.reads.ranges().map(|read| read.start.max(gap.from + 1)..read.end.min(served_to));

@@ -22,7 +22,7 @@ use self::terms::Terms;
 use self::timestamps::Timestamps;
 use self::transactions::OpenTransactions;
 use self::writes::Writes;
-use crate::event::{NodeId, Offset, Span, Time};
+use crate::event::{Isolation, NodeId, Offset, Span, Time};
 use crate::ledger::timing::POLL_INTERVAL;
 
 /// A leader's word on a bound, which held at some moment between `asked` and `answered`.
@@ -98,6 +98,13 @@ impl Log {
     /// The last end that was surely of the topic whose id last passed at `confirmed_at`.
     pub fn end_as_of(&self, confirmed_at: Time) -> Option<Offset> {
         self.end.filter(|end| end.answered <= confirmed_at).map(|end| end.offset).or(self.sure_end)
+    }
+
+    /// A transaction was seen to be open at `offset`, or at the first one from there that may hold a record.
+    pub fn is_held_up_from(&self, offset: Offset, isolation: Isolation) -> bool {
+        let open = &self.transactions;
+        !open.stalled_at.is_empty()
+            && (open.has_held_up(offset) || open.has_held_up(self.history.first_record(offset, isolation).0))
     }
 
     pub fn see_start(&mut self, start: Sighting) {

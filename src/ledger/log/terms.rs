@@ -16,8 +16,9 @@ pub struct Term {
     pub high_watermark: Offset,
     /// When the first answer with that high watermark came.
     pub grown_at: Time,
-    /// Its leader has served batches of earlier epochs up to here.
+    /// Its leader has served batches of the earlier epoch `inherited` up to here, or has said that they end here.
     pub inherited_to: Offset,
+    pub inherited: Epoch,
 }
 
 /// The newest, and the one before it. One that was never seen proves nothing, since it has no time and no offsets.
@@ -27,8 +28,9 @@ pub struct Terms(pub [Term; 2]);
 impl Terms {
     pub fn see(&mut self, seen: Term) {
         if let Some(known) = self.0.iter_mut().find(|known| known.epoch == seen.epoch) {
-            (known.until, known.inherited_to) =
-                (known.until.max(seen.until), known.inherited_to.max(seen.inherited_to));
+            known.until = known.until.max(seen.until);
+            (known.inherited_to, known.inherited) =
+                (known.inherited_to, known.inherited).max((seen.inherited_to, seen.inherited));
             if seen.high_watermark > known.high_watermark {
                 (known.high_watermark, known.grown_at) = (seen.high_watermark, seen.grown_at);
             }

@@ -34,6 +34,8 @@ pub struct Written {
 #[derive(Clone, Copy, Debug)]
 pub struct Stall {
     pub last_stable: Offset,
+    /// Beyond this, nothing has shown the transaction to be open.
+    pub high_watermark: Offset,
     pub since: Time,
     pub seen_at: Time,
 }
@@ -44,12 +46,16 @@ pub struct OpenTransactions {
     pub is_shown: bool,
     pub frontiers: List<Frontier>,
     pub written: List<Written>,
-    pub stall: Option<Stall>,
+    pub stall: Option<Box<Stall>>,
     /// The newest offsets at which the last stable offset has stood. A transaction begins at each, and may have aborted.
     pub stalled_at: List<Offset>,
 }
 
 impl OpenTransactions {
+    pub fn stall(&self) -> Option<Stall> {
+        self.stall.as_deref().copied()
+    }
+
     /// How many were seen open where the seen part of `range` ends.
     pub fn open_in(&self, range: &Range<Offset>) -> u64 {
         let inside = self.frontiers.iter().filter(|frontier| range.contains(&frontier.at));
@@ -58,7 +64,8 @@ impl OpenTransactions {
 
     /// The last stable offset has shown a transaction to be open at `offset`.
     pub fn has_held_up(&self, offset: Offset) -> bool {
-        self.stalled_at.contains(&offset) || self.stall.is_some_and(|stall| stall.last_stable <= offset)
+        self.stalled_at.contains(&offset)
+            || self.stall().is_some_and(|stall| (stall.last_stable..=stall.high_watermark).contains(&offset))
     }
 
     /// The transaction that begins at `offset`, as far as anybody's traffic names it.
@@ -73,12 +80,11 @@ impl OpenTransactions {
     }
 
     pub fn see_last_stable(&mut self, last_stable: Offset, high_watermark: Offset, at: Time) {
-        let known = self.stall.filter(|stall| stall.last_stable == last_stable).map(|stall| stall.since);
+        let known = self.stall().filter(|stall| stall.last_stable == last_stable).map(|stall| stall.since);
         let written = || self.written.iter().find(|written| written.range.start == last_stable).map(|own| own.since);
-        self.stall = (last_stable < high_watermark).then(|| Stall {
-            last_stable,
-            since: known.or_else(written).unwrap_or(at),
-            seen_at: at,
+        self.stall = (last_stable < high_watermark).then(|| {
+            let since = known.or_else(written).unwrap_or(at);
+            Box::new(Stall { last_stable, high_watermark, since, seen_at: at })
         });
         self.see_open_at(last_stable, high_watermark);
         if !self.written.is_empty() {

@@ -271,6 +271,7 @@ fn partition((topic, id, partition, old): PartitionRow) -> Rows {
             was_committed,
             processed,
             sent_back_to: None,
+            stalled_at: Vec::new(),
         };
         claims.push(ClaimRow { carried: Some(carried), ..claim(who_of(&old.position.who), old.position.at) });
     }

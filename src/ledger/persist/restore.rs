@@ -6,7 +6,8 @@ use serde::de::DeserializeOwned;
 
 use super::released;
 use super::rows::{
-    AboutRow, ClaimRow, ClusterRow, EntryRow, Identity, LogRow, SessionRow, SightingRow, StretchRow, VERSION, Versioned,
+    AboutRow, AheadRow, ClaimRow, ClusterRow, EntryRow, Identity, LogRow, SessionRow, SightingRow, StretchRow, VERSION,
+    Versioned,
 };
 use super::save::key_of;
 use crate::event::{AskedOffset, Name, PartitionLeader, Time};
@@ -301,6 +302,7 @@ impl Place<'_> {
                 was_committed: old.was_committed,
                 processed: old.processed,
                 sent_back_to: old.sent_back_to,
+                stalled_at: old.stalled_at.into(),
             })
         });
         claim.gaps = row.gaps.into_iter().map(|gap| gap.0).collect();
@@ -308,7 +310,12 @@ impl Place<'_> {
         claim.ahead = row
             .ahead
             .into_iter()
-            .map(|(from, empty_to, is_record_there)| Ahead { from, empty_to, is_record_there })
+            .map(|AheadRow(from, empty_to, is_record_there, isolation)| Ahead {
+                from,
+                empty_to,
+                is_record_there,
+                isolation,
+            })
             .collect();
         claim.guarded = (!row.guard_evidence.is_empty())
             .then(|| Box::new(Guarded { evidence: row.guard_evidence, ..Guarded::default() }));
@@ -324,12 +331,10 @@ fn log_of(row: LogRow) -> (Log, Vec<EntryRow>) {
         end_floor: row.end_floor,
         is_start_refuted: row.is_start_refuted,
         history: history_of(&row.history),
-        terms: Terms(row.terms.map(|(epoch, until, high_watermark, grown_at)| Term {
-            epoch,
-            until,
-            high_watermark,
-            grown_at,
-            inherited_to: 0,
+        terms: Terms([0, 1].map(|nth| {
+            let (epoch, until, high_watermark, grown_at) = row.terms[nth];
+            let (inherited, inherited_to) = row.inherited[nth];
+            Term { epoch, until, high_watermark, grown_at, inherited_to, inherited }
         })),
         last_cut: row.last_cut.map(Box::new),
         holes: row.holes.map(Box::new),

@@ -90,6 +90,9 @@ pub struct LogRow {
     pub epochs: Vec<(Epoch, Offset, Offset, Time)>,
     #[serde(skip_serializing_if = "is_default")]
     pub terms: [(Epoch, Time, Offset, Time); 2],
+    /// Of each of the terms.
+    #[serde(skip_serializing_if = "is_default")]
+    pub inherited: [(Epoch, Offset); 2],
     pub timestamps: Vec<(Offset, Timestamp)>,
     pub pace: Vec<(Offset, Time)>,
     #[serde(skip_serializing_if = "is_default")]
@@ -153,8 +156,7 @@ pub struct ClaimRow {
     pub stale_to: Offset,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub gaps: Vec<GapRow>,
-    /// From the first offset to the second there is no record, and whether one is there.
-    pub ahead: Vec<(Offset, Offset, bool)>,
+    pub ahead: Vec<AheadRow>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub guard_evidence: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -164,6 +166,10 @@ pub struct ClaimRow {
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_brief: bool,
 }
+
+/// From the first offset to the second there is no record, and whether one is there.
+#[derive(Serialize, Deserialize)]
+pub struct AheadRow(pub Offset, pub Offset, pub bool, #[serde(default)] pub Isolation);
 
 #[derive(Serialize, Deserialize)]
 pub struct CarriedRow {
@@ -178,6 +184,8 @@ pub struct CarriedRow {
     pub processed: Offset,
     #[serde(default, skip_serializing_if = "is_default")]
     pub sent_back_to: Option<Offset>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stalled_at: Vec<Offset>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -298,7 +306,8 @@ struct GapFields {
     filled: List<Range<Offset>>,
     after: Option<Timestamp>,
     before: Option<(Offset, Timestamp)>,
-    begins_in_transaction: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    held_up_at: List<Offset>,
     begins_at_last_record: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     is_at_commit: bool,

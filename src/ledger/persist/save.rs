@@ -3,8 +3,8 @@
 use serde::Serialize;
 
 use super::rows::{
-    AboutRow, CarriedRow, ClaimRow, ClusterRow, CommitRow, EntryRow, GapRow, Identity, LogRow, PositionRow, RunRow,
-    SessionRow, SightingRow, StretchRow, VERSION, WrittenRow,
+    AboutRow, AheadRow, CarriedRow, ClaimRow, ClusterRow, CommitRow, EntryRow, GapRow, Identity, LogRow, PositionRow,
+    RunRow, SessionRow, SightingRow, StretchRow, VERSION, WrittenRow,
 };
 use crate::ledger::agenda::Row;
 use crate::ledger::book::account::Account;
@@ -178,6 +178,7 @@ fn log_row(about: &About, number: u32, partition: &Partition) -> LogRow {
         history: stretches(&log.history),
         epochs: log.epochs.iter().map(|seen| (seen.epoch, seen.from, seen.to, seen.grown_at)).collect(),
         terms: log.terms.0.map(|term| (term.epoch, term.until, term.high_watermark, term.grown_at)),
+        inherited: log.terms.0.map(|term| (term.inherited, term.inherited_to)),
         timestamps: log.timestamps.iter().collect(),
         pace: log.pace.0.to_vec(),
         shown_transactions: log.transactions.is_shown,
@@ -223,10 +224,15 @@ fn claim_row(about: &About, number: u32, consumer: &Consumer) -> ClaimRow {
             was_committed: old.was_committed,
             processed: old.processed,
             sent_back_to: old.sent_back_to,
+            stalled_at: old.stalled_at.to_vec(),
         }),
         stale_to: claim.stale_to,
         gaps: claim.gaps.iter().cloned().map(GapRow).collect(),
-        ahead: claim.ahead.iter().map(|ahead| (ahead.from, ahead.empty_to, ahead.is_record_there)).collect(),
+        ahead: claim
+            .ahead
+            .iter()
+            .map(|ahead| AheadRow(ahead.from, ahead.empty_to, ahead.is_record_there, ahead.isolation))
+            .collect(),
         guard_evidence: claim.guarded.as_ref().map(|guarded| guarded.evidence.clone()).unwrap_or_default(),
         findings: entries(&consumer.account),
         since: claim.since,

@@ -43,6 +43,9 @@ impl Ledger {
         for (topic, number) in partitions {
             if let Some(mut place) = self.place_named(topic, *number) {
                 place.tell(stamp, Told::UnknownEpoch);
+                for name in place.consumers_asking(stamp) {
+                    place.update(&name, |claim, facts| claim.lose_epoch(stamp, facts));
+                }
             }
         }
     }
@@ -116,15 +119,21 @@ impl Place<'_> {
         change.into_iter().for_each(|change| self.apply_change(change));
     }
 
+    /// Those whose offset a question about a leader epoch may be for.
+    fn consumers_asking(&self, stamp: Stamp<'_>) -> Vec<Name> {
+        let is_its = |claim: &Claim| {
+            *claim.handed.as_ref().map_or(&claim.who.client, |handed| &handed.client) == stamp.peer.client
+        };
+        let mut names = names_of(stamp.peer, facts!(self));
+        names.retain(|name| self.partition.claim(name).is_some_and(is_its));
+        names
+    }
+
     /// With `epochs`, the leader says that the largest epoch up to the first is the second, and ends at `end`.
     pub(super) fn on_epoch_end(&mut self, stamp: Stamp<'_>, epochs: Option<(Epoch, Epoch)>, end: Offset, by_id: bool) {
         self.tell(stamp, Told::EpochEnd(end));
-        for name in names_of(stamp.peer, facts!(self)) {
-            let is_its = |claim: &Claim| {
-                let owner = claim.handed.as_ref().map_or(&claim.who.client, |handed| &handed.client);
-                *owner == stamp.peer.client && claim.carried.is_some()
-            };
-            if self.partition.claim(&name).is_some_and(is_its) {
+        for name in self.consumers_asking(stamp) {
+            if self.partition.claim(&name).is_some_and(|claim| claim.carried.is_some()) {
                 self.update(&name, |claim, facts| claim.send_back(stamp, end, facts));
             }
         }
@@ -133,6 +142,12 @@ impl Place<'_> {
             epochs.and_then(|(asked, epoch)| self.partition.log.cut_by_epoch_end(site, asked, epoch, end))
         {
             self.apply_cut(&cut);
+        } else if let Some((asked, inherited)) = epochs {
+            let leader = self.about.leaders.get(&self.number).filter(|leader| leader.changed_at <= stamp.asked);
+            if let Some(epoch) = leader.and_then(|leader| leader.epoch_of(stamp.peer.broker)).filter(|&own| own > asked)
+            {
+                self.partition.log.terms.see(Term { epoch, inherited_to: end, inherited, ..Term::default() });
+            }
         }
     }
 
@@ -185,12 +200,16 @@ impl Place<'_> {
         if let Some((epoch, high_watermark)) = epoch.zip(high_watermark)
             && log.last_cut.as_ref().is_none_or(|cut| cut.1 < stamp.asked)
         {
-            let inherited_to = spans
-                .iter()
-                .take_while(|span| span.epoch.is_some_and(|own| own < epoch))
-                .last()
-                .map_or(0, |span| span.to);
-            log.terms.see(Term { epoch, until: stamp.asked, high_watermark, grown_at: stamp.answered, inherited_to });
+            let earlier = spans.iter().map_while(|span| Some((span.to, span.epoch.filter(|&own| own < epoch)?)));
+            let (inherited_to, inherited) = earlier.last().unwrap_or_default();
+            log.terms.see(Term {
+                epoch,
+                until: stamp.asked,
+                high_watermark,
+                grown_at: stamp.answered,
+                inherited_to,
+                inherited,
+            });
         }
     }
 

@@ -7,7 +7,7 @@ use super::place::{Place, RESAVE_AFTER, facts, names_of};
 use crate::event::{ConnectionId, FetchOutcome, Isolation, Name, Offset, Served, Span, Time, Unobserved};
 use crate::ledger::claim::arrival::Arrival;
 use crate::ledger::claim::facts::{Facts, Stamp};
-use crate::ledger::claim::gap::{Cause, Gap};
+use crate::ledger::claim::gap::Gap;
 use crate::ledger::claim::link::{Linked, link};
 use crate::ledger::claim::state::{Claim, Delivery};
 use crate::ledger::cursor::{Cursor, Link, Move, State};
@@ -523,10 +523,7 @@ impl Place<'_> {
         history.learn(stale.iter().map(Stretch::of));
         let name: Name = who.consumer.clone();
         self.update(&name, |claim, facts| {
-            let mut gap = Gap {
-                counted: Some(history.count(range.clone(), who.isolation)),
-                ..Gap::over(Cause::Cut, &who, range, facts)
-            };
+            let mut gap = Gap::cut(&who, range.clone(), history.count(range, who.isolation), facts);
             gap.note(stamp.answered, format_args!("the old leader served it up to {}", last.to));
             claim.gaps.push(gap);
         });

@@ -15,7 +15,7 @@ const READERS_MAX: usize = 32;
 pub fn blocked(facts: Facts<'_>) -> Option<Stall> {
     let Facts { intake, now, .. } = facts;
     let stall =
-        facts.log.transactions.stall.filter(|stall| !now.is_within(intake.settings.blocked_after, stall.since))?;
+        facts.log.transactions.stall().filter(|stall| !now.is_within(intake.settings.blocked_after, stall.since))?;
     let leader = facts.about.leaders.get(&facts.partition).and_then(|leader| leader.node);
     let is_watching = |(connection, cursor): &(_, Cursor)| {
         leader.is_none_or(|_| cursor.broker == leader) && facts.is_fetching(*connection)
@@ -27,7 +27,7 @@ impl Place<'_> {
     pub(super) fn see_last_stable(&mut self, last_stable: Offset, high_watermark: Offset, at: Time) {
         let transactions = &mut self.partition.log.transactions;
         transactions.see_last_stable(last_stable, high_watermark, at);
-        let stall = transactions.stall;
+        let stall = transactions.stall();
         if self
             .partition
             .account
@@ -45,7 +45,7 @@ impl Place<'_> {
     pub(super) fn review_stall(&mut self) {
         let Some(Stall { last_stable, since, .. }) = blocked(facts!(self)) else {
             let due =
-                self.partition.log.transactions.stall.map(|stall| stall.since + self.intake.settings.blocked_after);
+                self.partition.log.transactions.stall().map(|stall| stall.since + self.intake.settings.blocked_after);
             return due.filter(|&at| at > self.now).into_iter().for_each(|at| self.look_at_stall(at));
         };
         let log = &self.partition.log;

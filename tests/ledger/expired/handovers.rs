@@ -152,3 +152,29 @@ fn a_last_owners_late_answer_does_not_hide_the_next_owners_reset() {
     world.reset_to_latest(&next, 18..100);
     world.expect(&[(Expired, Loss, 15..18), (ResetSkip, Loss, 18..100)]);
 }
+
+#[test]
+fn the_last_owners_refusal_below_where_the_group_stood_widens_the_suspect() {
+    let (mut world, first, next, asked) = handed_over(40);
+    world.read(&next, 40, 40..100);
+    world.fetch_since(asked, &first, 5, FetchOutcome::OutOfRange);
+    world.wait(11);
+    assert_eq!(world.standing(), [(Expired, Suspect, 5..40)]);
+}
+
+#[test]
+fn a_late_refusal_is_the_last_owners_although_the_next_reads_on_an_old_connection() {
+    let mut world = World::new();
+    let next = world.owner("10.0.0.2", Some(0));
+    world.read(&next, 0, 0..10);
+    world.assign(&next, Vec::new());
+    let last = world.owner("10.0.0.1", Some(10));
+    let asked = world.now;
+    world.assign(&last, Vec::new());
+    world.assign(&next, vec![0]);
+    world.read(&next, 10, 0..50);
+    world.fetch_since(asked, &last, 10, FetchOutcome::OutOfRange);
+    world.expire_below(60);
+    world.wait(11);
+    assert_eq!(world.standing(), []);
+}

@@ -186,3 +186,26 @@ fn the_last_record_that_was_served_makes_no_loss_once_history_has_merged_it() {
     world.reset_to_earliest(&member, 12..2000);
     world.expect(&[(Expired, Suspect, 9..12)]);
 }
+
+#[test]
+fn a_seek_beyond_the_end_has_passed_what_lies_below_its_reset() {
+    let (mut world, member) = under_way();
+    world.refuse(&member, 50);
+    world.reset_to_latest(&member, 0..30);
+    world.wait(11);
+    assert_eq!(world.standing(), [(Jump, Suspect, 10..30), (PastEnd, Suspect, 30..50)]);
+}
+
+#[test]
+fn an_offset_that_a_group_has_stood_at_is_no_guess_although_list_offsets_once_gave_it() {
+    let mut world = World::new();
+    let member = world.owner("10.0.0.1", None);
+    world.reset_to_latest(&member, 0..10);
+    world.assign(&member, Vec::new());
+    world.assign(&member, vec![0]);
+    world.hand(&member, "billing", None);
+    world.reset_to_latest(&member, 0..30);
+    world.refuse(&member, 10);
+    world.reset_to_latest(&member, 20..50);
+    world.expect(&[(Expired, Loss, 10..20), (ResetSkip, Loss, 20..50)]);
+}

@@ -76,3 +76,18 @@ fn a_refusal_shows_that_a_cut_of_an_earlier_epoch_has_taken_a_position() {
     world.reset_to_latest(&late, 0..10);
     world.expect(&[(Truncated, Suspect, 10..50), (Truncated, Loss, 10..50)]);
 }
+
+#[test]
+fn a_leader_that_had_said_where_the_cut_epoch_ends_has_lost_its_own_batches_too() {
+    let mut world = led_by_broker_1();
+    let app = world.connect("app");
+    world.read(&app, 0, 0..20);
+    world.elect(1, 1);
+    epoch_end(&mut world, &app, 0, 20);
+    world.fetch(&app, 20, served(0..30, vec![in_epoch(1, records(20..30))]));
+    world.restart(Unobserved::Restart);
+    world.elect(1, 2);
+    let other = world.connect("other");
+    epoch_end(&mut world, &other, 0, 10);
+    world.expect(&[(Truncated, Loss, 10..30)]);
+}

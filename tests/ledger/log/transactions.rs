@@ -10,6 +10,16 @@ fn wait_at(world: &mut World, peer: &Arc<Peer>, last_stable: Offset, end: Offset
     world.fetch(peer, last_stable, FetchOutcome::Served(served));
 }
 
+/// More often than a log remembers. It starts at 40.
+fn stall_twenty_times(world: &mut World) {
+    for last_stable in 50..70 {
+        let peer = world.connect(&format!("waits-at-{last_stable}"));
+        let (log_start, high_watermark) = (Some(40), Some(last_stable + 1));
+        let served = Served { log_start, high_watermark, last_stable: Some(last_stable), ..Served::default() };
+        world.fetch(&peer, last_stable, FetchOutcome::Served(served));
+    }
+}
+
 #[test]
 fn a_transaction_that_stays_open_is_a_notice_until_it_ends() {
     let mut world = World::new();
@@ -135,18 +145,55 @@ fn markers_that_were_merged_with_records_for_room_are_no_loss() {
 
 #[test]
 fn a_suspect_stays_one_when_later_transactions_push_its_ground_out_of_memory() {
+    for open_from in [5, 10] {
+        let mut world = World::new();
+        let (other, app) = (world.connect("other"), world.connect("app"));
+        wait_at(&mut world, &other, open_from, 50);
+        world.refuse(&app, 10);
+        world.expire_below(40);
+        stall_twenty_times(&mut world);
+        world.reset_to_earliest(&app, 40..40);
+        world.expect(&[(Expired, Suspect, 10..40)]);
+    }
+}
+
+#[test]
+fn a_skip_that_begins_in_an_open_transaction_stays_a_suspect_however_many_follow() {
     let mut world = World::new();
     let (other, app) = (world.connect("other"), world.connect("app"));
-    wait_at(&mut world, &other, 10, 50);
+    wait_at(&mut world, &other, 40, 50);
+    world.refuse(&app, 10);
+    world.reset_to_latest(&app, 40..50);
+    stall_twenty_times(&mut world);
+    world.wait(600);
+    assert_eq!(world.standing(), [(Expired, Loss, 10..40), (ResetSkip, Suspect, 40..50)]);
+}
+
+#[test]
+fn a_stall_is_no_ground_for_what_was_written_since_it_last_showed() {
+    let mut world = World::new();
+    let (other, app) = (world.connect("other"), world.connect("app"));
+    wait_at(&mut world, &other, 5, 8);
     world.refuse(&app, 10);
     world.expire_below(40);
-    for last_stable in 50..70 {
-        let (log_start, high_watermark) = (Some(40), Some(last_stable + 1));
-        let served = Served { log_start, high_watermark, last_stable: Some(last_stable), ..Served::default() };
-        world.fetch(&other, last_stable, FetchOutcome::Served(served));
-    }
-    world.reset_to_earliest(&app, 40..40);
-    world.expect(&[(Expired, Suspect, 10..40)]);
+    world.expect(&[(Expired, Loss, 10..40)]);
+}
+
+#[test]
+fn an_old_tail_that_begins_where_a_transaction_once_held_its_consumer_is_suspect() {
+    let mut world = World::new();
+    world.create(1);
+    let app = world.connect("app");
+    wait_at(&mut world, &app, 10, 30);
+    let FetchOutcome::Served(freed) = served(0..30, vec![span(10..20, Content::default(), None)]) else {
+        unreachable!()
+    };
+    world.fetch(&app, 10, FetchOutcome::Served(Served { last_stable: Some(30), ..freed }));
+    world.create(2);
+    world.restart(Unobserved::Restart);
+    let app = world.connect("app");
+    world.refuse(&app, 10);
+    world.expect(&[(Recreated, Suspect, 10..30), (PastEnd, Suspect, 0..10)]);
 }
 
 #[test]
@@ -175,4 +222,18 @@ fn a_wide_range_of_merged_history_is_a_loss_of_up_to_its_width() {
     world.reset_to_earliest(&app, 108..2000);
     world.expect(&[(Expired, Loss, 8..108)]);
     assert_eq!(world.finding(Expired).records_min, 0);
+}
+
+#[test]
+fn what_was_kept_of_merged_history_for_an_assumed_isolation_counts_for_no_other() {
+    let mut world = World::new();
+    let (member, other) = (world.owner("10.0.0.1", Some(0)), world.connect("other"));
+    world.fetch(&other, 0, served(0..3, vec![aborted(0..2), marker(2)]));
+    for at in (3..200).step_by(2) {
+        world.fetch(&other, at, served(0..at + 2, vec![records(at..at + 1), marker(at + 1)]));
+    }
+    world.isolation = Isolation::ReadCommitted;
+    world.refuse(&member, 0);
+    world.reset_to_earliest(&member, 3..201);
+    assert_eq!(world.lost, 0, "{:?}", world.standing());
 }

@@ -309,3 +309,15 @@ fn a_member_whose_epoch_is_unknown_a_second_time_skips_from_where_its_group_stoo
     world.reset_to_latest(&next, 0..22);
     world.expect(&[(ResetSkip, Loss, 13..22)]);
 }
+
+#[test]
+fn a_namesakes_unknown_epoch_is_nothing_to_a_consumer_that_reads_on() {
+    let mut world = World::new();
+    let (app, namesake) = (world.connect("app"), world.connect("app"));
+    world.read(&app, 0, 0..10);
+    world.exchange(&namesake, Body::UnknownEpochs(vec![(TOPIC.into(), 0)]));
+    world.reset_to_latest(&namesake, 0..30);
+    world.read(&app, 10, 0..30);
+    world.wait(600);
+    assert_eq!((world.standing(), world.lost), (Vec::new(), 0));
+}

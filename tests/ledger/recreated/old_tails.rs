@@ -262,3 +262,23 @@ fn a_consumer_that_is_sent_back_has_lost_the_old_tail_although_it_never_fetches_
         world.expect(&[(Recreated, Loss, 50..80)]);
     }
 }
+
+#[test]
+fn a_member_that_commits_its_old_position_in_the_new_topic_has_lost_the_tail() {
+    let mut world = World::new();
+    world.create(1);
+    let member = world.owner("10.0.0.1", Some(0));
+    world.fetch(&member, 0, served(0..50, vec![records(0..20)]));
+    world.create(2);
+    world.commit(&member, "billing", Committer::Member, Some(20));
+    world.read(&member, 0, 0..8);
+    world.expect(&[(Recreated, Notice, 0..20), (Recreated, Loss, 20..50)]);
+}
+
+#[test]
+fn a_consumer_whose_epoch_the_new_topic_never_had_has_lost_the_old_tail_although_it_stops_there() {
+    let mut world = recreated_after_fifty(80);
+    let app = world.connect("app");
+    world.exchange(&app, Body::UnknownEpochs(vec![(TOPIC.into(), 0)]));
+    assert_eq!(world.standing(), [(Recreated, Loss, 50..80)]);
+}
