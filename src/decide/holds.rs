@@ -118,7 +118,7 @@ impl Case<'_> {
         }
         let told = || {
             view.answers_to(&peer.client, Time::default())
-                .filter(|answer| answer.connection == peer.connection)
+                .filter(|answer| answer.connection == peer.connection || view.has_elected_since(answer.at))
                 .map(|answer| &answer.told)
         };
         let has_checked_both_ends = told().any(|told| matches!(told, Told::Listed(OffsetQuery::Earliest, _)))

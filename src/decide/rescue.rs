@@ -63,7 +63,10 @@ impl Case<'_> {
             Some(at) => self
                 .listed_since(asker.peer, at)
                 .any(|answer| answer.listed().is_some_and(|(_, given)| given == offset)),
-            None => self.carrier(asker, offset).is_some(),
+            // A session that was not used while the partition was another member's still has the moved offset.
+            None => {
+                self.carrier(asker, offset).is_some() || self.view.was_refused_in_log(asker.peer.connection, offset)
+            }
         }
     }
 
@@ -144,7 +147,9 @@ impl Case<'_> {
         // kafka-go and franz-go look at the log and come back to an offset that is in it, for ever if turned away again.
         let has_looked =
             |since| self.listed_since(asker.peer, since).any(|answer| self.view.is_open(Some(answer.connection)));
-        if self.diversion(asker.peer, offset).is_some_and(has_looked) {
+        // A rebalance undoes a reset, and hands the member its old commit again.
+        let handed_at = self.view.starts(asker.peer).iter().map(|start| start.at).max().unwrap_or_default();
+        if self.diversion(asker.peer, offset).is_some_and(|at| has_looked(at.max(handed_at))) {
             self.change()
                 .diversions
                 .retain(|diversion| (&diversion.client, diversion.offset) != (&asker.peer.client, offset));
@@ -231,6 +236,7 @@ impl Case<'_> {
         // sarama's first question is only a check, and the election can come before its second.
         let asks_again = peer.library.as_deref() == Some("sarama")
             && self.listed_on(peer, rescue.at).is_empty()
+            && !view.is_being_served(peer.connection)
             && view.last_served(&rescue.who).is_none_or(|(_, at)| at < rescue.at);
         let is_unanswered = view.now().is_within(RESET_ELSEWHERE_WITHIN, rescue.at)
             && starts.iter().all(|start| start.at < rescue.at || start.commit <= Some(offset))

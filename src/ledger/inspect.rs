@@ -47,7 +47,7 @@ pub struct Reader {
     pub is_at_commit: bool,
     /// It carries the offset from the topic that this one replaces, and whether that is sure.
     pub keeps_old_offset: Option<bool>,
-    /// It goes past this commit, which has expired with records, and whether that is sure.
+    /// It goes past this expired commit, and with that past records or the log start, and whether that is sure.
     pub skips_commit: Option<(Offset, bool)>,
 }
 
@@ -254,6 +254,17 @@ impl<'a> PartitionView<'a> {
         self.partition.claim(&who.consumer).is_some_and(|claim| claim.open_gaps().any(|gap| gap.offset == offset))
     }
 
+    /// The connection's last Fetch was refused at `offset`, although the log has that offset.
+    pub fn was_refused_in_log(self, connection: ConnectionId, offset: Offset) -> bool {
+        let is_inside = self.start().is_some_and(|start| start <= offset) && Some(offset) <= self.end();
+        is_inside
+            && self.facts.cursors.get(&connection).is_some_and(|own| (own.state, own.asked) == (State::Refused, offset))
+    }
+
+    pub fn is_being_served(self, connection: ConnectionId) -> bool {
+        self.facts.cursors.get(&connection).is_some_and(|own| own.state == State::Reading)
+    }
+
     pub fn has_commit(self, who: &Who) -> bool {
         self.partition.claim(&who.consumer).is_some_and(|claim| claim.commit.is_some())
     }
@@ -293,7 +304,8 @@ impl<'a> PartitionView<'a> {
             .and_then(|(handed, claim)| {
                 let commit = handed.offset.filter(|&commit| Some(commit) < facts.log.start())?;
                 let is_sure = facts.intake.sight.lapse_since(handed.at, &handed.client) == Lapse::None;
-                (!self.has_lost_nothing(claim, &who, commit)).then_some((commit, is_sure))
+                let passes_more = Some(offset) > facts.log.start();
+                (passes_more || !self.has_lost_nothing(claim, &who, commit)).then_some((commit, is_sure))
             });
         let is_handed = |claim: &Claim| {
             claim
@@ -304,10 +316,7 @@ impl<'a> PartitionView<'a> {
         Reader {
             is_under_way: cursor.is_some_and(|cursor| {
                 // With no rebalance, the OffsetFetch was a lag monitor's, or its own for the same purpose.
-                let is_undisturbed = |group| {
-                    facts.rebalanced_at(group, &who.client) < cursor.at
-                        && !facts.intake.sight.missed_groups(cursor.at, &who.client)
-                };
+                let is_undisturbed = |group| facts.is_undisturbed_since(cursor.at, group, &who.client);
                 let reads_on =
                     cursor.moves_to(offset) == Move::ReadsOn && who.group.as_ref().is_some_and(is_undisturbed);
                 cursor.state == State::Reading && (reads_on || handed.is_none_or(|handed| handed.repeated <= cursor.at))

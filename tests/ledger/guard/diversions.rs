@@ -275,3 +275,43 @@ fn a_run_that_stopped_in_the_middle_of_its_rescue_does_not_let_the_next_one_pass
     let elsewhere = world.connect("app");
     assert!(world.is_rescued(&elsewhere));
 }
+
+#[test]
+fn a_session_gets_its_offset_back_once_the_diversion_is_forgotten() {
+    let (mut world, app) = World::idle_in_session(false);
+    world.metadata(Some(2), 1, 1);
+    assert!(world.is_diverted(&app, 50));
+    world.fetch_in_session(&app, 0, Some(50), Some(FetchOutcome::OutOfRange));
+    let other = world.connect_to(2, "app");
+    world.list(&other, OffsetQuery::Rescued, 0);
+    world.read(&other, 0, 0..50);
+    world.wait(600);
+    world.list(&other, LATEST, 50);
+    assert!(world.must_restate(&app));
+}
+
+#[test]
+fn a_member_whose_rescue_a_rebalance_undoes_is_turned_away_again() {
+    let (mut world, member, app) = World::recreated_under_a_member(false, true);
+    world.commit(&member, "billing", Committer::Member, Some(50));
+    assert!(world.is_diverted(&app, 50));
+    world.refuse(&app, 50);
+    world.list(&app, OffsetQuery::Rescued, 0);
+    let member = world.join_on(member, "billing");
+    world.hand(&member, "billing", Some(50));
+    assert!(world.is_diverted(&app, 50));
+}
+
+#[test]
+fn the_guards_refusal_is_no_sign_that_the_log_ends_below_the_offset() {
+    let mut world = guarded(false, true, false);
+    world.create(1);
+    let (app, monitor) = (world.connect("app"), world.connect("monitor"));
+    world.read(&app, 0, 0..50);
+    world.create(2);
+    world.list(&monitor, LATEST, 20);
+    assert!(world.is_diverted(&app, 50));
+    world.refuse(&app, 50);
+    world.wait(11);
+    assert_eq!(world.standing(), []);
+}

@@ -293,3 +293,28 @@ fn another_task_of_the_same_process_does_not_let_the_held_one_skip() {
     let again = world.check_both_ends("job-1", 40..110);
     assert!(world.is_diverted(&again, 110));
 }
+
+#[test]
+fn a_library_is_held_although_an_election_comes_between_its_two_questions() {
+    let mut world = guarded(true, false, false);
+    world.elect(1, 0);
+    let member = world.owner("10.0.0.1", Some(10));
+    world.list(&member, OffsetQuery::Earliest, 40);
+    world.elect(2, 1);
+    let moved = world.open(2, member.client.clone());
+    world.list(&moved, LATEST, 100);
+    assert!(world.is_diverted(&moved, 100));
+}
+
+#[test]
+fn a_library_whose_expired_commit_cost_no_record_is_held_only_if_it_goes_past_the_log_start() {
+    for (offset, is_held) in [(11, false), (100, true)] {
+        let mut world = guarded(true, false, false);
+        let other = world.connect("other");
+        world.fetch(&other, 10, served(0..11, vec![marker(10)]));
+        let member = world.join("lib", "billing");
+        world.hand(&member, "billing", Some(10));
+        let app = world.check_both_ends("lib", 11..100);
+        assert_eq!(world.is_diverted(&app, offset), is_held);
+    }
+}
