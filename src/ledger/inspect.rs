@@ -387,7 +387,9 @@ impl<'a> PartitionView<'a> {
                 repeated: own(gap).map_or(gap.repeated, |cursor| cursor.at),
                 is_diverted: claim.guarded.as_ref().is_some_and(|guarded| guarded.diverted == Some(gap.offset)),
                 may_be_in_log: matches!(gap.bounds, Bounds::Inside { is_proven: true })
-                    || gap.cause == Cause::FollowerRefused && log.start().is_none_or(|start| start <= gap.offset),
+                    || gap.cause == Cause::FollowerRefused
+                        && !self.facts.was_taken_for_leader(gap.broker, gap.repeated)
+                        && log.start().is_none_or(|start| start <= gap.offset),
                 has_way_back: handed > Some(gap.offset) && has_rebalanced
                     || gap.cause == Cause::LeaderRefused
                         && gap.end_before.or(log.end()).is_some_and(|end| end < gap.offset)

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::event::{Client, ConnectionId, Name, Offset, OffsetQuery, Peer, Time};
+use crate::event::{Client, ConnectionId, Name, NodeId, Offset, OffsetQuery, Peer, Time};
 use crate::ledger::collections::SmallMap;
 use crate::ledger::cursor::{Cursor, State};
 use crate::ledger::intake::Intake;
@@ -167,6 +167,12 @@ impl<'a> Facts<'a> {
             leader.former == stamp.peer.broker
                 || self.log.start.map_or(!self.log.shown_redirect, |start| start.broker == stamp.peer.broker)
         })
+    }
+
+    /// It had only just lost the partition, and no client is sent to followers here, so its client resets on its refusal.
+    pub fn was_taken_for_leader(self, broker: Option<NodeId>, at: Time) -> bool {
+        let leader = self.about.leaders.get(&self.partition).filter(|_| !self.log.shown_redirect);
+        leader.is_some_and(|leader| leader.former == broker && at.is_within(JUST_NOW, leader.changed_at))
     }
 
     pub fn was_sent_before_rebalance(self, stamp: Stamp<'_>, group: &Name) -> bool {

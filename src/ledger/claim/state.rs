@@ -415,6 +415,7 @@ impl Claim {
                         && self.reads.iter().all(|read| read.at < earlier.opened)
                 });
             gap.begins_at_last_record = self.reads.contains(gap.from)
+                && self.count(gap.from..gap.from + 1, who, &facts.log.history).max > 0
                 && self.commit.is_some_and(|commit| commit.offset == gap.from && (is_last || commit.is_on_last_record));
         }
         gap

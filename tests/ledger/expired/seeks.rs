@@ -209,3 +209,17 @@ fn an_offset_that_a_group_has_stood_at_is_no_guess_although_list_offsets_once_ga
     world.reset_to_latest(&member, 20..50);
     world.expect(&[(Expired, Loss, 10..20), (ResetSkip, Loss, 20..50)]);
 }
+
+#[test]
+fn a_commit_on_a_marker_is_not_taken_for_one_on_the_last_record_once_history_has_merged_it() {
+    let mut world = World::new();
+    let (member, fast) = (world.owner("10.0.0.1", Some(0)), world.connect("fast"));
+    world.fetch(&member, 0, served(0..10, vec![records(0..9), marker(9)]));
+    world.commit(&member, "billing", Committer::Member, Some(9));
+    for at in (10..2000).step_by(2) {
+        world.fetch(&fast, at, served(0..at + 2, vec![records(at..at + 1), marker(at + 1)]));
+    }
+    world.refuse(&member, 9);
+    world.reset_to_earliest(&member, 12..2000);
+    world.expect(&[(Expired, Loss, 9..12)]);
+}

@@ -117,6 +117,19 @@ fn a_reset_after_a_followers_error_is_rescued_only_if_the_leader_has_dropped_the
 }
 
 #[test]
+fn a_reset_after_the_error_of_a_leader_that_was_just_deposed_is_rescued() {
+    for (seconds, is_rescued) in [(1, true), (61, false)] {
+        let mut world = guarded(false, true, false);
+        world.elect(2, 0);
+        let (at_old, at_new) = (world.connect_to(2, "app"), world.connect("app"));
+        world.elect(1, 1);
+        world.wait(seconds);
+        world.refuse(&at_old, 10);
+        assert_eq!(world.is_rescued(&at_new), is_rescued);
+    }
+}
+
+#[test]
 fn a_lag_query_after_the_last_held_answer_does_not_take_the_place_of_the_reset() {
     let mut world = guarded(true, true, false);
     let app = world.connect("app");
