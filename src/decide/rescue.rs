@@ -148,7 +148,8 @@ impl Case<'_> {
         let has_looked =
             |since| self.listed_since(asker.peer, since).any(|answer| self.view.is_open(Some(answer.connection)));
         // A rebalance undoes a reset, and hands the member its old commit again.
-        let handed_at = self.view.starts(asker.peer).iter().map(|start| start.at).max().unwrap_or_default();
+        let is_its = |start: &Start| start.follows_rebalance && start.who.consumer == reader.who.consumer;
+        let handed_at = self.view.starts(asker.peer).into_iter().find(is_its).map_or(Time::default(), |start| start.at);
         if self.diversion(asker.peer, offset).is_some_and(|at| has_looked(at.max(handed_at))) {
             self.change()
                 .diversions

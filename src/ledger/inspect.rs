@@ -254,11 +254,12 @@ impl<'a> PartitionView<'a> {
         self.partition.claim(&who.consumer).is_some_and(|claim| claim.open_gaps().any(|gap| gap.offset == offset))
     }
 
-    /// The connection's last Fetch was refused at `offset`, although the log has that offset.
+    /// The connection's last Fetch was refused at `offset`, although the log has that offset and its consumer is not stuck.
     pub fn was_refused_in_log(self, connection: ConnectionId, offset: Offset) -> bool {
         let is_inside = self.start().is_some_and(|start| start <= offset) && Some(offset) <= self.end();
-        is_inside
-            && self.facts.cursors.get(&connection).is_some_and(|own| (own.state, own.asked) == (State::Refused, offset))
+        let refused =
+            self.facts.cursors.get(&connection).filter(|own| (own.state, own.asked) == (State::Refused, offset));
+        is_inside && refused.is_some_and(|own| !self.is_stranded_at(&own.who, offset))
     }
 
     pub fn is_being_served(self, connection: ConnectionId) -> bool {

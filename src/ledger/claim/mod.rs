@@ -12,3 +12,4 @@ pub mod link;
 pub mod reads;
 mod refusal;
 pub mod state;
+mod unknown_epoch;

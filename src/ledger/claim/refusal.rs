@@ -112,8 +112,11 @@ impl Claim {
         }
         (self.rank, self.seen_at) = (Rank::Known, facts.now);
 
-        let is_looping =
-            |gap: &Gap| matches!(gap.bounds, Bounds::Inside { .. }) && gap.reach().is_none_or(|to| to < offset);
+        let is_looping = |gap: &Gap| {
+            gap.cause != Cause::StaleOffset
+                && matches!(gap.bounds, Bounds::Inside { .. })
+                && gap.reach().is_none_or(|to| to < offset)
+        };
         let Some(gap) = self.gaps.iter_mut().find(|gap| gap.offset == offset && (gap.is_open() || is_looping(gap)))
         else {
             new.note(stamp.answered, format_args!("its Fetch at {offset} was answered OFFSET_OUT_OF_RANGE"));
@@ -143,49 +146,6 @@ impl Claim {
             (new.who, new.reader, new.broker, new.repeated, None);
         (gap.is_weighed, gap.awaits_start, gap.is_relieved, gap.is_polled, gap.filled) = Default::default();
         (gap.left_doubts, gap.closed_below) = Default::default();
-    }
-
-    /// The leader does not know the epoch of the consumer's offset. Its library takes that for a refusal, and sends no Fetch.
-    pub fn lose_epoch(&mut self, stamp: Stamp<'_>, facts: Facts<'_>) {
-        if self.has_another_reader(stamp, facts) {
-            return;
-        }
-        let who = Arc::new(Who { client: stamp.peer.client.clone(), ..(*self.who).clone() });
-        let handed =
-            self.handed.as_ref().filter(|handed| handed.is_followed_by(stamp)).and_then(|handed| handed.offset);
-        let stood = self
-            .position
-            .filter(|own| !own.is_foreign && !facts.missed_fetches(own.at, &who.client))
-            .map(|own| own.next);
-        let Some(offset) = handed.or(self.carried.as_ref().map(|old| old.position.next)).or(stood) else { return };
-        let arrival = Arrival { is_refused: true, ..Arrival::first(stamp, &who, offset) };
-        self.leave_tail(arrival, facts);
-        let mut gap = self.gap_at(Cause::StaleOffset, &who, offset, facts);
-        match (&self.carried, stood) {
-            (Some(old), _) => {
-                (gap.from, gap.after, gap.doubts) = (0, None, old.doubts(arrival, facts));
-                gap.gone_doubts = Doubts::NONE.with(Doubt::DerivedOffset);
-            }
-            (None, Some(stood)) => gap.from = stood,
-            (None, None) => gap.doubts = Doubts::NONE.with(Doubt::TopicIdentity),
-        }
-        (gap.reader, gap.broker, gap.opened, gap.repeated) =
-            (Some(stamp.peer.connection), stamp.peer.broker, stamp.answered, stamp.answered);
-        gap.note(stamp.answered, format_args!("the leader does not know the epoch of its offset {offset}"));
-        match self.gaps.iter_mut().find(|known| known.is_open() && (known.cause, known.offset) == (gap.cause, offset)) {
-            Some(known) => {
-                (known.who, known.reader, known.broker, known.repeated) =
-                    (gap.who, gap.reader, gap.broker, gap.repeated)
-            }
-            None => {
-                self.gaps.retain(|unused| {
-                    !unused.is_open() || unused.cause != Cause::UnusedCommit || unused.offset != offset
-                });
-                self.gaps.push(gap)
-            }
-        }
-        self.handed.take_if(|handed| handed.is_followed_by(stamp));
-        self.who = who;
     }
 
     /// The refusal has come after the partition's next owner began. It opens no gap, but states where the group stood.

@@ -73,7 +73,11 @@ impl Log {
         let mut divergence = self.epochs.refuted_by_end(asked, epoch, end, site.asked).or_else(was_replicated)?;
         // A later leader that had those batches has lost its own with them.
         let current = site.about.leaders.get(&site.partition).and_then(|leader| leader.epoch).unwrap_or(0);
-        let heirs = self.terms.before(current).filter(|term| term.inherited_to > end && term.inherited <= asked);
+        let follows = |heir: Epoch| self.epochs.iter().all(|seen| seen.epoch <= asked || seen.epoch >= heir);
+        let heirs = self
+            .terms
+            .before(current)
+            .filter(|term| term.inherited_to > end && term.inherited <= asked && follows(term.epoch));
         divergence.epochs = 0..=heirs.map(|term| term.epoch).fold(asked, Epoch::max);
         // No election takes anything from the epoch that is still the leader's, but a new topic starts it again.
         let is_current = match site.about.leaders.get(&site.partition) {

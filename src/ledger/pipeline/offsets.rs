@@ -12,6 +12,7 @@ use crate::event::{
 use crate::ledger::agenda::Row;
 use crate::ledger::claim::facts::Stamp;
 use crate::ledger::claim::state::Claim;
+use crate::ledger::cursor::Link;
 use crate::ledger::finding::Kind;
 use crate::ledger::intake::answers::Told;
 use crate::ledger::log::Sighting;
@@ -42,10 +43,7 @@ impl Ledger {
     pub(in crate::ledger) fn on_unknown_epochs(&mut self, stamp: Stamp<'_>, partitions: &[(Name, u32)]) {
         for (topic, number) in partitions {
             if let Some(mut place) = self.place_named(topic, *number) {
-                place.tell(stamp, Told::UnknownEpoch);
-                for name in place.consumers_asking(stamp) {
-                    place.update(&name, |claim, facts| claim.lose_epoch(stamp, facts));
-                }
+                place.on_unknown_epoch(stamp);
             }
         }
     }
@@ -127,6 +125,25 @@ impl Place<'_> {
         let mut names = names_of(stamp.peer, facts!(self));
         names.retain(|name| self.partition.claim(name).is_some_and(is_its));
         names
+    }
+
+    fn on_unknown_epoch(&mut self, stamp: Stamp<'_>) {
+        self.tell(stamp, Told::UnknownEpoch);
+        let (facts, mut names) = (facts!(self), self.consumers_asking(stamp));
+        let claim_of = |name: &Name| self.partition.claim(name);
+        names.retain(|name| claim_of(name).is_some_and(|claim| claim.offset_in_question(stamp, facts).is_some()));
+        let is_shown = |name: &Name| claim_of(name).is_some_and(|claim| claim.has_used_connection(stamp, facts));
+        let is_any_shown = names.iter().any(is_shown);
+        names.retain(|name| !is_any_shown || is_shown(name));
+        let link = match names.len() {
+            1 if is_any_shown => Link::Same,
+            1 => Link::Sole,
+            _ => Link::Ambiguous,
+        };
+        for name in names {
+            self.update(&name, |claim, facts| claim.lose_epoch(stamp, link, facts));
+            self.agenda.wish_checkpoint();
+        }
     }
 
     /// With `epochs`, the leader says that the largest epoch up to the first is the second, and ends at `end`.

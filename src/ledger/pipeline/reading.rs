@@ -461,12 +461,12 @@ impl Place<'_> {
                 self.review(&name);
                 continue;
             }
-            if let Some(who) = candidates.iter().find(|who| who.consumer == name)
-                && let Some(handed) = claim
-                    .handed
-                    .take_if(|handed| handed.is_followed_by(stamp) && handed.led_to_reset(stamp, offset, facts))
-            {
-                claim.leave_commit(&handed, who, facts);
+            let Some(who) = candidates.iter().find(|who| who.consumer == name) else { continue };
+            let handed = claim
+                .handed
+                .take_if(|handed| handed.is_followed_by(stamp) && handed.led_to_reset(stamp, offset, facts));
+            handed.iter().for_each(|handed| claim.leave_commit(handed, who, facts));
+            if handed.is_some() || claim.open_gaps().any(|gap| gap.reader == Some(peer.connection)) {
                 claim.land(Arrival { who, ..arrival }, facts);
                 self.review(&name);
             }

@@ -315,3 +315,30 @@ fn the_guards_refusal_is_no_sign_that_the_log_ends_below_the_offset() {
     world.wait(11);
     assert_eq!(world.standing(), []);
 }
+
+#[test]
+fn a_real_refusal_at_the_offset_of_a_finished_rescue_loses_only_what_follows_it() {
+    let mut world = guarded(false, true, false);
+    world.create(1);
+    let app = world.connect("app");
+    world.read(&app, 0, 0..50);
+    world.create(2);
+    assert!(world.is_diverted(&app, 50));
+    world.refuse(&app, 50);
+    world.list(&app, OffsetQuery::Rescued, 0);
+    world.read(&app, 0, 0..50);
+    world.refuse(&app, 50);
+    world.expire_below(60);
+    world.expect(&[(Expired, Loss, 50..60), (Recreated, Notice, 0..50)]);
+}
+
+#[test]
+fn a_session_that_is_stuck_at_an_unreachable_offset_need_not_state_it_again() {
+    let mut world = guarded(false, true, false);
+    world.create(1);
+    world.create(2);
+    let (app, other) = (world.connect("app"), world.connect("other"));
+    world.fetch_in_session(&app, 0, Some(50), Some(FetchOutcome::OutOfRange));
+    world.read(&other, 90, 0..100);
+    assert!(!world.must_restate(&app));
+}

@@ -91,3 +91,18 @@ fn a_leader_that_had_said_where_the_cut_epoch_ends_has_lost_its_own_batches_too(
     epoch_end(&mut world, &other, 0, 10);
     world.expect(&[(Truncated, Loss, 10..30)]);
 }
+
+#[test]
+fn a_cut_spares_the_epoch_of_a_leader_that_never_had_the_cut_batches() {
+    let mut world = led_by_broker_1();
+    let (behind, app) = (world.connect("behind"), world.connect_to(2, "app"));
+    world.read(&behind, 0, 0..20);
+    world.elect(2, 1);
+    world.fetch(&app, 20, served(0..30, vec![in_epoch(1, records(20..30))]));
+    world.elect(1, 2);
+    epoch_end(&mut world, &behind, 0, 20);
+    world.elect(2, 3);
+    let behind = world.connect_to(2, "behind");
+    epoch_end(&mut world, &behind, 0, 10);
+    world.expect(&[(Truncated, Loss, 10..20)]);
+}

@@ -321,3 +321,33 @@ fn a_namesakes_unknown_epoch_is_nothing_to_a_consumer_that_reads_on() {
     world.wait(600);
     assert_eq!((world.standing(), world.lost), (Vec::new(), 0));
 }
+
+#[test]
+fn a_namesakes_unknown_epoch_pages_for_nobody_while_a_consumer_finds_its_new_leader() {
+    let mut world = World::new();
+    let (app, namesake) = (world.connect_to(2, "app"), world.connect("app"));
+    world.read(&app, 0, 0..10);
+    world.fetch(&app, 10, FetchOutcome::Moved { leader: 1, epoch: 1 });
+    world.exchange(&namesake, Body::UnknownEpochs(vec![(TOPIC.into(), 0)]));
+    world.reset_to_latest(&namesake, 0..30);
+    let moved = world.connect("app");
+    world.read(&moved, 10, 0..30);
+    world.wait(600);
+    assert_eq!((world.standing(), world.lost), (Vec::new(), 0));
+}
+
+#[test]
+fn an_unknown_epoch_that_either_of_two_groups_may_have_met_is_no_loss() {
+    let mut world = World::new();
+    for group in ["billing", "shipping"] {
+        let member = world.join("lib", group);
+        world.hand(&member, group, Some(0));
+        world.read(&member, 0, 0..10);
+        world.fetch(&member, 10, FetchOutcome::Moved { leader: 2, epoch: 1 });
+    }
+    let either = world.connect_to(2, "lib");
+    world.exchange(&either, Body::UnknownEpochs(vec![(TOPIC.into(), 0)]));
+    world.reset_to_latest(&either, 0..30);
+    world.wait(60);
+    assert_eq!((world.standing(), world.lost), (vec![(ResetSkip, Suspect, 10..30); 2], 0));
+}

@@ -27,7 +27,7 @@ impl Reader {
             self.sockets.list_offset(stage, place, self.leader(place)?, timestamp, self.plan.read_committed)?;
         let is_reset = self.cursors.iter().any(|cursor| cursor.place == place && cursor.phase == Phase::Reset);
         if timestamp == LATEST || is_reset || !self.plan.has_identity() {
-            stage.oracle.account(self.app, place).is_told(offset);
+            stage.oracle.account(self.app, place).is_told(offset, timestamp != LATEST);
         }
         Some(offset)
     }

@@ -287,7 +287,7 @@ impl Reader {
         let (account, log) = stage.truth(self.app, place);
         account.seeks(log, target);
         if to_end && !self.plan.has_identity() {
-            account.is_told(target);
+            account.is_told(target, false);
         }
     }
 

@@ -170,6 +170,8 @@ pub struct Account {
     told: Vec<u64>,
     /// Those since it was last served.
     unused_answers: Vec<u64>,
+    /// Those that were the log start.
+    told_starts: Vec<u64>,
     /// Where it has sought to, until it is served.
     sought: Option<u64>,
     last_record: Option<u64>,
@@ -345,7 +347,8 @@ impl Account {
         self.has_reconnected |= self.is_refused;
     }
 
-    pub fn is_told(&mut self, offset: u64) {
+    pub fn is_told(&mut self, offset: u64, is_start: bool) {
+        self.told_starts.extend(is_start.then_some(offset));
         self.told.push(offset);
         self.unused_answers.push(offset);
     }
@@ -424,6 +427,7 @@ impl Account {
                 && (self.lowest.is_none_or(|lowest| offset < lowest)
                     || !self.has_identity && self.unused_answers.contains(&offset)
                     || self.sought == Some(offset)
+                        && self.told_starts.contains(&offset)
                         && log.timeline().cells_in(offset..offset + 1).all(|cell| self.receipt(cell) == Receipt::None))
                 && !self.is_refusal_plain;
         // An offset beyond the end of a topic that it was never seen in may be another cluster's.
