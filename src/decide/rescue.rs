@@ -58,15 +58,16 @@ impl Case<'_> {
         if self.table.settings.dry_run {
             return self.diverts(asker, offset);
         }
+        // A session that was not used while the partition was another member's still has the moved offset.
+        if self.view.was_refused_in_log(asker.peer.connection, offset) {
+            return true;
+        }
         match self.diversion(asker.peer, offset) {
             // Its reset has led back to the same offset, and the session still has the moved one.
             Some(at) => self
                 .listed_since(asker.peer, at)
                 .any(|answer| answer.listed().is_some_and(|(_, given)| given == offset)),
-            // A session that was not used while the partition was another member's still has the moved offset.
-            None => {
-                self.carrier(asker, offset).is_some() || self.view.was_refused_in_log(asker.peer.connection, offset)
-            }
+            None => self.carrier(asker, offset).is_some(),
         }
     }
 

@@ -20,7 +20,7 @@ use crate::ledger::intake::topics::{Growth, Leader};
 use crate::ledger::log::epochs::SeenEpoch;
 use crate::ledger::log::history::{History, Stretch};
 use crate::ledger::log::terms::{Term, Terms};
-use crate::ledger::log::transactions::Frontier;
+use crate::ledger::log::transactions::{Frontier, Stall};
 use crate::ledger::log::writes::{Run, Writer};
 use crate::ledger::log::{Log, Sighting};
 use crate::ledger::pipeline::core::Ledger;
@@ -353,6 +353,10 @@ fn log_of(row: LogRow) -> (Log, Vec<EntryRow>) {
     log.transactions.frontiers =
         row.frontiers.into_iter().map(|(at, producers)| Frontier { at, producers: producers.into() }).collect();
     log.transactions.stalled_at = row.stalled_at.into();
+    // It is a ground for doubt at once, but blocks nobody until an answer shows it again.
+    log.transactions.stall = row.stall.map(|(last_stable, high_watermark, since)| {
+        Box::new(Stall { last_stable, high_watermark, since, seen_at: Time::default() })
+    });
     for run in row.writes {
         let (broker, epoch) = run.leader;
         let writer = Writer {

@@ -103,6 +103,9 @@ pub struct LogRow {
     pub stalled_at: Vec<Offset>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub open_transactions: Vec<WrittenRow>,
+    /// The last stable offset, the high watermark above it, and since when.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stall: Option<(Offset, Offset, Time)>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub writes: Vec<RunRow>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -189,6 +189,7 @@ fn log_row(about: &About, number: u32, partition: &Partition) -> LogRow {
             .map(|frontier| (frontier.at, frontier.producers.to_vec()))
             .collect(),
         stalled_at: log.transactions.stalled_at.to_vec(),
+        stall: log.transactions.stall().map(|stall| (stall.last_stable, stall.high_watermark, stall.since)),
         open_transactions: log.transactions.written.iter().cloned().map(WrittenRow).collect(),
         writes: log.writes.0[log.writes.0.len().saturating_sub(RUNS_SAVED)..].iter().map(run).collect(),
         last_cut: log.last_cut.as_deref().cloned(),

@@ -277,17 +277,19 @@ fn a_run_that_stopped_in_the_middle_of_its_rescue_does_not_let_the_next_one_pass
 }
 
 #[test]
-fn a_session_gets_its_offset_back_once_the_diversion_is_forgotten() {
-    let (mut world, app) = World::idle_in_session(false);
-    world.metadata(Some(2), 1, 1);
-    assert!(world.is_diverted(&app, 50));
-    world.fetch_in_session(&app, 0, Some(50), Some(FetchOutcome::OutOfRange));
-    let other = world.connect_to(2, "app");
-    world.list(&other, OffsetQuery::Rescued, 0);
-    world.read(&other, 0, 0..50);
-    world.wait(600);
-    world.list(&other, LATEST, 50);
-    assert!(world.must_restate(&app));
+fn a_session_gets_its_offset_back_after_a_rescue_on_another_connection() {
+    for seconds in [1, 600] {
+        let (mut world, app) = World::idle_in_session(false);
+        world.metadata(Some(2), 1, 1);
+        assert!(world.is_diverted(&app, 50));
+        world.fetch_in_session(&app, 0, Some(50), Some(FetchOutcome::OutOfRange));
+        let other = world.connect_to(2, "app");
+        world.list(&other, OffsetQuery::Rescued, 0);
+        world.read(&other, 0, 0..50);
+        world.wait(seconds);
+        world.list(&other, LATEST, 60);
+        assert!(world.must_restate(&app));
+    }
 }
 
 #[test]

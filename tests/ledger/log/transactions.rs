@@ -225,15 +225,36 @@ fn a_wide_range_of_merged_history_is_a_loss_of_up_to_its_width() {
 }
 
 #[test]
-fn what_was_kept_of_merged_history_for_an_assumed_isolation_counts_for_no_other() {
-    let mut world = World::new();
-    let (member, other) = (world.owner("10.0.0.1", Some(0)), world.connect("other"));
-    world.fetch(&other, 0, served(0..3, vec![aborted(0..2), marker(2)]));
-    for at in (3..200).step_by(2) {
-        world.fetch(&other, at, served(0..at + 2, vec![records(at..at + 1), marker(at + 1)]));
+fn what_is_kept_of_merged_history_holds_for_the_isolation_that_the_first_fetch_states() {
+    for (isolation, wanted) in
+        [(Isolation::ReadCommitted, vec![]), (Isolation::ReadUncommitted, vec![(Expired, Loss, 0..3)])]
+    {
+        let mut world = World::new();
+        let (member, other) = (world.join("lib", "billing"), world.connect("other"));
+        world.commit(&member, "billing", Committer::Member, Some(0));
+        world.fetch(&other, 0, served(0..3, vec![aborted(0..2), marker(2)]));
+        for at in (3..200).step_by(2) {
+            world.fetch(&other, at, served(0..at + 2, vec![records(at..at + 1), marker(at + 1)]));
+        }
+        world.restart(Unobserved::Restart);
+        let member = world.owner("10.0.0.7", Some(0));
+        world.isolation = isolation;
+        world.refuse(&member, 0);
+        world.reset_to_earliest(&member, 3..201);
+        world.expect(&wanted);
     }
-    world.isolation = Isolation::ReadCommitted;
-    world.refuse(&member, 0);
-    world.reset_to_earliest(&member, 3..201);
-    assert_eq!(world.lost, 0, "{:?}", world.standing());
+}
+
+#[test]
+fn a_stall_is_a_ground_for_doubt_after_a_restart_but_blocks_nobody() {
+    let mut world = World::new();
+    let other = world.connect("other");
+    wait_at(&mut world, &other, 5, 50);
+    world.restart(Unobserved::Restart);
+    world.wait(600);
+    let app = world.connect("app");
+    world.refuse(&app, 10);
+    world.expire_below(40);
+    world.wait(600);
+    assert_eq!(world.standing(), [(Expired, Suspect, 10..40)]);
 }
