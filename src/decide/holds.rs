@@ -195,8 +195,12 @@ impl Case<'_> {
                 who if who.is_anonymous() => began > hold.refused_at && !view.is_stranded_at(who, hold.offset),
                 _ => began > hold.refused_at,
             });
+            // A process that still runs keeps its own position, whatever is committed for it.
+            let was_moved = !view.is_open(hold.connection) && view.was_moved_into_log(&who, hold.refused_at);
             match hold.status {
-                Status::Standing | Status::Rehearsed if has_gone_on => self.set_status(at, Status::Outgrown),
+                Status::Standing | Status::Rehearsed if has_gone_on || was_moved => {
+                    self.set_status(at, Status::Outgrown)
+                }
                 Status::Released if served.is_some_and(|(_, served_at)| served_at > hold.changed_at) => {
                     self.change().holds[at].status = Status::Passed
                 }

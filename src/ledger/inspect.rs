@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::claim::arrival::Arrival;
 use super::claim::facts::{Facts, Stamp};
 use super::claim::gap::{Bounds, Cause, Gap};
-use super::claim::state::Claim;
+use super::claim::state::{Claim, Origin};
 use super::cursor::{Link, Move, State};
 use super::doubt::Doubts;
 use super::intake::answers::Answer;
@@ -256,10 +256,9 @@ impl<'a> PartitionView<'a> {
 
     /// The connection's last Fetch was refused at `offset`, although the log has that offset and its consumer is not stuck.
     pub fn was_refused_in_log(self, connection: ConnectionId, offset: Offset) -> bool {
-        let is_inside = self.start().is_some_and(|start| start <= offset) && Some(offset) <= self.end();
         let refused =
             self.facts.cursors.get(&connection).filter(|own| (own.state, own.asked) == (State::Refused, offset));
-        is_inside && refused.is_some_and(|own| !self.is_stranded_at(&own.who, offset))
+        self.has_offset(offset) && refused.is_some_and(|own| !self.is_stranded_at(&own.who, offset))
     }
 
     pub fn is_being_served(self, connection: ConnectionId) -> bool {
@@ -268,6 +267,13 @@ impl<'a> PartitionView<'a> {
 
     pub fn has_commit(self, who: &Who) -> bool {
         self.partition.claim(&who.consumer).is_some_and(|claim| claim.commit.is_some())
+    }
+
+    /// An operator has moved its group's commit into the log since.
+    pub fn was_moved_into_log(self, who: &Who, since: Time) -> bool {
+        self.partition.claim(&who.consumer).and_then(Claim::current_commit).is_some_and(|commit| {
+            commit.origin == Origin::Tool && commit.changed_at > since && self.has_offset(commit.offset)
+        })
     }
 
     /// Its group had a commit, which went with the topic that this one replaces.
@@ -451,6 +457,10 @@ impl<'a> PartitionView<'a> {
         let is_empty =
             |gap: &Gap| gap.begins_at_last_record || claim.count(offset..offset + 1, who, &log.history).max == 0;
         log.start() > Some(offset) && claim.open_gaps().any(|gap| gap.offset == offset && is_empty(gap))
+    }
+
+    fn has_offset(self, offset: Offset) -> bool {
+        self.start().is_some_and(|start| start <= offset) && Some(offset) <= self.end()
     }
 
     fn stamp(self, asker: Asker<'a>) -> Stamp<'a> {

@@ -140,6 +140,23 @@ fn a_hold_ends_when_its_range_turns_out_to_have_no_records() {
 }
 
 #[test]
+fn a_hold_ends_when_an_operator_moves_a_stopped_group_into_the_log() {
+    for (has_stopped, commit, holds) in [(true, 40, 0), (true, 20, 1), (false, 40, 1)] {
+        let mut world = guarded(true, false, false);
+        let (member, tool) = (world.owner("10.0.0.1", Some(10)), world.connect("tool"));
+        assert_eq!(world.guard_refusal(&member, 10), HELD);
+        if has_stopped {
+            world.close(&member);
+        }
+        world.list(&tool, OffsetQuery::Earliest, 40);
+        world.list(&tool, LATEST, 100);
+        world.commit(&tool, "billing", Committer::NonMember, Some(commit));
+        world.wait(1);
+        assert_eq!(world.ledger.holds().len(), holds);
+    }
+}
+
+#[test]
 fn a_leader_that_only_an_error_has_named_is_no_follower() {
     let mut world = guarded(true, false, false);
     world.metadata(None, 1, 1);
