@@ -229,14 +229,17 @@ impl Case<'_> {
         })
     }
 
-    /// Its rescued question went to a broker that no longer leads, so it asks the one that does.
+    /// An election has failed its rescued question, so it asks the broker that leads now.
     fn after_failed_rescue(&self, peer: &Peer, starts: &[Start]) -> Option<(Arc<Who>, Offset, bool)> {
         let (view, mut rescues) = (self.view, self.known()?.rescues.iter());
         let rescue = rescues.rfind(|rescue| rescue.who.client == peer.client)?;
-        let (offset, _) =
-            rescue.asked.filter(|&(_, broker)| view.leader() == peer.broker && Some(broker) != peer.broker)?;
+        let (offset, broker) = rescue.asked.filter(|_| view.leader() == peer.broker)?;
+        let has_moved = Some(broker) != peer.broker;
+        // A new leader answers with an error until the client has its epoch, and it has caught up.
+        (has_moved || view.has_elected_since(rescue.at - RESET_ELSEWHERE_WITHIN)).then_some(())?;
         // sarama's first question is only a check, and the election can come before its second.
-        let asks_again = peer.library.as_deref() == Some("sarama")
+        let asks_again = has_moved
+            && peer.library.as_deref() == Some("sarama")
             && self.listed_on(peer, rescue.at).is_empty()
             && !view.is_being_served(peer.connection)
             && view.last_served(&rescue.who).is_none_or(|(_, at)| at < rescue.at);

@@ -188,6 +188,18 @@ fn a_rescue_that_went_to_a_deposed_leader_is_made_again_at_the_new_one() {
 }
 
 #[test]
+fn a_rescue_that_a_new_leader_has_failed_is_made_again() {
+    let mut world = guarded(false, true, false);
+    world.elect(1, 0);
+    let member = world.owner("10.0.0.1", Some(10));
+    assert!(world.checks_commit_and_resets(&member, 40..100));
+    world.elect(2, 1);
+    let moved = world.open(2, member.client.clone());
+    assert!(world.is_rescued(&moved));
+    assert!(world.is_rescued(&moved), "it had no offset for an answer");
+}
+
+#[test]
 fn a_check_of_a_commit_beyond_an_earlier_refusal_is_no_reset_after_a_rebalance() {
     for has_rebalanced in [true, false] {
         let mut world = guarded(false, true, false);

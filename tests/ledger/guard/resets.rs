@@ -87,7 +87,7 @@ fn a_library_that_rejoins_after_its_refusal_is_rescued_to_the_last_question() {
 
 #[test]
 fn a_reset_follows_its_leader_to_another_broker() {
-    for has_moved in [true, false] {
+    for (has_moved, may_have_restarted) in [(true, false), (false, false), (true, true)] {
         let mut world = guarded(false, true, false);
         world.metadata(None, 1, 3);
         let (before, app, after) = (world.connect_to(3, "app"), world.connect("app"), world.connect_to(2, "app"));
@@ -96,10 +96,11 @@ fn a_reset_follows_its_leader_to_another_broker() {
         world.refuse(&app, 10);
         world.wait(20);
         world.metadata(None, 1, if has_moved { 2 } else { 1 });
+        if may_have_restarted {
+            world.close(&app);
+        }
         assert!(!world.is_rescued(&before));
-        assert_eq!(world.is_rescued(&after), has_moved);
-        world.close(&app);
-        assert!(!world.is_rescued(&after), "it may have started again");
+        assert_eq!(world.is_rescued(&after), has_moved && !may_have_restarted);
     }
 }
 
