@@ -30,7 +30,8 @@ class _Engine(Commanded):
             return {offset for number, offset, _ in read.records if number == partition}
 
         self.await_that(lambda read: wanted[-1] in offsets(read) or read.errors)
-        assert (offsets(self._read), self._read.errors) == (set(wanted), [])
+        assert not self._read.errors, self._read.errors[0]
+        assert offsets(self._read) == set(wanted)
 
     def await_failure(self) -> str:
         self.await_that(lambda read: read.errors)
@@ -64,7 +65,9 @@ class Spark(_Engine):
             "scheduler.minRegisteredResourcesRatio": 1, "cores.max": max(executors, 1), "test.home": home,
             "scheduler.maxRegisteredResourcesWaitingTime": f"{_START_SECONDS}s", "locality.wait": 0,
         }
-        master = f"local-cluster[{executors},1,1024]" if executors else "local[2]"
+        # A task gets four attempts, as in a cluster. After a refusal Spark goes on with a consumer that it has put back in
+        # its pool, and fails if another task has taken it.
+        master = f"local-cluster[{executors},1,1024]" if executors else "local[2,4]"
         flags = [f"-Dspark.{key}={value}" for key, value in settings.items()]
         super().__init__(java(f"{libraries}/*:{classes}", *_OPENS, *flags, "Queries", master),
                          {"SPARK_HOME": str(home), "SPARK_SCALA_VERSION": "2.13", "SPARK_LOCAL_IP": "127.0.0.1",
