@@ -19,8 +19,7 @@ pub struct Partition {
     /// Those that are visited at the leader's next word on its bounds.
     pub wanting_bounds: List<Name>,
     pub has_new_bounds: bool,
-    /// The log start has moved, or more is known of what it has taken.
-    pub has_lost_more: bool,
+    pub has_start_moved: bool,
     /// Those that are visited before the history is merged.
     pub looking_ahead: TightList<Name>,
     pub seen_at: Time,

@@ -125,6 +125,10 @@ impl History {
         (at, false)
     }
 
+    pub fn has_unseen(&self, range: Range<Offset>) -> bool {
+        !range.is_empty() && self.count(range, Isolation::default()).unseen > 0
+    }
+
     /// More of its beginning is unseen than the markers of earlier transactions would explain.
     pub fn begins_unseen(&self, range: Range<Offset>) -> bool {
         let unseen = |to: Offset| self.count(range.start..to, Isolation::default()).unseen;

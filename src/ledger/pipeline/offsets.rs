@@ -268,7 +268,7 @@ impl Place<'_> {
             return;
         }
         self.touch_log();
-        self.partition.has_lost_more |= new[0] > old[0];
+        self.partition.has_start_moved |= new[0] > old[0];
         for (then, _) in
             before.into_iter().zip(new).filter_map(|(then, now)| then.zip(now)).filter(|(then, now)| *now < then.offset)
         {
@@ -287,7 +287,7 @@ impl Place<'_> {
     pub(in crate::ledger) fn review_for_bounds(&mut self) {
         let partition = &mut *self.partition;
         let (has_moved, has_bounds) =
-            (std::mem::take(&mut partition.has_lost_more), std::mem::take(&mut partition.has_new_bounds));
+            (std::mem::take(&mut partition.has_start_moved), std::mem::take(&mut partition.has_new_bounds));
         if partition.waiting.is_empty() && partition.wanting_bounds.is_empty() || !has_bounds {
             return;
         }

@@ -1,9 +1,10 @@
 //! One partition on its way through the stages. Each stage is handed only what it may read.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::event::{Client, Name, Peer, Time, Unobserved};
+use crate::event::{Client, Name, Offset, Peer, Time, Unobserved};
 use crate::ledger::agenda::{Agenda, Row};
 use crate::ledger::book::draft::Setting;
 use crate::ledger::book::findings::Book;
@@ -145,6 +146,15 @@ impl Place<'_> {
             self.partition.wanting_bounds.push(name.clone());
         }
         self.touch_claim(name);
+    }
+
+    /// The history has just learnt what this range holds.
+    pub fn recount(&mut self, range: Range<Offset>) {
+        let overlaps = |gap: &Gap| gap.from < range.end && gap.reach().max(gap.start) > Some(range.start);
+        let concerned =
+            self.partition.consumers.entries().iter().filter(|(_, consumer)| consumer.claim.gaps.iter().any(overlaps));
+        let names: Vec<Name> = concerned.map(|(name, _)| name.clone()).collect();
+        names.iter().for_each(|name| self.review(name));
     }
 
     pub fn touch_claim(&mut self, name: &Name) {

@@ -98,6 +98,9 @@ impl Place<'_> {
         // A retry's answer has the log start of its own time, so this holds for it too.
         self.see_bounds(stamp, log_start, None);
         let log = &mut self.partition.log;
+        // A consumer may have passed the offsets that a leader has shown while this answer was on its way.
+        let shown = base..range.end.min(log.end.map(|end| end.offset).max(log.start()).unwrap_or(0));
+        let news = Some(shown).filter(|shown| log.history.has_unseen(shown.clone()));
         if records > 0 {
             log.see_end_at_least(range.end, stamp.answered);
             let stretch = Stretch::empty(range.clone());
@@ -126,6 +129,9 @@ impl Place<'_> {
                 });
             }
             self.touch_log();
+        }
+        if let Some(range) = news {
+            self.recount(range);
         }
         self.review_for_bounds();
         self.bound_history();

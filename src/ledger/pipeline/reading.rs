@@ -205,10 +205,10 @@ impl Place<'_> {
         let delivery = Delivery { offset, next, served, by_id: fetcher.by_id };
         let (counts, holes) = self.account_for(stamp, spans_from, &served.spans);
         let (spans, stale) = served.spans.split_at(credible);
-        if let Some(first) = spans.first() {
-            // A batch that the log start cuts into shows what the stranded have lost.
-            let (history, gone) = (&self.partition.log.history, first.from..self.partition.log.start().unwrap_or(0));
-            self.partition.has_lost_more |= !gone.is_empty() && history.count(gone, Isolation::default()).unseen > 0;
+        // A batch that the log start cuts into shows what others have lost.
+        let gone = spans.first().map(|first| first.from..self.partition.log.start().unwrap_or(0));
+        let news = gone.filter(|gone| self.partition.log.history.has_unseen(gone.clone()));
+        if !spans.is_empty() {
             self.partition.log.learn(spans_from, spans, stamp.answered);
             self.touch_log();
         }
@@ -229,6 +229,9 @@ impl Place<'_> {
                 .get_mut(&stamp.peer.connection)
                 .into_iter()
                 .for_each(|cursor| cursor.state = State::Interrupted);
+        }
+        if let Some(range) = news {
+            self.recount(range);
         }
         self.review_for_bounds();
         self.bound_history();

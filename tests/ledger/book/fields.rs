@@ -165,6 +165,16 @@ fn an_acknowledgement_that_was_on_its_way_makes_the_count_exact() {
     world.refuse(&app, 10);
     world.reset_to_earliest(&app, 40..40);
     world.write(&producer, 10..40);
-    world.wait(400);
     assert_eq!((world.finding(Expired).records_min, world.lost), (30, 30));
+}
+
+#[test]
+fn a_batch_that_the_log_start_cuts_into_makes_anothers_count_exact() {
+    let mut world = World::new();
+    let (app, other) = (world.connect("app"), world.connect("other"));
+    world.refuse(&app, 10);
+    world.reset_to_latest(&app, 40..100);
+    assert_eq!(world.finding(Expired).records_min, 0);
+    world.fetch(&other, 40, served(40..100, vec![records(0..50)]));
+    assert_eq!(world.finding(Expired).records_min, 30);
 }
