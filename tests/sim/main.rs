@@ -52,6 +52,7 @@ fn census(suite: Suite, seeds: u64) -> Option<Census> {
         shown.for_each(|class| println!("{}", census.example(class)));
     }
     if let Some(file) = file_in("SIM_OUTCOMES") {
+        std::fs::create_dir_all(file.parent().unwrap()).unwrap();
         std::fs::write(file, census.outcomes()).unwrap();
     }
     println!("{census}");
