@@ -3,6 +3,8 @@
 use std::borrow::Borrow;
 use std::ops::Range;
 
+use crate::event::{ConnectionId, Name, TopicRef};
+
 /// Iterates in an order that does not depend on the hasher's seed, so that a run can be replayed.
 pub type Map<K, V> = indexmap::IndexMap<K, V, foldhash::fast::RandomState>;
 
@@ -56,6 +58,25 @@ pub fn outside(range: Range<u64>, others: impl Iterator<Item = Range<u64>>) -> V
     parts
 }
 
+pub trait Key: Ord {
+    /// Where to look first, since each step of a binary search is likely to miss the cache.
+    fn likely_index(&self) -> Option<usize> {
+        None
+    }
+}
+
+/// Partitions are numbered from 0.
+impl Key for u32 {
+    fn likely_index(&self) -> Option<usize> {
+        Some(*self as usize)
+    }
+}
+
+impl Key for ConnectionId {}
+impl Key for Name {}
+impl Key for str {}
+impl Key for TopicRef {}
+
 /// A map in a sorted vector. One entry costs one entry, where a tree or a hash table would cost four or more.
 #[derive(Clone, Debug)]
 pub struct SmallMap<K, V>(List<(K, V)>);
@@ -66,7 +87,7 @@ impl<K, V> Default for SmallMap<K, V> {
     }
 }
 
-impl<K: Ord, V> SmallMap<K, V> {
+impl<K: Key, V> SmallMap<K, V> {
     pub fn len(&self) -> usize {
         self.0.len()
     }
@@ -75,14 +96,14 @@ impl<K: Ord, V> SmallMap<K, V> {
         self.0.is_empty()
     }
 
-    pub fn get<Q: Ord + ?Sized>(&self, key: &Q) -> Option<&V>
+    pub fn get<Q: Key + ?Sized>(&self, key: &Q) -> Option<&V>
     where
         K: Borrow<Q>,
     {
         self.search(key).ok().map(|at| &self.0[at].1)
     }
 
-    pub fn get_mut<Q: Ord + ?Sized>(&mut self, key: &Q) -> Option<&mut V>
+    pub fn get_mut<Q: Key + ?Sized>(&mut self, key: &Q) -> Option<&mut V>
     where
         K: Borrow<Q>,
     {
@@ -114,7 +135,7 @@ impl<K: Ord, V> SmallMap<K, V> {
         sorted.into_iter().for_each(|(key, value)| self.insert(key, value));
     }
 
-    pub fn remove<Q: Ord + ?Sized>(&mut self, key: &Q) -> Option<V>
+    pub fn remove<Q: Key + ?Sized>(&mut self, key: &Q) -> Option<V>
     where
         K: Borrow<Q>,
     {
@@ -141,11 +162,14 @@ impl<K: Ord, V> SmallMap<K, V> {
         self.0.get_mut(at).map(|(key, value)| (&*key, value))
     }
 
-    pub fn search<Q: Ord + ?Sized>(&self, key: &Q) -> Result<usize, usize>
+    pub fn search<Q: Key + ?Sized>(&self, key: &Q) -> Result<usize, usize>
     where
         K: Borrow<Q>,
     {
-        self.0.binary_search_by(|(candidate, _)| candidate.borrow().cmp(key))
+        match key.likely_index() {
+            Some(at) if self.0.get(at).is_some_and(|(candidate, _)| candidate.borrow() == key) => Ok(at),
+            _ => self.0.binary_search_by(|(candidate, _)| candidate.borrow().cmp(key)),
+        }
     }
 
     fn insert_at(&mut self, at: usize, key: K, value: V) {
