@@ -117,7 +117,8 @@ impl Case<'_> {
         });
         let stands_in_for_commit = view.had_commit(who) || last.is_some_and(|last| last.stands_in_for_commit);
         guarded.rescues.drain(..(guarded.rescues.len() + 1).saturating_sub(max));
-        let asked = peer.broker.filter(|_| matches!(what, Edited::Rescued)).map(|broker| (offset, broker));
+        let asked =
+            peer.broker.filter(|_| matches!(what, Edited::Rescued)).map(|broker| (offset, broker, peer.connection));
         guarded.rescues.push(Rescue { who: Arc::clone(who), at: view.now(), stands_in_for_commit, asked });
         if !is_repeat {
             self.record([GuardAction::Rescue, GuardAction::WouldRescue], who, offset);
@@ -233,10 +234,11 @@ impl Case<'_> {
     fn after_failed_rescue(&self, peer: &Peer, starts: &[Start]) -> Option<(Arc<Who>, Offset, bool)> {
         let (view, mut rescues) = (self.view, self.known()?.rescues.iter());
         let rescue = rescues.rfind(|rescue| rescue.who.client == peer.client)?;
-        let (offset, broker) = rescue.asked.filter(|_| view.leader() == peer.broker)?;
+        let (offset, broker, connection) = rescue.asked.filter(|_| view.leader() == peer.broker)?;
         let has_moved = Some(broker) != peer.broker;
         // A new leader answers with an error until the client has its epoch, and it has caught up.
-        (has_moved || view.has_elected_since(rescue.at - RESET_ELSEWHERE_WITHIN)).then_some(())?;
+        let is_retry = connection == peer.connection && view.has_elected_since(rescue.at - RESET_ELSEWHERE_WITHIN);
+        (has_moved || is_retry).then_some(())?;
         // sarama's first question is only a check, and the election can come before its second.
         let asks_again = has_moved
             && peer.library.as_deref() == Some("sarama")

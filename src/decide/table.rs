@@ -145,8 +145,8 @@ pub(super) struct Rescue {
     pub at: Time,
     /// Its group's commit went with the old topic, so a rebalance would undo the rescue until it commits again.
     pub stands_in_for_commit: bool,
-    /// The offset that it left, and the broker that got the question, if the rescue was an edit of ListOffsets.
-    pub asked: Option<(Offset, NodeId)>,
+    /// The offset that it left, and where it asked, if the rescue was an edit of ListOffsets.
+    pub asked: Option<(Offset, NodeId, ConnectionId)>,
 }
 
 impl HoldState {

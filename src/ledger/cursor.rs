@@ -57,6 +57,10 @@ pub enum Move {
 }
 
 impl Cursor {
+    pub fn is_refused_at(&self, offset: Offset) -> bool {
+        self.state == State::Refused && self.asked == offset
+    }
+
     pub fn moves_to(&self, offset: Offset) -> Move {
         match self.state {
             State::Reading if offset > self.next => Move::Leapt(self.next, self.at),

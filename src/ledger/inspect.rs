@@ -256,8 +256,7 @@ impl<'a> PartitionView<'a> {
 
     /// The connection's last Fetch was refused at `offset`, although the log has that offset and its consumer is not stuck.
     pub fn was_refused_in_log(self, connection: ConnectionId, offset: Offset) -> bool {
-        let refused =
-            self.facts.cursors.get(&connection).filter(|own| (own.state, own.asked) == (State::Refused, offset));
+        let refused = self.facts.cursors.get(&connection).filter(|own| own.is_refused_at(offset));
         self.has_offset(offset) && refused.is_some_and(|own| !self.is_stranded_at(&own.who, offset))
     }
 
@@ -269,10 +268,13 @@ impl<'a> PartitionView<'a> {
         self.partition.claim(&who.consumer).is_some_and(|claim| claim.commit.is_some())
     }
 
-    /// An operator has moved its group's commit into the log since.
+    /// An operator has moved its group's commit into the log since. A restart forgets the refusals that followed that.
     pub fn was_moved_into_log(self, who: &Who, since: Time) -> bool {
         self.partition.claim(&who.consumer).and_then(Claim::current_commit).is_some_and(|commit| {
-            commit.origin == Origin::Tool && commit.changed_at > since && self.has_offset(commit.offset)
+            commit.origin == Origin::Tool
+                && commit.changed_at > since
+                && self.has_offset(commit.offset)
+                && self.facts.intake.sight.lapse_since(commit.changed_at, &who.client) == Lapse::None
         })
     }
 
@@ -372,10 +374,7 @@ impl<'a> PartitionView<'a> {
         // Twins that are refused at one offset share a gap, and each has its own reset to make.
         let own = move |gap: &Gap| {
             cursor.filter(|cursor| {
-                cursor.state == State::Refused
-                    && cursor.asked == gap.offset
-                    && gap.who.is_anonymous()
-                    && cursor.who.is_anonymous()
+                cursor.is_refused_at(gap.offset) && gap.who.is_anonymous() && cursor.who.is_anonymous()
             })
         };
         let of = |claim: &Claim, gap: &Gap| {

@@ -112,8 +112,13 @@ impl Claim {
         }
         (self.rank, self.seen_at) = (Rank::Known, facts.now);
 
+        // The guard's refusal can come after a twin's rescue, or again from a session that still has the moved offset.
+        let is_repeat = self.open_gaps().all(|gap| gap.offset != offset)
+            && facts.cursors.get(&stamp.peer.connection).is_some_and(|own| own.is_refused_at(offset));
         let is_looping = |gap: &Gap| {
-            gap.cause != Cause::StaleOffset
+            (gap.cause != Cause::StaleOffset
+                || is_repeat
+                || gap.landing.is_some_and(|landing| landing.at > stamp.asked))
                 && matches!(gap.bounds, Bounds::Inside { .. })
                 && gap.reach().is_none_or(|to| to < offset)
         };

@@ -304,8 +304,7 @@ impl Place<'_> {
             });
             return;
         }
-        let is_repeat = delivery.is_none()
-            && before.as_ref().is_some_and(|cursor| cursor.state == State::Refused && cursor.asked == offset);
+        let is_repeat = delivery.is_none() && before.as_ref().is_some_and(|cursor| cursor.is_refused_at(offset));
         let moved = match before.as_ref().map_or(Move::Began, |cursor| cursor.moves_to(offset)) {
             Move::ReadsOn
                 if self

@@ -344,3 +344,21 @@ fn a_session_that_is_stuck_at_an_unreachable_offset_need_not_state_it_again() {
     world.read(&other, 90, 0..100);
     assert!(!world.must_restate(&app));
 }
+
+#[test]
+fn a_twins_diversion_that_is_answered_after_the_others_rescue_is_no_loss() {
+    let (mut world, app) = World::diverted();
+    let monitor = world.connect("monitor");
+    world.list(&monitor, OffsetQuery::Earliest, 0);
+    world.list(&monitor, LATEST, 100);
+    let (twin, asked) = (world.connect("app"), world.now);
+    assert!(world.is_diverted(&twin, 50));
+    world.refuse(&app, 50);
+    assert!(world.is_rescued(&app));
+    world.list(&app, OffsetQuery::Rescued, 0);
+    world.fetch(&app, 0, served(0..100, vec![records(0..20)]));
+    world.fetch_since(asked, &twin, 50, FetchOutcome::OutOfRange);
+    world.fetch(&app, 20, served(0..100, vec![records(20..30)]));
+    assert!(world.is_rescued(&twin));
+    world.expect(&[(Recreated, Notice, 0..50)]);
+}

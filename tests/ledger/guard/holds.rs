@@ -157,6 +157,20 @@ fn a_hold_ends_when_an_operator_moves_a_stopped_group_into_the_log() {
 }
 
 #[test]
+fn a_restart_does_not_make_a_held_process_pass_for_a_stopped_one() {
+    let mut world = guarded(true, false, false);
+    let (member, tool) = (world.owner("10.0.0.1", Some(10)), world.connect("tool"));
+    assert_eq!(world.guard_refusal(&member, 10), HELD);
+    world.list(&tool, OffsetQuery::Earliest, 40);
+    world.list(&tool, LATEST, 100);
+    world.commit(&tool, "billing", Committer::NonMember, Some(40));
+    assert_eq!(world.guard_refusal(&member, 10), HELD);
+    world.restart(Unobserved::Restart);
+    world.wait(1);
+    assert_eq!(world.ledger.holds().len(), 1);
+}
+
+#[test]
 fn a_leader_that_only_an_error_has_named_is_no_follower() {
     let mut world = guarded(true, false, false);
     world.metadata(None, 1, 1);

@@ -193,9 +193,12 @@ fn a_rescue_that_a_new_leader_has_failed_is_made_again() {
     world.elect(1, 0);
     let member = world.owner("10.0.0.1", Some(10));
     assert!(world.checks_commit_and_resets(&member, 40..100));
+    world.wait(3);
     world.elect(2, 1);
     let moved = world.open(2, member.client.clone());
     assert!(world.is_rescued(&moved));
+    let namesake = world.open(2, member.client.clone());
+    assert!(!world.is_rescued(&namesake));
     assert!(world.is_rescued(&moved), "it had no offset for an answer");
 }
 
