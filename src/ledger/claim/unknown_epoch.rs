@@ -20,11 +20,13 @@ impl Claim {
         offset.filter(|_| !self.has_another_reader(stamp, facts))
     }
 
-    /// The connection has read for it, or was handed its commit.
+    /// The connection has read for it, or was handed its commit. Namesakes with no identity differ only by partition.
     pub fn has_used_connection(&self, stamp: Stamp<'_>, facts: Facts<'_>) -> bool {
         let connection = stamp.peer.connection;
         let last_read_for = facts.intake.connections.get(connection).and_then(|known| known.who.as_ref());
-        last_read_for.is_some_and(|who| who.consumer == self.who.consumer)
+        let last = self.carried.as_ref().map(|old| old.position).or(self.position);
+        last_read_for.is_some_and(|who| who.consumer == self.who.consumer && !who.is_anonymous())
+            || last.is_some_and(|last| last.reader == Some(connection))
             || self.handed.as_ref().is_some_and(|handed| handed.connection == connection)
     }
 
