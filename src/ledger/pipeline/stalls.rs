@@ -16,6 +16,8 @@ pub fn blocked(facts: Facts<'_>) -> Option<Stall> {
     let Facts { intake, now, .. } = facts;
     let stall =
         facts.log.transactions.stall().filter(|stall| !now.is_within(intake.settings.blocked_after, stall.since))?;
+    // A restored one may have ended, until an answer shows it again.
+    (stall.seen_at != Time::default()).then_some(())?;
     let leader = facts.about.leaders.get(&facts.partition).and_then(|leader| leader.node);
     let is_watching = |(connection, cursor): &(_, Cursor)| {
         leader.is_none_or(|_| cursor.broker == leader) && facts.is_fetching(*connection)

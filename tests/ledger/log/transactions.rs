@@ -251,9 +251,10 @@ fn a_stall_is_a_ground_for_doubt_after_a_restart_but_blocks_nobody() {
     let other = world.connect("other");
     wait_at(&mut world, &other, 5, 50);
     world.restart(Unobserved::Restart);
-    world.wait(600);
+    world.wait(21 * 60);
     let app = world.connect("app");
     world.refuse(&app, 10);
+    assert!(world.survey().blocked.is_empty());
     world.expire_below(40);
     world.wait(600);
     assert_eq!(world.standing(), [(Expired, Suspect, 10..40)]);
