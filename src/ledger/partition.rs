@@ -5,7 +5,7 @@ use super::claim::state::Claim;
 use super::collections::{List, SmallMap, TightList};
 use super::cursor::Cursor;
 use super::log::Log;
-use crate::event::{ConnectionId, Name, Time};
+use crate::event::{ConnectionId, Name, Offset, Time};
 
 #[derive(Debug, Default)]
 pub struct Partition {
@@ -20,6 +20,8 @@ pub struct Partition {
     pub wanting_bounds: List<Name>,
     pub has_new_bounds: bool,
     pub has_start_moved: bool,
+    /// No gap has reached further, so news of later offsets concerns no claim.
+    pub gaps_end: Offset,
     /// Those that are visited before the history is merged.
     pub looking_ahead: TightList<Name>,
     pub seen_at: Time,

@@ -283,6 +283,11 @@ impl Gap {
         self.landing.map(|landing| landing.offset).or(given.map(|(offset, _)| *offset).min())
     }
 
+    /// No finding of it that has an end reaches further.
+    pub fn end(&self) -> Offset {
+        self.reach().max(self.start).unwrap_or(self.from)
+    }
+
     /// A Fetch shows only with its answer, so the consumer may have gone on before the log start last moved.
     fn unconfirmed_move(&self, now: Time) -> Option<(Option<Offset>, Time)> {
         self.former_start.filter(|&(_, at)| self.is_open() && at > self.repeated && now.is_within(ANSWER_DELAY, at))

@@ -126,6 +126,7 @@ impl Place<'_> {
             }
             gaps.retain(|gap| Some(gap.opened) > crowded_before && !is_over(gap, facts));
             gaps.shrink_to_fit();
+            self.partition.gaps_end = gaps.iter().map(Gap::end).fold(self.partition.gaps_end, Offset::max);
             claim.gaps = gaps;
         }
         if !consumer.account.0.is_empty() {
@@ -150,7 +151,10 @@ impl Place<'_> {
 
     /// The history has just learnt what this range holds.
     pub fn recount(&mut self, range: Range<Offset>) {
-        let overlaps = |gap: &Gap| gap.from < range.end && gap.reach().max(gap.start) > Some(range.start);
+        if range.start >= self.partition.gaps_end {
+            return;
+        }
+        let overlaps = |gap: &Gap| gap.from < range.end && gap.end() > range.start;
         let concerned =
             self.partition.consumers.entries().iter().filter(|(_, consumer)| consumer.claim.gaps.iter().any(overlaps));
         let names: Vec<Name> = concerned.map(|(name, _)| name.clone()).collect();
