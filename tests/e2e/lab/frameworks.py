@@ -65,8 +65,8 @@ class Spark(_Engine):
             "scheduler.minRegisteredResourcesRatio": 1, "cores.max": max(executors, 1), "test.home": home,
             "scheduler.maxRegisteredResourcesWaitingTime": f"{_START_SECONDS}s", "locality.wait": 0,
         }
-        # A task gets four attempts, as in a cluster. After a refusal Spark goes on with a consumer that it has put back in
-        # its pool, and fails if another task has taken it.
+        # A task gets four attempts, as in a cluster. After a refusal Spark goes on with a consumer that it has put
+        # back in its pool, and fails if another task has taken it.
         master = f"local-cluster[{executors},1,1024]" if executors else "local[2,4]"
         flags = [f"-Dspark.{key}={value}" for key, value in settings.items()]
         super().__init__(java(f"{libraries}/*:{classes}", *_OPENS, *flags, "Queries", master),

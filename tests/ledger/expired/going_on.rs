@@ -162,8 +162,8 @@ fn a_commit_amid_what_the_group_was_served_is_not_on_its_last_record() {
     world.expect(&[(Expired, Loss, 9..10)]);
 }
 
-#[test]
-fn a_refusal_is_explained_by_a_log_start_that_shows_only_after_the_next_run_has_begun() {
+/// A reader with no identity was refused at 5, and its next run has been told that the log ends at 30.
+fn next_run_after_a_refusal() -> (World, Arc<Peer>) {
     let mut world = World::new();
     let app = world.connect("app");
     world.read(&app, 0, 0..5);
@@ -171,6 +171,12 @@ fn a_refusal_is_explained_by_a_log_start_that_shows_only_after_the_next_run_has_
     world.close(&app);
     let app = world.connect("app");
     world.list(&app, LATEST, 30);
+    (world, app)
+}
+
+#[test]
+fn a_refusal_is_explained_by_a_log_start_that_shows_only_after_the_next_run_has_begun() {
+    let (mut world, app) = next_run_after_a_refusal();
     world.fetch(&app, 20, FetchOutcome::Served(Served { spans: vec![records(20..30)], ..Served::default() }));
     world.show_start(10);
     world.expect(&[(Expired, Loss, 5..10)]);
@@ -178,13 +184,7 @@ fn a_refusal_is_explained_by_a_log_start_that_shows_only_after_the_next_run_has_
 
 #[test]
 fn a_loss_ends_where_a_next_run_reads_the_last_few_although_its_answer_is_late() {
-    let mut world = World::new();
-    let app = world.connect("app");
-    world.read(&app, 0, 0..5);
-    world.refuse(&app, 5);
-    world.close(&app);
-    let app = world.connect("app");
-    world.list(&app, LATEST, 30);
+    let (mut world, app) = next_run_after_a_refusal();
     let asked = world.now;
     world.show_start(30);
     world.fetch_since(asked, &app, 20, served(20..30, vec![records(20..30)]));

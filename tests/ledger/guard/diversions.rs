@@ -4,7 +4,7 @@ use super::*;
 
 impl World {
     /// A consumer that had read 50 records is being turned away from a recreated topic.
-    fn diverted() -> (Self, Arc<Peer>) {
+    pub(super) fn diverted() -> (Self, Arc<Peer>) {
         let mut world = guarded(false, true, false);
         world.create(1);
         let app = world.connect("app");
@@ -320,12 +320,7 @@ fn the_guards_refusal_is_no_sign_that_the_log_ends_below_the_offset() {
 
 #[test]
 fn a_real_refusal_at_the_offset_of_a_finished_rescue_loses_only_what_follows_it() {
-    let mut world = guarded(false, true, false);
-    world.create(1);
-    let app = world.connect("app");
-    world.read(&app, 0, 0..50);
-    world.create(2);
-    assert!(world.is_diverted(&app, 50));
+    let (mut world, app) = World::diverted();
     world.refuse(&app, 50);
     world.list(&app, OffsetQuery::Rescued, 0);
     world.read(&app, 0, 0..50);

@@ -34,12 +34,7 @@ fn a_standing_hold_needs_no_ledger_and_catches_nobody_else() {
 
 #[test]
 fn a_diverted_consumer_is_rescued_until_it_has_moved() {
-    let mut world = guarded(false, true, false);
-    world.create(1);
-    let app = world.connect("app");
-    world.read(&app, 0, 0..50);
-    world.create(2);
-    assert!(world.is_diverted(&app, 50));
+    let (mut world, app) = World::diverted();
     let reset = || Subject::ListOffsets(vec![(TOPIC.into(), 0, LATEST)]);
     assert_eq!(world.ask_table(&app, reset(), Some(TOPIC)), Answer::Earliest(vec![(TOPIC.into(), 0)]));
     assert_eq!(world.ask_table(&app, Subject::Fetch(world.request(0)), Some(TOPIC)), Answer::Pass);
