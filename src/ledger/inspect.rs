@@ -378,9 +378,7 @@ impl<'a> PartitionView<'a> {
             })
         };
         let of = |claim: &Claim, gap: &Gap| {
-            let is_usable = |commit: Offset| {
-                commit < gap.offset && log.start().is_some_and(|start| start <= commit) && Some(commit) <= log.end()
-            };
+            let is_usable = |commit: Offset| commit < gap.offset && self.has_offset(commit);
             let handed =
                 claim.handed.as_ref().filter(|handed| handed.repeated >= gap.repeated).and_then(|handed| handed.offset);
             let has_rebalanced =

@@ -1,5 +1,7 @@
 //! What each stage keeps of one partition.
 
+use std::ops::Range;
+
 use super::book::account::Account;
 use super::claim::state::Claim;
 use super::collections::{List, SmallMap, TightList};
@@ -52,6 +54,11 @@ impl Consumer {
 }
 
 impl Partition {
+    /// To learn what this range holds may change the count of a gap.
+    pub fn may_need_recount(&self, range: &Range<Offset>) -> bool {
+        range.start < self.gaps_end && self.log.history.has_unseen(range.clone())
+    }
+
     pub fn claim(&self, consumer: &str) -> Option<&Claim> {
         self.consumers.get(consumer).map(|consumer| &consumer.claim)
     }

@@ -178,6 +178,14 @@ impl World {
         self.exchange(peer, Body::Fetch(self.fetch_body(Session::Full { closes: None }, Some(offset), Some(outcome))));
     }
 
+    pub fn fetch_other_partition(&mut self, peer: &Arc<Peer>, offset: Offset, outcome: FetchOutcome) {
+        let mut fetch = self.fetch_body(Session::Full { closes: None }, Some(offset), Some(outcome));
+        fetch.asked[0].partitions[0].partition = 1;
+        let FetchAnswer::Answered { topics, .. } = &mut fetch.answer else { unreachable!() };
+        topics[0].partitions[0].partition = 1;
+        self.exchange(peer, Body::Fetch(fetch));
+    }
+
     /// The Fetch names the epoch of its last batch, and is told where epoch 0 ends.
     pub fn diverge(&mut self, peer: &Arc<Peer>, offset: Offset, last_epoch: Epoch, end: Offset) {
         let outcome = FetchOutcome::Diverged { epoch: 0, end };

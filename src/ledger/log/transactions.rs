@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::history::History;
-use crate::event::{Isolation, Name, Offset, Span, Time};
+use crate::event::{Name, Offset, Span, Time};
 use crate::ledger::collections::{List, push_bounded};
 
 const FRONTIERS_MAX: usize = 4;
@@ -168,5 +168,5 @@ impl OpenTransactions {
 }
 
 fn is_unseen(history: &History, offset: Offset) -> bool {
-    history.count(offset..offset + 1, Isolation::default()).unseen > 0
+    history.has_unseen(offset..offset + 1)
 }

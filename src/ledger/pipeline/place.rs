@@ -151,9 +151,6 @@ impl Place<'_> {
 
     /// The history has just learnt what this range holds.
     pub fn recount(&mut self, range: Range<Offset>) {
-        if range.start >= self.partition.gaps_end {
-            return;
-        }
         let overlaps = |gap: &Gap| gap.from < range.end && gap.end() > range.start;
         let concerned =
             self.partition.consumers.entries().iter().filter(|(_, consumer)| consumer.claim.gaps.iter().any(overlaps));

@@ -97,10 +97,11 @@ impl Place<'_> {
         }
         // A retry's answer has the log start of its own time, so this holds for it too.
         self.see_bounds(stamp, log_start, None);
-        let log = &mut self.partition.log;
+        let log = &self.partition.log;
         // A consumer may have passed the offsets that a leader has shown while this answer was on its way.
         let shown = base..range.end.min(log.end.map(|end| end.offset).max(log.start()).unwrap_or(0));
-        let news = Some(shown).filter(|shown| log.history.has_unseen(shown.clone()));
+        let news = Some(shown).filter(|shown| self.partition.may_need_recount(shown));
+        let log = &mut self.partition.log;
         if records > 0 {
             log.see_end_at_least(range.end, stamp.answered);
             let stretch = Stretch::empty(range.clone());

@@ -207,7 +207,7 @@ impl Place<'_> {
         let (spans, stale) = served.spans.split_at(credible);
         // A batch that the log start cuts into shows what others have lost.
         let gone = spans.first().map(|first| first.from..self.partition.log.start().unwrap_or(0));
-        let news = gone.filter(|gone| self.partition.log.history.has_unseen(gone.clone()));
+        let news = gone.filter(|gone| self.partition.may_need_recount(gone));
         if !spans.is_empty() {
             self.partition.log.learn(spans_from, spans, stamp.answered);
             self.touch_log();

@@ -66,11 +66,7 @@ fn a_start_at_the_commit_names_the_connections_other_partitions_unless_that_comm
         let (member, app) = (world.join("lib", "billing"), world.connect("lib"));
         world.hand(&member, "billing", Some(commit));
         world.read(&app, commit, 0..20);
-        let mut fetch = world.fetch_body(Session::Full { closes: None }, Some(5), Some(served(0..5, Vec::new())));
-        fetch.asked[0].partitions[0].partition = 1;
-        let FetchAnswer::Answered { topics, .. } = &mut fetch.answer else { unreachable!() };
-        topics[0].partitions[0].partition = 1;
-        world.exchange(&app, Body::Fetch(fetch));
+        world.fetch_other_partition(&app, 5, served(0..5, Vec::new()));
         assert_eq!(world.group_of_last_reader(), group);
     }
 }

@@ -328,12 +328,7 @@ fn a_namesakes_unknown_epoch_pages_for_nobody_while_a_consumer_finds_its_new_lea
     let (app, namesake) = (world.connect_to(2, "app"), world.connect("app"));
     world.read(&app, 0, 0..10);
     world.fetch(&app, 10, FetchOutcome::Moved { leader: 1, epoch: 1 });
-    let mut elsewhere =
-        world.fetch_body(Session::Full { closes: None }, None, Some(served(0..10, vec![records(0..10)])));
-    if let FetchAnswer::Answered { topics, .. } = &mut elsewhere.answer {
-        topics[0].partitions[0].partition = 1;
-    }
-    world.exchange(&namesake, Body::Fetch(elsewhere));
+    world.fetch_other_partition(&namesake, 0, served(0..10, vec![records(0..10)]));
     world.exchange(&namesake, Body::UnknownEpochs(vec![(TOPIC.into(), 0)]));
     world.reset_to_latest(&namesake, 0..30);
     let moved = world.connect("app");
