@@ -313,7 +313,12 @@ impl World<'_> {
         application.had_commits = application.exists(&stage.cluster);
         stage.cluster.commits.retain(|(owner, other), _| *owner != group || !is_gone(*other));
         for other in stage.cluster.places().filter(|&other| is_gone(other)) {
-            stage.oracle.account(app, other).loses_its_commit(roll < 2 && stage.plan.is_operator_seen);
+            let is_deleted = roll < 2 && stage.plan.is_operator_seen;
+            let (account, log) = stage.truth(app, other);
+            account.loses_its_commit(is_deleted);
+            account
+                .unseen_when_deleted
+                .extend((0..log.cells.len()).filter(|&cell| is_deleted && !log.cells[cell].seen));
         }
         if roll < 2 && stage.plan.is_operator_seen {
             // Whoever deletes a group's commit means it to start anew.

@@ -26,8 +26,10 @@ impl Reader {
         let offset =
             self.sockets.list_offset(stage, place, self.leader(place)?, timestamp, self.plan.read_committed)?;
         let is_reset = self.cursors.iter().any(|cursor| cursor.place == place && cursor.phase == Phase::Reset);
+        let account = stage.oracle.account(self.app, place);
+        account.told_starts.extend((timestamp == EARLIEST).then_some(offset));
         if timestamp == LATEST || is_reset || !self.plan.has_identity() {
-            stage.oracle.account(self.app, place).is_told(offset, timestamp != LATEST);
+            account.is_told(offset);
         }
         Some(offset)
     }

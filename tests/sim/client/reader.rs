@@ -287,7 +287,7 @@ impl Reader {
         let (account, log) = stage.truth(self.app, place);
         account.seeks(log, target);
         if to_end && !self.plan.has_identity() {
-            account.is_told(target, false);
+            account.is_told(target);
         }
     }
 
@@ -304,8 +304,12 @@ impl Reader {
 
     pub fn disconnect(&mut self, stage: &mut Stage, which: impl Fn(Lane) -> bool) {
         self.abandon_flight(stage);
-        self.sockets.close(stage, which);
-        self.cursors.iter().for_each(|cursor| stage.oracle.account(self.app, cursor.place).reconnects());
+        self.sockets.close(stage, &which);
+        for cursor in &mut self.cursors {
+            // A seek has to follow an answer on its own connection.
+            cursor.is_answered &= !stage.plan.is_decidable || !which(self.plan.family.fetch_lane(cursor.place.index()));
+            stage.oracle.account(self.app, cursor.place).reconnects();
+        }
     }
 
     /// A consumer nearly always has a Fetch waiting, and starts its session afresh if that fails.

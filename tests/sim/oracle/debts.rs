@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 
 use gapwatch::event::Isolation;
-use gapwatch::ledger::{Finding, Kind, Verdict};
+use gapwatch::ledger::{Doubt, Finding, Kind, Verdict};
 
 use super::claims::range_of;
 use super::truth::{Account, Cause, Debt, Receipt, Skip};
 use super::{Oracle, Property, describe};
-use crate::cluster::log::{Cell, Log};
+use crate::cluster::log::{Cell, Log, Timeline};
 use crate::cluster::{Cluster, Place, Topic};
 
 impl Oracle<'_> {
@@ -58,7 +58,11 @@ impl Oracle<'_> {
             let has_members = self.plan.apps.get(party).is_some_and(|app| app.hosts.len() > 1);
             let may_come = matches!(skip.cause, Cause::Carried | Cause::Seek)
                 || skip.cause == Cause::Unreachable && has_members && !account.is_refused;
-            may_come && account.due.is_some_and(|due| due <= offset)
+            // Its group is done with this record, and no longer stuck at it.
+            let is_done = skip.cause == Cause::Unreachable
+                && offset < account.processed.max(account.sent_back_from)
+                && account.due > Some(offset);
+            is_done || may_come && account.due.is_some_and(|due| due <= offset)
         };
         let missing = (skip.range.clone().zip(timeline.cells_in(skip.range.clone())))
             .filter(|&(offset, cell)| is_missing(cell) && !was_passed(offset) && !is_ahead(offset));
@@ -105,14 +109,29 @@ impl Oracle<'_> {
                 records_min: finding.records_min.saturating_sub(1),
                 ..finding.clone()
             };
-            matches!(finding.kind, Kind::Expired | Kind::Unreachable)
+            matches!(finding.kind, Kind::Expired | Kind::ResetSkip | Kind::Unreachable)
                 && (finding.records_max == 1 && finding.verdict == Verdict::Notice
                     || may_be_empty(topic, log, skip.timeline, &rest))
                 && account.last_records.contains(&finding.from)
                 && timeline.cells_in(finding.from..finding.from + 1).all(is_served)
         };
+        let is_only_last_record = matches!(covered[..], [(offset, _)] if account.last_records.contains(&offset));
+        // What its offsets held was forgotten for room, or showed only after the group had been deleted.
+        let is_uncounted = |finding: &Finding| {
+            let is_late = |cell| account.unseen_when_deleted.contains(&cell);
+            let is_about_content = |doubt: &Doubt| matches!(doubt, Doubt::Markers | Doubt::OpenTransaction);
+            finding.verdict == Verdict::Suspect
+                && finding.records_min == 0
+                && finding.doubts.iter().all(is_about_content)
+                && (stretches(log, timeline) > self.plan.limits.history
+                    || finding.records_max == 1 && timeline.cells_in(range_of(finding)).all(is_late))
+        };
         let is_weak = |finding: &Finding| {
-            finding.verdict < owed && !is_last_record(finding) && !may_be_empty(topic, log, skip.timeline, finding)
+            finding.verdict < owed
+                && !is_only_last_record
+                && !is_last_record(finding)
+                && !may_be_empty(topic, log, skip.timeline, finding)
+                && !is_uncounted(finding)
         };
         let Some((offset, finding)) = covered.into_iter().find(|(_, finding)| finding.is_none_or(is_weak)) else {
             return;
@@ -178,4 +197,10 @@ fn may_be_empty(topic: &Topic, log: &Log, timeline: usize, finding: &Finding) ->
     finding.verdict == Verdict::Suspect
         && finding.records_min == 0
         && (topic.compacts || open > 0 || others.len() <= markers && !others.into_iter().any(is_known))
+}
+
+/// How many runs of offsets that hold the same make up the log.
+fn stretches(log: &Log, timeline: &Timeline) -> usize {
+    let content = |cell: usize| (log.cells[cell].marker, log.cells[cell].transaction, log.cells[cell].seen);
+    timeline.cells.chunk_by(|&one, &next| content(one) == content(next)).count()
 }

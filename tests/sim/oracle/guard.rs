@@ -75,6 +75,10 @@ impl Oracle<'_> {
 
     pub fn lands(&mut self, log: &Log, app: usize, place: Place, offset: u64, now: Time) {
         self.expect_a_stop(log, app, place, offset);
+        let account = self.account(app, place);
+        let resets =
+            account.debts.iter().filter(|debt| debt.skip.cause == Cause::Reset && debt.skip.range.end == offset);
+        account.judged_resets.extend(resets.map(|debt| debt.skip.range.clone()));
         let Some(detour) = self.detours.iter().find(|detour| (detour.app, detour.place) == (app, place)) else {
             return;
         };
@@ -99,7 +103,7 @@ impl Oracle<'_> {
             let resets =
                 account.debts.iter().filter(|debt| debt.skip.cause == Cause::Reset && debt.owed == Some(Verdict::Loss));
             resets
-                .filter(|debt| debt.skip.range.end == offset)
+                .filter(|debt| debt.skip.range.end == offset && !account.judged_resets.contains(&debt.skip.range))
                 .any(|debt| log.timeline().cells_in(floor(debt)..offset).any(is_missed))
         };
         // A reset on a new connection may be another process's start, so the guard lets it pass.

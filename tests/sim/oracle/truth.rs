@@ -129,13 +129,15 @@ pub struct Account {
     pub is_uprooted: bool,
     pub has_been_served: bool,
     answers: usize,
-    /// How many debts it had before an answer that serves it and is still on its way.
-    debts_before_serving: Option<usize>,
+    /// How many debts it had before an answer that is still on its way.
+    debts_before_answer: Option<usize>,
     connection: Option<u64>,
     /// It has no identity, and a reset has taken it to another connection.
     has_reset_elsewhere: bool,
     /// The cells that it has been served since a reset took it past them.
     pub regained: Vec<usize>,
+    /// The resets about which the guard has been judged.
+    pub judged_resets: Vec<Range<u64>>,
     /// It has been on other connections since it was last refused.
     pub has_reconnected: bool,
     /// It lacks no record at the offset that it was last refused.
@@ -155,6 +157,8 @@ pub struct Account {
     /// Or, while it has none, the offset at which it began: it has vouched for nothing since.
     commit: Option<u64>,
     has_commit: bool,
+    /// The cells that nobody had seen when an operator deleted its commit, and its account with it.
+    pub unseen_when_deleted: Vec<usize>,
     /// Its commits that stood on the last record that it had been served.
     pub last_records: Vec<u64>,
     /// The highest offset of this log that its group has itself committed, which says that it is done with the rest.
@@ -166,16 +170,20 @@ pub struct Account {
     reached_before: u64,
     /// Where it stood before a reset sent it back, until it fetches there.
     unreset: Option<u64>,
+    /// The same, until it is served.
+    pub sent_back_from: u64,
     /// What ListOffsets has told it, which the wire cannot tell from an offset of its own.
     told: Vec<u64>,
     /// Those since it was last served.
     unused_answers: Vec<u64>,
-    /// Those that were the log start.
-    told_starts: Vec<u64>,
+    /// The log starts that it has been told.
+    pub told_starts: Vec<u64>,
     /// Where it has sought to, until it is served.
     sought: Option<u64>,
     last_record: Option<u64>,
-    /// The same, without an answer that is still on its way.
+    /// Compaction has taken the end of that record's batch, whose header does not say where its records end.
+    is_last_record_hidden: bool,
+    /// The last record, without an answer that is still on its way.
     last_record_shown: Option<u64>,
     has_identity: bool,
     read_committed: bool,
@@ -235,12 +243,7 @@ impl Account {
     pub fn commits(&mut self, log: &Log, offset: u64) {
         (self.commit, self.has_commit) = (Some(offset), true);
         self.unreset.take_if(|unreset| offset < *unreset);
-        let was_served =
-            |cell| self.is_record(log, cell) && !log.cells[cell].compacted && self.receipt(cell) != Receipt::None;
-        let is_furthest = !log.timeline().cells_in(offset + 1..self.reached).any(was_served);
-        self.last_records.extend(
-            (is_furthest || [self.last_record, self.last_record_shown].contains(&Some(offset))).then_some(offset),
-        );
+        self.note_last_record(log);
         self.is_newborn &= self.due != Some(offset);
         if self.is_grouped() {
             // A commit beyond what was fetched is what reading round the proxy shows too.
@@ -250,6 +253,16 @@ impl Account {
             (self.due, self.footing) = (Some(offset), Footing::Own);
             self.expire(log);
         }
+    }
+
+    fn note_last_record(&mut self, log: &Log) {
+        let Some(offset) = self.commit.filter(|_| self.has_commit) else { return };
+        let was_served =
+            |cell| self.is_record(log, cell) && !log.cells[cell].compacted && self.receipt(cell) != Receipt::None;
+        let is_furthest = !log.timeline().cells_in(offset + 1..self.reached).any(was_served);
+        self.last_records.extend(
+            (is_furthest || [self.last_record, self.last_record_shown].contains(&Some(offset))).then_some(offset),
+        );
     }
 
     pub fn begins(&mut self, log: &Log, origin: Origin) {
@@ -301,6 +314,8 @@ impl Account {
 
     /// The leader has told it that it never had its epoch.
     pub fn loses_its_epoch(&mut self, log: &Log, offset: u64) {
+        // The question states no offset, and its Fetches had got further than its application.
+        let offset = offset.max(self.reached_before);
         self.skips.extend((offset > log.high_watermark).then(|| skip(Cause::PastEnd, 0..offset + 1, log)));
         (self.is_refused, self.is_refusal_plain) = (true, self.has_been_served);
     }
@@ -320,7 +335,7 @@ impl Account {
     pub fn is_answered_too_late(&mut self) {
         // The client drops the answer, so its group has not come over with that offset.
         let is_of_old_offset = |debt: &&mut Debt| matches!(debt.skip.cause, Cause::Carried | Cause::Deleted);
-        for debt in self.debts.iter_mut().skip(self.debts_before_serving.unwrap_or(usize::MAX)).filter(is_of_old_offset)
+        for debt in self.debts.iter_mut().skip(self.debts_before_answer.unwrap_or(usize::MAX)).filter(is_of_old_offset)
         {
             debt.owed = None;
             self.skips.extend(
@@ -328,27 +343,26 @@ impl Account {
             );
         }
         if self.answers == 1 && !self.has_commit {
-            self.commit.take_if(|began| Some(*began) == self.lowest);
             (self.has_been_served, self.lowest) = (false, None);
         }
     }
 
     pub fn is_answered_on(&mut self, connection: u64) {
+        self.debts_before_answer = Some(self.debts.len());
         let has_moved = self.connection.replace(connection).is_some_and(|last| last != connection);
         self.has_reset_elsewhere |=
             has_moved && !self.has_identity && self.moves.iter().any(|moved| moved.skip.cause == Cause::Reset);
     }
 
     pub fn has_its_answer(&mut self) {
-        (self.last_record_shown, self.debts_before_serving) = (self.last_record, None);
+        (self.last_record_shown, self.debts_before_answer) = (self.last_record, None);
     }
 
     pub fn reconnects(&mut self) {
         self.has_reconnected |= self.is_refused;
     }
 
-    pub fn is_told(&mut self, offset: u64, is_start: bool) {
-        self.told_starts.extend(is_start.then_some(offset));
+    pub fn is_told(&mut self, offset: u64) {
         self.told.push(offset);
         self.unused_answers.push(offset);
     }
@@ -358,6 +372,7 @@ impl Account {
             self.due = Some(log.start);
         }
         self.unreset = self.due.filter(|&due| due > offset);
+        self.sent_back_from = self.sent_back_from.max(self.unreset.unwrap_or(0));
         match self.footing {
             _ if self.shares_ranges() => {}
             Footing::Tail => self.go(log, offset, Cause::Guess, None),
@@ -417,19 +432,24 @@ impl Account {
 
     pub fn is_refused_at(&mut self, log: &Log, offset: u64, by_leader: bool) {
         self.arrives_at(offset);
+        // With no identity, what an earlier run has asked on a new connection looks like this one's question.
+        let is_end_above = |told: &u64| *told > offset && !self.told_starts.contains(told);
+        let may_be_tail = !self.has_identity && self.has_reconnected && self.unused_answers.iter().any(is_end_above);
         (self.is_refused, self.has_reconnected) = (true, false);
         self.was_refused_over_no_record = offset < self.processed
             || log.timeline().cells_in(offset..offset + 1).all(|cell| !self.has_missed(log, cell));
         // Offset 0 can mean "the oldest".
         let has_stood_here = self.has_identity && self.lowest == Some(offset) && !self.shares_ranges();
-        let is_derived = offset == 0
-            || self.told.contains(&offset)
-                && (self.lowest.is_none_or(|lowest| offset < lowest)
-                    || !self.has_identity && self.unused_answers.contains(&offset)
-                    || self.sought == Some(offset)
-                        && self.told_starts.contains(&offset)
-                        && log.timeline().cells_in(offset..offset + 1).all(|cell| self.receipt(cell) == Receipt::None))
-                && !self.is_refusal_plain;
+        let is_an_answer = self.told.contains(&offset)
+            && (self.lowest.is_none_or(|lowest| offset < lowest)
+                || !self.has_identity && self.unused_answers.contains(&offset));
+        let is_sought_start = self.sought == Some(offset)
+            && self.told_starts.contains(&offset)
+            && log
+                .timeline()
+                .cells_in(offset..offset + 1)
+                .all(|cell| cell < self.inherited || self.receipt(cell) == Receipt::None);
+        let is_derived = offset == 0 || (is_an_answer || is_sought_start || may_be_tail) && !self.is_refusal_plain;
         // An offset beyond the end of a topic that it was never seen in may be another cluster's.
         let is_foreign = offset > log.high_watermark
             && log.timeline().incarnation > 0
@@ -461,7 +481,6 @@ impl Account {
 
     pub fn is_served(&mut self, log: &Log, offset: u64, read: &Read) {
         let is_carried = self.upheaval.is_some() && self.has_been_served;
-        self.debts_before_serving = Some(self.debts.len());
         self.arrives_at(offset);
         if let Some(due) = self.due.filter(|&due| due < offset && !self.shares_ranges()) {
             let is_new_topic = log.timeline().incarnation > 0;
@@ -470,7 +489,7 @@ impl Account {
             self.moves.clear();
             if self.is_uprooted && (self.told.contains(&offset) || !is_new_topic && offset > log.high_watermark) {
                 self.skips.push(skip(Cause::Adrift, due..offset, log));
-            } else if is_carried && is_new_topic {
+            } else if is_carried && is_new_topic && !self.was_never_at(offset) {
                 self.owes(skip(cause, due..offset, log), Some(Verdict::Loss));
             }
         }
@@ -478,7 +497,7 @@ impl Account {
             self.commit = self.commit.filter(|&commit| self.has_commit || commit < offset).or(Some(offset));
         }
         self.lowest = Some(self.lowest.map_or(offset, |lowest| lowest.min(offset)));
-        (self.unused_answers, self.sought) = Default::default();
+        (self.unused_answers, self.sought, self.sent_back_from) = Default::default();
         self.answers += 1;
         let mut next = offset;
         for batch in &read.batches {
@@ -493,7 +512,10 @@ impl Account {
                 self.regained.extend(log.timeline().cells_in(passed.start.max(next)..passed.end.min(batch.end)));
             }
             let has_records = batch.count > 0 && batch.cells().any(|cell| self.is_record(log, cell));
-            self.last_record = has_records.then(|| batch.records_end - 1).or(self.last_record);
+            if has_records {
+                (self.last_record, self.is_last_record_hidden) =
+                    (Some(batch.records_end - 1), batch.records_end < batch.end);
+            }
             next = batch.end;
         }
         if !self.shares_ranges() {
@@ -501,10 +523,12 @@ impl Account {
         }
         (self.footing, self.reached, self.upheaval) = (Footing::Own, self.reached.max(next), None);
         (self.has_been_served, self.is_refused, self.is_refusal_plain, self.is_newborn) = (true, false, false, false);
+        self.note_last_record(log);
     }
 
     /// The log start may have moved.
     pub fn expire(&mut self, log: &Log) {
+        self.note_last_record(log);
         if let Some(due) = self.due.filter(|&due| due < log.start) {
             // Its library may have had the last record without passing it on.
             let is_delivered = self.receipt(log.timeline().cells[due as usize]) == Receipt::Delivered;
@@ -610,6 +634,7 @@ impl Account {
         } else if self.is_grouped()
             && self.has_commit
             && (self.commit, self.last_record) == (Some(offset), Some(offset))
+            && !self.is_last_record_hidden
             && has_no_record(offset + 1..log.start.min(self.reached))
             && log.start <= self.reached
             && log
@@ -635,7 +660,7 @@ impl Account {
 
     fn uproot(&mut self, taken: Skip) {
         self.told.clear();
-        (self.processed, self.unreset) = (0, None);
+        (self.processed, self.unreset, self.sent_back_from) = (0, None, 0);
         self.skips.push(taken.clone());
         self.moves.clear();
         (self.upheaval, self.is_uprooted) = (Some(taken), true);
@@ -675,6 +700,9 @@ impl Account {
         }
         if matches!(skip.cause, Cause::Expired | Cause::Reset | Cause::Seek | Cause::Adrift) {
             skip.range.start = skip.range.start.max(self.processed);
+        }
+        if skip.cause == Cause::Reset {
+            skip.range.start = skip.range.start.max(self.sent_back_from);
         }
         let key = |skip: &Skip| (skip.cause, skip.timeline, skip.range.start);
         match self.debts.iter_mut().find(|debt| key(&debt.skip) == key(&skip) && debt.owed == owed) {
