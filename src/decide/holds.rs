@@ -129,9 +129,9 @@ impl Case<'_> {
             // A client has one connection for Fetches to each broker.
             let is_twins =
                 hold.connection != Some(peer.connection) && hold.broker == peer.broker && view.is_open(hold.connection);
-            // The hold stands for its name's other tasks, but the one that was held has gone on.
-            let has_sought = hold.who.may_share_by_ranges()
-                && view.has_gone_on(&hold.who, (hold.offset, hold.connection), hold.refused_at);
+
+            let has_sought = hold.has_sought
+                || hold.who.may_share_by_ranges() && view.has_read_to(&hold.who, offset, hold.refused_at);
             hold.status == Status::Standing
                 && hold.is_for(&reader.who)
                 && (hold.landed == Some(offset) && !is_twins || has_skipped && offset > hold.offset && !has_sought)
@@ -204,6 +204,13 @@ impl Case<'_> {
                 Status::Released if served.is_some_and(|(_, served_at)| served_at > hold.changed_at) => {
                     self.change().holds[at].status = Status::Passed
                 }
+                Status::Standing
+                    if !hold.has_sought
+                        && who.may_share_by_ranges()
+                        && view.has_gone_on(&who, (hold.offset, hold.connection), hold.refused_at) =>
+                {
+                    self.change().holds[at].has_sought = true
+                }
                 Status::Standing if !view.is_deleted() => {}
                 _ if !now.is_within(memory, hold.changed_at) => {
                     self.change().holds.remove(at);
@@ -230,7 +237,8 @@ impl Case<'_> {
     fn enforce(&mut self, at: usize, asker: Asker<'_>, who: &Arc<Who>, offset: Offset) {
         let (key, now) = (self.key(), self.view.now());
         let Some(hold) = self.table.partitions.get_mut(&key).and_then(|known| known.holds.get_mut(at)) else { return };
-        (hold.connection, hold.broker, hold.refused_at) = (Some(asker.peer.connection), asker.peer.broker, now);
+        (hold.connection, hold.broker) = (Some(asker.peer.connection), asker.peer.broker);
+        (hold.refused_at, hold.has_sought) = (now, false);
         // The partition has gone to another member or run, its group has shown, or another of its tasks has met the gap.
         if hold.who.client != who.client || hold.who.group.is_none() && who.group.is_some() || !hold.covers(offset) {
             (hold.who, hold.offset, hold.last, hold.changed_at) =
@@ -264,6 +272,7 @@ impl Case<'_> {
             refused_at: now,
             connection,
             broker,
+            has_sought: false,
         });
         self.record([GuardAction::Hold, GuardAction::WouldHold], who, offset);
         self.note(who, Edited::Held(offset));

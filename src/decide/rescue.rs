@@ -7,7 +7,7 @@ use super::holds::Case;
 use super::slow::RESET_WITHIN;
 use super::table::{Diversion, GuardAction, Rescue, Status};
 use crate::event::{Offset, OffsetQuery, Peer, Time};
-use crate::ledger::{Answer, Asker, Edited, Start, Stranding, Told, Who};
+use crate::ledger::{Answer, Asker, Edited, PartitionView, Start, Stranding, Told, Who};
 
 /// franz-go and KafkaJS reset on another connection than they fetch on, and do so at once.
 const RESET_ELSEWHERE_WITHIN: Duration = Duration::from_secs(10);
@@ -25,6 +25,13 @@ pub(super) enum Purpose {
     /// It starts at the end, as it means to or is left to.
     Start,
     Unknown,
+}
+
+impl Rescue {
+    /// Its group has been served since, so no member is still asking that question.
+    fn has_been_followed(&self, view: PartitionView<'_>) -> bool {
+        self.who.group.is_some() && view.last_served(&self.who).is_some_and(|(began, _)| began > self.at)
+    }
 }
 
 impl Case<'_> {
@@ -136,6 +143,11 @@ impl Case<'_> {
             if rescue.stands_in_for_commit && !view.has_commit(&rescue.who) { COMMITS_KEPT } else { RESET_WITHIN }
         };
         guarded.rescues.retain(|rescue| view.now().is_within(lasts(rescue), rescue.at));
+        guarded
+            .rescues
+            .iter_mut()
+            .filter(|rescue| rescue.has_been_followed(view))
+            .for_each(|rescue| rescue.asked = None);
         if guarded.diversions.extract_if(.., |diversion| !view.now().is_within(RESET_WITHIN, diversion.at)).count() > 0
         {
             self.table.unsaved.insert(key);
@@ -234,7 +246,8 @@ impl Case<'_> {
     fn after_failed_rescue(&self, peer: &Peer, starts: &[Start]) -> Option<(Arc<Who>, Offset, bool)> {
         let (view, mut rescues) = (self.view, self.known()?.rescues.iter());
         let rescue = rescues.rfind(|rescue| rescue.who.client == peer.client)?;
-        let (offset, broker, connection) = rescue.asked.filter(|_| view.leader() == peer.broker)?;
+        let (offset, broker, connection) =
+            rescue.asked.filter(|_| view.leader() == peer.broker && !rescue.has_been_followed(view))?;
         let has_moved = Some(broker) != peer.broker;
         // A new leader answers with an error until the client has its epoch, and it has caught up.
         let is_retry = connection == peer.connection && view.has_elected_since(rescue.at - RESET_ELSEWHERE_WITHIN);
@@ -278,8 +291,12 @@ impl Case<'_> {
             let asked = if has_moved { self.listed_since(peer, start.at).collect() } else { asked };
             let [end, first] = asked[..] else { return None };
             let has_found_it_gone = matches!(end.told, Told::Listed(OffsetQuery::Latest(_) | OffsetQuery::Rescued, _))
-                && matches!(first.told, Told::Listed(OffsetQuery::Earliest, offset) if commit < offset);
-            return (has_found_it_gone && view.now().is_within(AT_ONCE, first.at))
+                && matches!(first.told, Told::Listed(OffsetQuery::Earliest, offset) if commit < offset)
+ // The guard's own answer has made the commit seem to lie beyond the end.
+ || matches!(end.told, Told::Listed(OffsetQuery::Rescued, offset) if commit > offset);
+            // If its question meets an election, it backs off and looks for the leader first.
+            let patience = if peer.library.as_deref() == Some("sarama") { RESET_ELSEWHERE_WITHIN } else { AT_ONCE };
+            return (has_found_it_gone && view.now().is_within(patience, first.at))
                 .then(|| (Arc::clone(&start.who), commit, is_watched(start.at)));
         }
         // kafka-go asks for the start first, and the guard's error must not have sent its group to the end.

@@ -128,6 +128,7 @@ impl Table {
                 refused_at: changed_at,
                 connection: None,
                 broker: None,
+                has_sought: false,
             };
             self.merge(&key, row.topic_id, hold, max, now);
         }
@@ -154,6 +155,7 @@ impl Table {
             refused_at: changed_at,
             connection: None,
             broker: None,
+            has_sought: false,
         };
         self.merge(&key, topic_id, hold, max, now);
         key

@@ -106,6 +106,8 @@ pub(super) struct HoldState {
     pub refused_at: Time,
     pub connection: Option<ConnectionId>,
     pub broker: Option<NodeId>,
+    /// The task that was held has gone on by itself since. The hold stands for its name's other tasks.
+    pub has_sought: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

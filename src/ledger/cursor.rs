@@ -21,6 +21,8 @@ pub struct Cursor {
     /// From its last fetch offset to the end of what it was served there. Clients go on from anywhere in between.
     pub asked: Offset,
     pub next: Offset,
+    /// When its last Fetch was sent, and answered.
+    pub asked_at: Time,
     pub at: Time,
 }
 

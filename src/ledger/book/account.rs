@@ -220,8 +220,10 @@ impl Account {
         let taken = lost().chain(self.0.iter().filter(is_surer));
         let mut pieces = outside(part.range.clone(), taken.map(|entry| entry.range.clone()));
         // What lay beyond a cut is in its `truncated` finding, and is not divided among the losses of the new log.
+        let is_truncated =
+            |at: Offset| self.0.iter().any(|entry| entry.kind == Kind::Truncated && entry.range.contains(&at));
         pieces.retain(|piece| {
-            *piece == part.range
+            *piece == part.range && !is_truncated(piece.start)
                 || gap.cut_at.is_none_or(|at| piece.start < at)
                 || self.find(part.kind, piece.start).is_some()
         });

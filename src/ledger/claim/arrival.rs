@@ -66,7 +66,7 @@ impl Claim {
         if handed.as_ref().is_some_and(|handed| handed.repeated > stamp.asked) {
             self.handed.clone_from(&handed);
         }
-        let handed = handed.or_else(|| self.superseded.take_if(|handed| handed.held_for(stamp)));
+        let handed = handed.or_else(|| self.take_superseded(stamp));
         if !arrival.is_refused && self.has_next_owner_begun(stamp, facts) {
             return self.gaps.extend(self.pass_to_next_owner(arrival, facts));
         }
@@ -110,12 +110,14 @@ impl Claim {
             }
             _ => self.come_back(arrival, facts),
         };
+        // A follower has answered, whose log start may be behind the leader's or ahead.
+        let is_start_stale = arrival.log_start.is_some()
+            && facts.log.start.is_none_or(|start| {
+                start.answered < stamp.answered && (gap.as_ref().is_some_and(|gap| gap.cause != Cause::NoCommit))
+                    || Some(start.offset) < arrival.log_start
+            });
         let bounds = if is_in_log { Bounds::Unknown } else { Bounds::EndsAt(facts.log.end().unwrap_or(0)) };
-        self.gaps.extend(gap.map(|gap| Gap {
-            awaits_start: arrival.is_refused || facts.log.start() < arrival.log_start,
-            bounds,
-            ..gap
-        }));
+        self.gaps.extend(gap.map(|gap| Gap { awaits_start: arrival.is_refused || is_start_stale, bounds, ..gap }));
     }
 
     /// The partition's next owner has had an answer of its own while this one was on its way.
@@ -129,9 +131,12 @@ impl Claim {
                 && handed.offset.is_none()
                 && told.any(|answer| answer.listed().is_some_and(|(_, given)| given <= offset))
         };
+        let has_begun_anew =
+            |gap: &Gap| gap.cause == Cause::NoCommit && gap.opened > stamp.asked && gap.reach() > Some(offset);
         self.has_next_owner_begun(stamp, facts)
             || self.group().is_some_and(|group| facts.was_sent_before_rebalance(stamp, group))
-                && (self.gaps.iter().any(was_refused) || self.handed.as_deref().is_some_and(has_reset_below))
+                && (self.gaps.iter().any(|gap| was_refused(gap) || has_begun_anew(gap))
+                    || self.handed.as_deref().is_some_and(has_reset_below))
     }
 
     /// A member that had no commit has reset to the arrival's offset.
@@ -187,8 +192,7 @@ impl Claim {
             gap.begin_to_ripen(true, now);
             gap.ripens.take_if(|_| arrival.link == Link::Ambiguous);
         }
-        let unlinked = arrival.unlinked.into_iter().flat_map(|claim| claim.reads.ranges());
-        unlinked.for_each(|read| _ = gap.fill(read));
+        gap.fill_from(arrival.unlinked);
         Some(gap)
     }
 
@@ -251,8 +255,14 @@ impl Claim {
         gap.after = self.position.and_then(|position| position.timestamp.filter(|_| position.next == from));
         gap.quiet_until =
             facts.now + if who.may_share_by_ranges() && cause != Cause::ChoseEnd { POLL_INTERVAL } else { RIPENING };
-        let unlinked = arrival.unlinked.into_iter().flat_map(|claim| claim.reads.ranges());
-        self.reads.ranges().chain(unlinked).for_each(|read| _ = gap.fill(read));
+        gap.fill_from([self].into_iter().chain(arrival.unlinked));
         (who.habit == Habit::ReadsOn && !gap.unfilled().is_empty()).then_some(gap)
+    }
+}
+
+impl Gap {
+    /// Takes off what these claims have been served.
+    pub(super) fn fill_from<'a>(&mut self, claims: impl IntoIterator<Item = &'a Claim>) {
+        claims.into_iter().flat_map(|claim| claim.reads.ranges()).for_each(|read| _ = self.fill(read));
     }
 }

@@ -90,7 +90,9 @@ impl Claim {
         let last = facts.log.last_cut.as_deref().filter(|(cut, seen_at)| {
             is_beyond_end
                 && (cut.start + 1..=cut.end).contains(&offset)
-                && self.position.is_none_or(|position| position.at < *seen_at && position.next > cut.start)
+                && self
+                    .position
+                    .is_none_or(|own| own.at < *seen_at && (own.next > cut.start || !facts.is_open(own.reader)))
         });
         own.or(last.map(|(cut, _)| cut.start))
     }
@@ -197,6 +199,7 @@ impl Claim {
         gap.note(stamp.answered, format_args!("its first successful Fetch under the new id is at {offset}"));
         gap.records_saved =
             self.guarded.as_ref().filter(|_| kept.is_none()).map_or(0, |guarded| guarded.saved(0, arrival, facts));
+
         // Another task may yet read the range below this one.
         if kept.is_some() && who.may_share_by_ranges() && offset != stood.next {
             gap.quiet_until = facts.now + RIPENING;
@@ -244,7 +247,7 @@ impl Claim {
             // The group is older than the partition. One that never commits starts at the end each time, and means to.
             let is_owed = had_no_commit && (old.had_commit || facts.is_open(stood.reader));
             skip.doubts = if is_owed { old.doubts(arrival, facts) } else { skip.doubts.with(Doubt::Seek) };
-            arrival.unlinked.into_iter().flat_map(|claim| claim.reads.ranges()).for_each(|read| _ = skip.fill(read));
+            skip.fill_from(arrival.unlinked);
             if is_owed && arrival.link != Link::Same {
                 skip.begin_to_ripen(true, facts.now);
             }
@@ -282,8 +285,7 @@ impl Claim {
         // A consumer that stands beyond the cut passes what takes the place of the old records, read or not.
         let stood = self.position.filter(|position| {
             let was_served_there = read.as_ref().is_some_and(|read| position.next <= read.range.end);
-            let was_there_before =
-                position.began.max(position.moved_at) <= cut.written_before && !is_in_new_log(position.next);
+            let was_there_before = position.moved_at <= cut.stood_before && !is_in_new_log(position.next);
             position.next > at && (was_served_there || was_there_before)
         });
         // It may have been refused for the cut, and have gone back, before anything proved that.
@@ -295,13 +297,14 @@ impl Claim {
                 Bounds::Inside { .. } => false,
             };
             let reached = terms.map(|term| term.high_watermark).chain(read.as_ref().map(|read| read.range.end));
-            is_beyond_end
-                && matches!(gap.cause, Cause::LeaderRefused | Cause::FollowerRefused)
+            (is_beyond_end && matches!(gap.cause, Cause::LeaderRefused | Cause::FollowerRefused)
+                || gap.cause == Cause::StaleOffset && gap.from == at && read.is_some())
                 && gap.doubts == Doubts::NONE
                 && Some(gap.offset) <= reached.chain(gap.end_before).max()
         };
         let refused_at = self.gaps.iter().filter(was_refused_for_it).map(|gap| gap.offset).max();
         let stood_at = stood.map(|position| position.next).max(refused_at);
+
         let from =
             if commit.is_some() || stood_at.is_some() { at } else { read.as_ref().map_or(at, |read| read.range.start) };
         // Its reset may have replaced the commit before anything proved the cut.

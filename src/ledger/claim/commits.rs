@@ -8,6 +8,7 @@ use super::facts::{Facts, Stamp};
 use super::gap::{Cause, Gap, Landing};
 use super::state::{Claim, Commit, Handed, Origin, Position};
 use crate::event::{Offset, OffsetQuery, Peer, Time};
+use crate::ledger::collections::push_bounded;
 use crate::ledger::cursor::{Cursor, State};
 use crate::ledger::doubt::{Doubt, Doubts};
 use crate::ledger::intake::answers::{Answer, Told};
@@ -16,6 +17,8 @@ use crate::ledger::timing::{COMMIT_RETENTION, GRACE, JUST_NOW, POLL_INTERVAL, RI
 
 /// EndTxn succeeds before its markers are written, and until then OffsetFetch can give the old commit.
 const MARKER_DELAY: Duration = Duration::from_secs(2);
+/// How many rebalances a Fetch can outlast, and still be known for a member's.
+const SUPERSEDED_MAX: usize = 4;
 
 impl Claim {
     /// The group itself has committed `offset`.
@@ -32,7 +35,8 @@ impl Claim {
             None => (false, false),
         };
         let is_last = |position: Position| {
-            offset < position.next && self.count(offset + 1..position.next, &self.who, &facts.log.history).max == 0
+            offset < position.served_to()
+                && self.count(offset + 1..position.served_to(), &self.who, &facts.log.history).max == 0
         };
         let is_on_last_record = self.position.is_some_and(is_last);
         let commit = self.set_commit(offset, origin, at);
@@ -45,9 +49,10 @@ impl Claim {
         }
         self.handed.take_if(|handed| handed.offset.is_some_and(|handed| handed < offset));
         let is_of_new_topic = self.carried.is_some() && !self.carries(offset);
-        let tried_by = self.open_gaps().find(|gap| gap.offset == offset).and_then(|gap| gap.reader);
+        let tried_by =
+            self.open_gaps().find(|gap| gap.offset == offset && gap.reader.is_some()).map(|gap| gap.who.client.clone());
         for gap in &mut self.gaps {
-            let is_sought = is_sought || tried_by.is_some() && gap.reader == tried_by;
+            let is_sought = is_sought || tried_by.as_ref() == Some(&gap.who.client);
             match gap.landing {
                 Some(landing) if offset >= landing.offset => gap.ripen(),
                 // It stops before its first Fetch there returns, or commits before it sends one.
@@ -139,16 +144,18 @@ impl Claim {
         self.gaps.iter_mut().filter(|gap| gap.is_open() && gap.offset != offset).for_each(|gap| gap.close(facts.now));
         let commit = self.set_commit(offset, Origin::Tool, at);
         let Some(old) = old else { return };
-        if offset < old.offset {
+        if offset < old.offset && old.origin != Origin::Tool {
             commit.processed = commit.processed.max(old.offset.min(facts.log.end().unwrap_or(old.offset)));
         }
         self.handed = None;
         let mut gap = moved(tool, &old, offset, facts);
         // What the group had jumped over by itself has its own finding.
-        let leaps = self
-            .gaps
-            .iter()
-            .filter(|leap| gap.cause == Cause::Moved && matches!(leap.cause, Cause::Leap | Cause::Return));
+        let is_leap = |own: &&Gap| {
+            matches!(own.cause, Cause::Leap | Cause::Return | Cause::ChoseEnd)
+                || own.cause.is_refusal()
+                    && own.landing.is_some_and(|landing| landing.reader.is_some() && !landing.is_reset)
+        };
+        let leaps = self.gaps.iter().filter(is_leap).filter(|_| gap.cause == Cause::Moved);
         gap.filled = leaps.flat_map(Gap::unfilled).collect();
         gap.note(at, format_args!("a client that is no member and does not fetch committed {offset}"));
         self.gaps.push(gap);
@@ -202,9 +209,9 @@ impl Claim {
         match self.handed.as_mut().filter(is_repeated) {
             Some(old) => (old.connection, old.repeated) = (connection, at),
             None => {
-                let unfollowed = self.handed.take().filter(|old| !old.may_be_followed);
-                self.superseded =
-                    unfollowed.map(|old| Box::new(Handed { repeated: at, ..*old })).or(self.superseded.take());
+                if let Some(old) = self.handed.take().filter(|old| !old.may_be_followed) {
+                    push_bounded(&mut self.superseded, Handed { repeated: at, ..*old }, SUPERSEDED_MAX);
+                }
                 self.handed = Some(Box::new(Handed {
                     client: client.clone(),
                     connection,
@@ -223,6 +230,12 @@ impl Claim {
                 gap.relieve(facts.now);
             }
         }
+    }
+
+    /// The superseded answer that this Fetch has followed.
+    pub(super) fn take_superseded(&mut self, stamp: Stamp<'_>) -> Option<Box<Handed>> {
+        let at = self.superseded.iter().position(|handed| handed.held_for(stamp))?;
+        Some(Box::new(self.superseded.remove(at)))
     }
 
     /// When the member's grace ends. A rebalance puts that off, until the partition's next owner has had as long to show.

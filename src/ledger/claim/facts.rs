@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::event::{Client, ConnectionId, Name, NodeId, Offset, OffsetQuery, Peer, Time};
+use crate::event::{Client, ConnectionId, Name, Offset, OffsetQuery, Peer, Time};
 use crate::ledger::collections::SmallMap;
 use crate::ledger::cursor::{Cursor, State};
 use crate::ledger::intake::Intake;
@@ -135,6 +135,14 @@ impl<'a> Facts<'a> {
         other.is_some_and(|other| other.broker == stamp.peer.broker && other.state != State::Interrupted)
     }
 
+    /// The reader has been sent away from another broker, so the stamp's connection may be where it has gone.
+    pub fn has_left_for(self, reader: Option<ConnectionId>, stamp: Stamp<'_>) -> bool {
+        let left = reader.and_then(|reader| self.cursors.get(&reader));
+        left.is_some_and(|left| {
+            left.state == State::Interrupted && left.broker != stamp.peer.broker && left.who.client == stamp.peer.client
+        })
+    }
+
     /// The connection still asks for this partition. A cursor outlasts that, as when the partition is revoked.
     pub fn is_fetching(self, connection: ConnectionId) -> bool {
         let key = self.intake.connections.get(connection).and_then(|connection| connection.session);
@@ -169,10 +177,10 @@ impl<'a> Facts<'a> {
         })
     }
 
-    /// It had only just lost the partition, and no client is sent to followers here, so its client resets on its refusal.
-    pub fn was_taken_for_leader(self, broker: Option<NodeId>, at: Time) -> bool {
+    /// No client is sent to followers here, so one that refused it so soon after an election was taken for the leader.
+    pub fn was_taken_for_leader(self, at: Time) -> bool {
         let leader = self.about.leaders.get(&self.partition).filter(|_| !self.log.shown_redirect);
-        leader.is_some_and(|leader| leader.former == broker && at.is_within(JUST_NOW, leader.changed_at))
+        leader.is_some_and(|leader| leader.former.is_some() && at.is_within(JUST_NOW, leader.changed_at))
     }
 
     pub fn was_sent_before_rebalance(self, stamp: Stamp<'_>, group: &Name) -> bool {

@@ -370,11 +370,11 @@ impl Gap {
             if !self.is_weighed || self.is_waiting(facts) {
                 let former = self.unconfirmed_move(facts.now).unwrap_or((self.start, start.answered));
                 let is_passed = Some(start.offset) > self.start && start.offset > self.offset;
-                // With no identity, a next run that has asked for the end may be reading its last few.
+                // A job's next run may begin anywhere. With no identity, one that has asked for the end may want its last few.
                 let may_be_fetching = if facts.is_open(self.reader) {
-                    self.reach().is_none()
+                    self.reach().is_none() || self.cause == Cause::UnusedCommit
                 } else {
-                    self.who.is_anonymous() && self.reach().is_some()
+                    self.who.may_share_by_ranges() || self.who.is_anonymous() && self.reach().is_some()
                 };
                 if is_passed && may_be_fetching {
                     self.former_start = Some(former);
@@ -389,8 +389,9 @@ impl Gap {
             self.take_start(start);
             self.landing.iter_mut().for_each(|landing| landing.offset = landing.offset.max(start.offset.min(below)));
         }
-        // What is reported only after a wait is split where the log starts then.
-        if matches!(self.cause, Cause::Leap | Cause::Return) && self.quiet_until != Time::default() {
+        // What is reported only after a wait is split where the log starts then. Another task may read it until it expires.
+        let may_be_read = self.quiet_until != Time::default() || self.who.may_share_by_ranges();
+        if matches!(self.cause, Cause::Leap | Cause::Return) && may_be_read {
             self.start = self.start.max(facts.log.start());
             if self.quiet_until <= facts.now {
                 self.quiet_until = Time::default();
@@ -400,7 +401,7 @@ impl Gap {
             self.awaits_start || self.may_return() || self.landing.is_some_and(|landing| landing.at == facts.now);
         if let Some((start, landing)) = facts.log.start.zip(self.landing).filter(|_| self.awaits_start) {
             self.take_start(start);
-            if self.cause.is_refusal() && !self.who.may_share_by_ranges() && !self.is_relieved {
+            if self.cause.is_refusal() && !self.is_relieved {
                 // It has asked again for what it had been served, so that is lost if it has expired.
                 self.filled.iter_mut().for_each(|filled| filled.start = start.offset.clamp(filled.start, filled.end));
             }

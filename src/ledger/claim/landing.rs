@@ -17,7 +17,9 @@ impl Claim {
         let is_own = |gap: &Gap| gap.is_open() && gap.who.client == stamp.peer.client;
         let last = self.gaps.iter().filter(|gap| is_own(gap)).map(|gap| gap.repeated).max();
         // A task that was sent elsewhere has ended there, and the answer is for the one that was refused since.
-        let has_ended = |gap: &Gap| gap.who.may_share_by_ranges() && gap.reach().is_some() && Some(gap.repeated) < last;
+        let has_ended = |gap: &Gap| {
+            gap.who.may_share_by_ranges() && gap.reach().is_some() && gap.given.iter().any(|&(_, at)| Some(at) < last)
+        };
         self.gaps
             .iter_mut()
             .filter(|gap| is_own(gap) && !has_ended(gap))
@@ -86,8 +88,11 @@ impl Claim {
                     || has_own_refusal && facts.is_open(gap.reader)
                     || is_elsewhere && !was_told_there()
                     || goes_on && given.is_none());
-            if is_anothers || arrival.is_refused && !is_own && given.is_none() {
+            let is_followed = is_own || facts.has_left_for(gap.reader, stamp);
+            if is_anothers || arrival.is_refused && !is_followed && given.is_none() {
                 gap.is_relieved |= is_anothers && !arrival.is_refused && !goes_on;
+                // The refused one has gone, and what ListOffsets has told its client since may have been for this one.
+                gap.given.retain(|_| !is_anothers || facts.is_open(gap.reader));
                 continue;
             }
             // A task that was sent elsewhere has ended there, and the next may begin at the log start by chance.
@@ -166,6 +171,8 @@ impl Claim {
                     gap.ripens = None;
                 }
                 Link::Same if who.group.is_some() => {}
+                // The connection that had read the old topic goes where the question about its epoch has led.
+                _ if gap.cause == Cause::StaleOffset && has_read_old_topic && given.is_some() => gap.ripen(),
                 _ if is_own && gap.cause.is_refusal() => {}
                 _ => gap.begin_to_ripen(rests_on_link, now),
             }
@@ -227,9 +234,13 @@ impl Claim {
 
     /// A second reader with the same client id and host has begun, so the first may have been another consumer's.
     pub fn contest(&mut self, stamp: Stamp<'_>, offset: Offset, facts: Facts<'_>) {
-        let goes_on = self
-            .position
-            .is_some_and(|position| position.stands_at(offset) || position.reader == Some(stamp.peer.connection));
+        let goes_on = self.position.is_some_and(|position| {
+            position.stands_at(offset)
+                || position.reader == Some(stamp.peer.connection)
+                || facts.has_left_for(position.reader, stamp)
+        });
+        let is_handed =
+            self.handed.as_ref().is_some_and(|handed| handed.is_followed_by(stamp) && handed.offset == Some(offset));
         for gap in
             self.gaps.iter_mut().filter(|gap| gap.who.client == stamp.peer.client && !gap.who.may_share_by_ranges())
         {
@@ -241,7 +252,7 @@ impl Claim {
                 let has_elected = facts.about.has_elected_since(facts.partition, asked - RIPENING);
                 let follows_leader = first.filter(|first| first.broker != stamp.peer.broker).is_some_and(|first| {
                     first.state == State::Interrupted
-                        || (has_elected || first.state == State::Refused) && offset >= first.first
+                        || (has_elected || first.state == State::Refused) && (offset >= first.first || is_handed)
                 });
                 !gap.who.group.as_ref().is_some_and(has_rebalanced)
                     && !follows_leader

@@ -125,8 +125,12 @@ impl Handed {
 
     /// It was of no use, the member asked ListOffsets, and this Fetch is at the answer.
     pub fn led_to_reset(&self, stamp: Stamp<'_>, offset: Offset, facts: Facts<'_>) -> bool {
-        let is_outside =
-            |commit| Some(commit) < facts.log.start() || self.end_below(commit, stamp.asked, facts).is_some();
+        // A rescued question gives the log start, which its client takes for the end.
+        let mut told = facts.told(&self.client, self.at, stamp.asked).filter_map(Answer::listed);
+        let was_rescued = told.any(|(query, end)| query == OffsetQuery::Rescued && Some(end) < self.offset);
+        let is_outside = |commit| {
+            Some(commit) < facts.log.start() || was_rescued || self.end_below(commit, stamp.asked, facts).is_some()
+        };
         // The log can grow to the very commit before sarama asks where to go. kafka-go would have waited for that.
         let never_waits = stamp.peer.library.as_deref() == Some("sarama");
         // A fetch session goes on asking for an offset without stating it, and would have been refused.
@@ -156,7 +160,7 @@ fn explains(claim: &Claim, group: &Name, stamp: Stamp<'_>, offset: Offset, facts
                 || handed.led_to_reset(stamp, offset, facts))
     });
     // It was sent before the partition changed hands.
-    let was_on_its_way = claim.superseded.as_ref().is_some_and(|handed| {
+    let was_on_its_way = claim.superseded.iter().any(|handed| {
         cursor.is_none()
             && handed.held_for(stamp)
             && (handed.leads_to(stamp, offset, facts) || handed.led_to_reset(stamp, offset, facts))
@@ -204,7 +208,7 @@ fn was_here(claim: &Claim, stamp: Stamp<'_>, offset: Offset, facts: Facts<'_>) -
 /// The group's client has the partition still, and its reader has had to find another connection to read on.
 fn has_reconnected(claim: &Claim, stamp: Stamp<'_>, refused_at: Option<Offset>, facts: Facts<'_>) -> bool {
     let client = &stamp.peer.client;
-    let refusals = claim.open_gaps().filter(|gap| gap.cause.is_refusal() && facts.is_open(gap.reader));
+    let refusals = claim.open_gaps().filter(|gap| gap.cause.is_refusal() || claim.guarded.is_some());
     let last = refusals
         .map(|gap| (gap.repeated, gap.reader))
         .chain(claim.position.map(|position| (position.at, position.reader)))
@@ -212,6 +216,7 @@ fn has_reconnected(claim: &Claim, stamp: Stamp<'_>, refused_at: Option<Offset>, 
     claim.group().zip(last).is_some_and(|(group, (last_at, reader))| {
         let left = reader.and_then(|reader| facts.cursors.get(&reader));
         let has_kept_it = match facts.is_member(group, client) {
+            true if facts.was_sent_before_rebalance(stamp, group) => left.is_some(),
             true => facts.assigns(group, client) == Some(true) && facts.changed_hands_at(group, client) < last_at,
             // A process that assigns its own partitions shows that it lives on by the connection that it has left.
             false => left.is_some() && facts.rebalanced_at(group, client) == Time::default(),

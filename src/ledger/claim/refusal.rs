@@ -1,5 +1,6 @@
 //! A consumer cannot go on where it stands: the broker refuses the offset, or its library finds that out by itself.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::arrival::Arrival;
@@ -7,6 +8,7 @@ use super::facts::{Facts, Stamp, Unused};
 use super::gap::{Bounds, Cause, Gap};
 use super::state::{Claim, Handed, Position, Rank};
 use crate::event::{Offset, OffsetQuery, Time};
+use crate::ledger::collections::List;
 use crate::ledger::cursor::Move;
 use crate::ledger::doubt::{Doubt, Doubts};
 use crate::ledger::intake::names::Who;
@@ -35,7 +37,8 @@ impl Claim {
             .map(|end| end.min(former_end.unwrap_or(end)));
         let cut_at = self.cut_below(offset, was_cut_meanwhile || was_beyond_end, facts);
         self.pass_unnoticed_cut(cut_at, arrival, facts);
-        let is_first_fetch = !arrival.has_history && !self.has_moved_here(stamp, facts);
+        let is_first_fetch =
+            !arrival.has_history && !self.has_moved_here(stamp, facts) && !self.was_sent_on(stamp, facts);
         let is_another_run = who.is_anonymous() && is_first_fetch;
         let was_diverted = self.guarded.as_ref().is_some_and(|guarded| guarded.diverted == Some(offset));
         let reset_from = self
@@ -153,12 +156,33 @@ impl Claim {
         (gap.left_doubts, gap.closed_below) = Default::default();
     }
 
+    /// It was refused, tried another offset there, and was sent to another broker with that.
+    fn was_sent_on(&self, stamp: Stamp<'_>, facts: Facts<'_>) -> bool {
+        let is_current = |gap: &&Gap| gap.landing.is_none_or(|landing| landing.at == facts.now);
+        self.gaps.iter().filter(is_current).any(|gap| facts.has_left_for(gap.reader, stamp))
+    }
+
     /// The refusal has come after the partition's next owner began. It opens no gap, but states where the group stood.
     pub fn refuse_last_owner(&mut self, arrival: Arrival<'_>, is_at_leader: bool, facts: Facts<'_>) {
         self.leave_tail(arrival, facts);
+        let is_unnoticed = |cut: &&(Range<Offset>, Time)| {
+            (cut.0.start + 1..=cut.0.end).contains(&arrival.offset)
+                && Some(arrival.offset) > facts.log.end().max(Some(self.stale_to))
+        };
+        if let Some((cut, _)) = facts.log.last_cut.as_deref().filter(is_unnoticed) {
+            self.gaps.push(stood_beyond_cut(cut.start, arrival, facts));
+        }
         let from = self.gap_at(Cause::NoCommit, arrival.who, arrival.offset, facts).from;
-        let is_concerned =
-            |gap: &&mut Gap| is_at_leader && gap.cause == Cause::NoCommit && arrival.offset <= gap.offset;
+        let is_leaders_word = is_at_leader || facts.log.start() > Some(arrival.offset);
+        let is_reset = |gap: &Gap| is_leaders_word && gap.cause == Cause::NoCommit;
+        // The group had got further than its commit, so only the rest of that gap is stated.
+        let passed = self
+            .gaps
+            .iter()
+            .rfind(|gap| is_reset(gap) && gap.offset < arrival.offset && Some(arrival.offset) < gap.reach());
+        let rest = passed.map(|gap| Gap { offset: arrival.offset, from, findings: List::new(), ..gap.clone() });
+        self.gaps.extend(rest);
+        let is_concerned = |gap: &&mut Gap| is_reset(gap) && arrival.offset <= gap.offset;
         for gap in self.gaps.iter_mut().filter(is_concerned) {
             if gap.offset == arrival.offset {
                 gap.left_doubts = gap.left_doubts.with_if(gap.doubts.has(Doubt::Remembered), Doubt::Remembered);
@@ -213,11 +237,7 @@ impl Claim {
         let position = self.position.as_mut().filter(|own| own.cut_at.is_none() && own.stands_at(arrival.offset));
         let Some((position, at)) = position.zip(cut_at) else { return };
         position.cut_at = Some(at);
-        let mut gap =
-            Gap::cut(arrival.who, at..arrival.offset, Count { max: arrival.offset - at, ..Count::default() }, facts);
-        gap.doubts = Doubts::NONE.with(Doubt::Remembered);
-        gap.note(position.at, format_args!("it stood at {}, and the log has been cut to {at}", arrival.offset));
-        self.gaps.push(gap);
+        self.gaps.push(stood_beyond_cut(at, arrival, facts));
     }
 
     /// It is stranded there, or a reset has sent it there, from an offset of its own.
@@ -289,4 +309,13 @@ impl Claim {
         }
         gap.give_all(&handed.client, handed.at, facts);
     }
+}
+
+/// Only the refusal shows that the consumer stood beyond the cut at `at`.
+fn stood_beyond_cut(at: Offset, arrival: Arrival<'_>, facts: Facts<'_>) -> Gap {
+    let mut gap =
+        Gap::cut(arrival.who, at..arrival.offset, Count { max: arrival.offset - at, ..Count::default() }, facts);
+    gap.doubts = Doubts::NONE.with(Doubt::Remembered);
+    gap.note(arrival.stamp.asked, format_args!("it stood at {}, and the log has been cut to {at}", arrival.offset));
+    gap
 }

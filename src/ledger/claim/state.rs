@@ -1,5 +1,6 @@
 //! What a claim remembers.
 
+use std::num::NonZeroU64;
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
@@ -23,8 +24,8 @@ pub struct Claim {
     pub reads: Reads,
     pub commit: Option<Commit>,
     pub handed: Option<Box<Handed>>,
-    /// The answer before, if no Fetch had followed it when the next one came: that Fetch may still be on its way.
-    pub superseded: Option<Box<Handed>>,
+    /// The answers before, if no Fetch had followed them when the next came: that Fetch may still be on its way.
+    pub superseded: List<Handed>,
     pub carried: Option<Box<Carried>>,
     /// Its furthest offset in a topic or a tail that is gone. A store of its own may bring that back at any time.
     pub stale_to: Offset,
@@ -61,6 +62,8 @@ pub struct Position {
     pub moved_at: Time,
     /// When two of its readers last took turns.
     pub shared_at: Time,
+    /// Where its last records ended, if it has gone elsewhere since and got none there.
+    pub left_off_at: Option<NonZeroU64>,
     /// Of the batch that ends at `next`.
     pub timestamp: Option<Timestamp>,
     /// The log end in its last response.
@@ -92,6 +95,7 @@ impl Position {
             began: now,
             moved_at: now,
             shared_at: Time::default(),
+            left_off_at: None,
             timestamp: None,
             end: None,
             cut_at: None,
@@ -111,6 +115,10 @@ impl Position {
         self.waits_on_transaction
             && offset <= self.next
             && history.count(offset..self.next, Isolation::ReadCommitted).max == 0
+    }
+
+    pub fn served_to(&self) -> Offset {
+        self.left_off_at.map_or(self.next, NonZeroU64::get)
     }
 
     pub fn stands_at(&self, offset: Offset) -> bool {
@@ -280,7 +288,7 @@ impl Claim {
         let reader =
             self.position.and_then(|position| position.reader).filter(|&reader| reader != stamp.peer.connection);
         reader.and_then(|reader| facts.cursors.get(&reader)).is_some_and(|cursor| {
-            let is_current = |group| cursor.at > facts.rebalanced_at(group, &cursor.who.client);
+            let is_current = |group| cursor.asked_at > facts.rebalanced_at(group, &cursor.who.client);
             cursor.state == State::Reading && cursor.broker == stamp.peer.broker && self.group().is_none_or(is_current)
         })
     }
@@ -368,6 +376,9 @@ impl Claim {
         if facts.reads_beside(position.reader, stamp) {
             position.shared_at = now;
         }
+        if offset != position.next {
+            position.left_off_at = position.left_off_at.or(NonZeroU64::new(position.next));
+        }
         let has_moved = has_begun || (position.asked, position.next) != (offset, next);
         if has_begun {
             position.timestamp.take_if(|_| position.next != offset);
@@ -375,7 +386,8 @@ impl Claim {
         }
         if served.end().is_some() {
             let timestamp = served.spans.last().and_then(|last| last.last_timestamp);
-            (position.timestamp, position.moved_at, position.cut_at) = (timestamp, now, None);
+            (position.timestamp, position.moved_at, position.cut_at, position.left_off_at) =
+                (timestamp, now, None, None);
         }
         (position.reader, position.asked, position.next, position.at) = (reader, offset, next, now);
         (position.by_id, position.is_foreign, self.seen_at) = (by_id, false, now);
@@ -406,7 +418,7 @@ impl Claim {
                 });
             gap.held_up_at.extend(position.is_held_up_from(gap.from, &facts.log.history).then_some(gap.from));
             let furthest = self.reads.ranges().map(|read| read.end).max().unwrap_or(0);
-            let served_to = if position.next > gap.from { furthest.min(position.next) } else { furthest };
+            let served_to = Some(position.served_to()).filter(|&to| to > gap.from).unwrap_or(furthest);
             let mut later = self.reads.ranges().map(|read| read.start.max(gap.from + 1)..read.end.min(served_to));
             let is_last = later.all(|read| self.count(read, who, &facts.log.history).max == 0)
                 || self.gaps.iter().any(|earlier| {

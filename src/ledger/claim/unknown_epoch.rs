@@ -68,7 +68,7 @@ impl Claim {
                 let (doubts, gone_doubts) = (old.doubts(arrival, facts), Doubts::NONE.with(Doubt::DerivedOffset));
                 Gap { from: 0, after: None, doubts, gone_doubts, ..gap }
             }
-            (None, Some(stood)) => Gap { from: stood.next, ..gap },
+            (None, Some(stood)) => Gap { from: stood.next.min(arrival.offset), ..gap },
             (None, None) => Gap { doubts: Doubts::NONE.with(Doubt::TopicIdentity), ..gap },
         }
     }

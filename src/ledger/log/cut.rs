@@ -13,6 +13,8 @@ pub struct Cut {
     pub read_before: Time,
     /// What was written or committed by then is of the tail that is gone.
     pub written_before: Time,
+    /// Whoever stood beyond the cut by then may have done so in that tail.
+    pub stood_before: Time,
     /// A new topic of the same name would show the same.
     pub may_be_recreated: bool,
     pub proof: String,
@@ -78,18 +80,26 @@ impl Log {
             .terms
             .before(current)
             .filter(|term| term.inherited_to > end && term.inherited <= asked && follows(term.epoch));
-        divergence.epochs = 0..=heirs.map(|term| term.epoch).fold(asked, Epoch::max);
+        let served = self.epochs.iter().filter(|seen| seen.epoch <= asked && seen.to > end && seen.heir < current);
+        divergence.epochs =
+            0..=heirs.map(|term| term.epoch).chain(served.map(|seen| seen.heir)).fold(asked, Epoch::max);
         // No election takes anything from the epoch that is still the leader's, but a new topic starts it again.
         let is_current = match site.about.leaders.get(&site.partition) {
             Some(leader) => leader.epoch == Some(asked),
             None => site.about.id.is_some(),
         };
-        Some(self.cut(
+        let cut = self.cut(
             site,
             divergence,
             is_current && !site.by_id,
             format!("the leader says that epoch {asked} ends at {end}"),
-        ))
+        );
+        // A leader in between has shown a longer log, and nothing says which of the elections made the cut.
+        let longer = self.terms.before(current).filter(|term| term.epoch > asked && term.high_watermark > end);
+        Some(Cut {
+            stood_before: longer.map(|term| term.until.max(term.grown_at)).fold(cut.stood_before, Time::max),
+            ..cut
+        })
     }
 
     /// How many of the spans are of the log that the leader has now, and the cut that the next one shows.
@@ -196,11 +206,13 @@ impl Log {
         let at = span.from.max(run.range.start);
         // The last election is another than the one that made the cut, so later writes may be of the log that followed.
         let is_old_cut = leader.epoch > span.epoch || leader.is_epoch_outdated && leader.epoch == span.epoch;
+        // The new leader's first acknowledgement may be what has shown the election.
+        let written_before = if is_old_cut { run.at } else { Time(elected_at.0.saturating_sub(1)) };
         Some(Cut {
             divergence: Divergence { at, epochs: 0..=span.epoch?.checked_sub(1)? },
             read_before: Time(u64::MAX),
-            // The new leader's first acknowledgement may be what has shown the election.
-            written_before: if is_old_cut { run.at } else { Time(elected_at.0.saturating_sub(1)) },
+            written_before,
+            stood_before: written_before,
             may_be_recreated: site.may_be_recreated() || self.predates_id(site, at, run.at),
             proof: format!("offset {at} holds a batch of producer {writer}"),
         })
@@ -217,6 +229,7 @@ impl Log {
             divergence: Divergence { at, epochs: 0..=Epoch::MAX },
             read_before: site.asked,
             written_before: site.asked,
+            stood_before: site.asked,
             // With no id in sight, the leader of a new topic looks like an elected one. Its log begins anew.
             may_be_recreated: site.may_be_recreated() && (at <= self.start().unwrap_or(0) || site.was_blind)
                 || self.predates_id(site, at, seen_at),
@@ -236,7 +249,14 @@ impl Log {
         let may_be_recreated = may_be_recreated || self.predates_id(site, divergence.at, read.unwrap_or_default());
         let led = self.terms.of(divergence.epochs.clone()).map(|term| term.until.min(site.asked)).max();
         let written_before = read.max(led.filter(|_| !may_be_recreated)).unwrap_or_default();
-        Cut { divergence, read_before: Time(u64::MAX), written_before, may_be_recreated, proof }
+        Cut {
+            divergence,
+            read_before: Time(u64::MAX),
+            written_before,
+            stood_before: written_before,
+            may_be_recreated,
+            proof,
+        }
     }
 
     /// The batch was on its way from the old leader when the cut that took it showed.

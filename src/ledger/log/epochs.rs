@@ -13,6 +13,8 @@ pub struct SeenEpoch {
     pub from: Offset,
     pub to: Offset,
     pub grown_at: Time,
+    /// The latest leader epoch under which it was served up to `to`.
+    pub heir: Epoch,
 }
 
 /// From `at` on, what was served under `epochs` is no longer in the log.
@@ -33,7 +35,7 @@ pub struct Epochs {
 impl Epochs {
     pub fn learn(&mut self, span: &Span, now: Time) {
         if let Some(epoch) = span.epoch {
-            self.add(SeenEpoch { epoch, from: span.from, to: span.to, grown_at: now });
+            self.add(SeenEpoch { epoch, from: span.from, to: span.to, grown_at: now, heir: epoch });
         }
     }
 
@@ -46,7 +48,7 @@ impl Epochs {
             Some(seen) => {
                 seen.from = seen.from.min(new.from);
                 if new.to > seen.to {
-                    (seen.to, seen.grown_at) = (new.to, new.grown_at);
+                    (seen.to, seen.grown_at, seen.heir) = (new.to, new.grown_at, new.heir);
                 }
             }
             None => {
@@ -56,6 +58,18 @@ impl Epochs {
                     self.older.sort_unstable_by_key(|seen| seen.epoch);
                 }
             }
+        }
+    }
+
+    /// The leader of `epoch` has served these spans, which have been learnt.
+    pub fn inherit(&mut self, epoch: Epoch, spans: &[Span]) {
+        for span in spans.iter().take_while(|span| span.epoch < Some(epoch)) {
+            let own = self
+                .newest
+                .iter_mut()
+                .chain(&mut self.older)
+                .find(|seen| (Some(seen.epoch), seen.to) == (span.epoch, span.to));
+            own.into_iter().for_each(|seen| seen.heir = seen.heir.max(epoch));
         }
     }
 

@@ -346,7 +346,7 @@ fn log_of(row: LogRow) -> (Log, Vec<EntryRow>) {
     };
     row.epochs
         .into_iter()
-        .for_each(|(epoch, from, to, grown_at)| log.epochs.add(SeenEpoch { epoch, from, to, grown_at }));
+        .for_each(|(epoch, from, to, grown_at)| log.epochs.add(SeenEpoch { epoch, from, to, grown_at, heir: epoch }));
     row.timestamps.into_iter().for_each(|(offset, millis)| log.timestamps.note(offset, Some(millis), row.seen_at));
     log.pace.0 = row.pace.into_iter().collect();
     log.transactions.is_shown = row.shown_transactions;

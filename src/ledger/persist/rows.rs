@@ -3,6 +3,7 @@
 //! These types mirror the ledger's own, so that a change to those does not compile until it is decided here. A new field
 //! needs `#[serde(default)]`. Any other change needs a new `VERSION`, and a reader for the old one.
 
+use std::num::NonZeroU64;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -233,6 +234,8 @@ struct PositionFields {
     moved_at: Time,
     #[serde(default, skip_serializing_if = "is_default")]
     shared_at: Time,
+    #[serde(default, skip_serializing_if = "is_default")]
+    left_off_at: Option<NonZeroU64>,
     timestamp: Option<Timestamp>,
     end: Option<Offset>,
     #[serde(default, skip_serializing_if = "is_default")]

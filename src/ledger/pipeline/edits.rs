@@ -72,6 +72,11 @@ impl Ledger {
                         claim.leave_commit(&handed, &edit.who, facts);
                     }
                     for gap in claim.gaps.iter_mut().filter(|gap| gap.is_open()) {
+                        if gap.who.client != peer.client {
+                            // The partition has gone to another member, which has reset in its turn.
+                            gap.give_all(&peer.client, gap.repeated, facts);
+                            gap.who = Arc::clone(&edit.who);
+                        }
                         (gap.repeated, gap.reader, gap.is_relieved) = (now, Some(peer.connection), false);
                         facts.log.start.into_iter().for_each(|start| gap.take_start(start));
                     }

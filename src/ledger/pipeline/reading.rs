@@ -192,10 +192,10 @@ impl Place<'_> {
         let certain = stated.filter(|stated| stated.is_certain).map(|stated| stated.asked.offset);
         let source = source(fetcher, stated, facts!(self));
         let credible = self.see_log(fetcher, source, served);
-        if source == Source::Leader {
-            let epoch = stated.filter(|stated| stated.is_certain).and_then(|stated| stated.asked.leader_epoch);
-            self.see_term(stamp, epoch, served.high_watermark, &served.spans[..credible]);
-        }
+        let epoch = stated
+            .filter(|stated| stated.is_certain && source == Source::Leader)
+            .and_then(|stated| stated.asked.leader_epoch);
+        self.see_term(stamp, epoch, served.high_watermark, &served.spans[..credible]);
         // With no stated offset, the batches still show roughly where the consumer is.
         let Some(offset) = certain.or(served.spans.first().map(|first| first.from)) else {
             self.review_for_bounds();
@@ -210,6 +210,7 @@ impl Place<'_> {
         let news = gone.filter(|gone| self.partition.may_need_recount(gone));
         if !spans.is_empty() {
             self.partition.log.learn(spans_from, spans, stamp.answered);
+            epoch.into_iter().for_each(|epoch| self.partition.log.epochs.inherit(epoch, spans));
             self.touch_log();
         }
         if !self.read_on(fetcher, delivery) {
@@ -255,7 +256,8 @@ impl Place<'_> {
         if partition.consumers.entries()[slot].1.claim.handed.is_some() {
             return false;
         }
-        (cursor.asked, cursor.next, cursor.at) = (delivery.offset, delivery.next, stamp.answered);
+        (cursor.asked, cursor.next) = (delivery.offset, delivery.next);
+        (cursor.asked_at, cursor.at) = (stamp.asked, stamp.answered);
         let facts = facts!(self);
         let Some((name, consumer)) = self.partition.consumers.at_mut(slot) else { return false };
         let has_moved = consumer.claim.advance(stamp, delivery, false, facts);
@@ -394,15 +396,33 @@ impl Place<'_> {
             began,
             asked: offset,
             next: delivery.map_or(offset, |delivery| delivery.next),
+            asked_at: stamp.asked,
             at: stamp.answered,
             who: Arc::clone(&who),
         };
         self.partition.cursors.insert(peer.connection, cursor);
+        if delivery.is_none() {
+            self.interrupt_last_reader(&who, stamp, offset);
+        }
         self.review(&who.consumer);
         if let Some(consumer) =
             self.partition.consumers.get_mut(&who.consumer).filter(|_| delivery.is_some() && has_begun)
         {
             consumer.claim.guarded = None;
+        }
+    }
+
+    /// The consumer has been refused at another broker, so a Fetch on the connection that it has left is no reading on.
+    fn interrupt_last_reader(&mut self, who: &Who, stamp: Stamp<'_>, offset: Offset) {
+        let reader = self.partition.claim(&who.consumer).and_then(|claim| claim.position?.reader);
+        let has_left = |last: &&mut Cursor| {
+            last.moves_to(offset) == Move::ReadsOn
+                && last.who.client == who.client
+                && last.broker != stamp.peer.broker
+                && last.at < stamp.asked
+        };
+        if let Some(last) = reader.and_then(|reader| self.partition.cursors.get_mut(&reader)).filter(has_left) {
+            last.state = State::Interrupted;
         }
     }
 
@@ -535,8 +555,9 @@ impl Place<'_> {
 /// sarama keeps its connection through a rebalance, and its reset can land in what it had prefetched.
 fn starts_over(claim: &Claim, cursor: Option<&Cursor>, stamp: Stamp<'_>, offset: Offset, facts: Facts<'_>) -> bool {
     let (Some(handed), Some(cursor), Some(group)) = (&claim.handed, cursor, claim.group()) else { return false };
-    let has_asked_here =
-        facts.given(stamp, offset, handed.at).is_some_and(|(_, answer)| answer.connection == stamp.peer.connection);
+    let has_asked_here = facts.given(stamp, offset, handed.at).is_some_and(|(_, answer)| {
+        answer.connection == stamp.peer.connection || facts.about.has_elected_since(facts.partition, answer.at)
+    });
     facts.rebalanced_at(group, &stamp.peer.client) > cursor.at
         && has_asked_here
         && handed.offset.is_some()

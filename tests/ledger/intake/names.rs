@@ -77,7 +77,7 @@ fn a_record_is_lost_once_however_many_runs_meet_the_gap() {
         let executor = world.connect(&spark(run, 1));
         world.refuse(&executor, offset);
         world.close(&executor);
-        world.show_start(start);
+        world.expire_below(start);
     }
     world.expect(&[(Expired, Loss, 10..20), (Expired, Loss, 20..50)]);
     assert_eq!(world.lost, 40);

@@ -298,16 +298,17 @@ fn a_session_by_name_that_stays_silent_over_a_recreation_keeps_its_offset() {
 }
 
 #[test]
-fn a_member_whose_epoch_is_unknown_a_second_time_skips_from_where_its_group_stood() {
-    let mut world = World::new();
-    let member = world.owner("10.0.0.1", Some(3));
-    world.read(&member, 3, 0..13);
-    world.exchange(&member, Body::UnknownEpochs(vec![(TOPIC.into(), 0)]));
-    world.close(&member);
-    let next = world.owner("10.0.0.1", Some(3));
-    world.exchange(&next, Body::UnknownEpochs(vec![(TOPIC.into(), 0)]));
-    world.reset_to_latest(&next, 0..22);
-    world.expect(&[(ResetSkip, Loss, 13..22)]);
+fn a_member_whose_epoch_is_unknown_skips_from_its_commit_or_where_its_group_stood_below_that() {
+    for (commit, from) in [(3, 3), (18, 13)] {
+        let mut world = World::new();
+        let member = world.owner("10.0.0.1", Some(3));
+        world.read(&member, 3, 0..13);
+        world.close(&member);
+        let next = world.owner("10.0.0.1", Some(commit));
+        world.exchange(&next, Body::UnknownEpochs(vec![(TOPIC.into(), 0)]));
+        world.reset_to_latest(&next, 0..22);
+        world.expect(&[(ResetSkip, Loss, from..22)]);
+    }
 }
 
 #[test]
