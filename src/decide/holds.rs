@@ -116,25 +116,29 @@ impl Case<'_> {
         if reader.is_under_way || reader.is_at_commit {
             return false;
         }
-        let told = || {
-            view.answers_to(&peer.client, Time::default())
+        let told = |since| {
+            view.answers_to(&peer.client, since)
                 .filter(|answer| answer.connection == peer.connection || view.has_elected_since(answer.at))
                 .map(|answer| &answer.told)
         };
-        let has_checked_both_ends = told().any(|told| matches!(told, Told::Listed(OffsetQuery::Earliest, _)))
-            && told().any(|told| matches!(told, Told::Listed(OffsetQuery::Latest(_) | OffsetQuery::Rescued, _)));
-        let has_skipped =
-            has_checked_both_ends && told().any(|told| matches!(told, Told::Listed(_, given) if *given == offset));
+        let has_checked_both_ends = |since| {
+            told(since).any(|told| matches!(told, Told::Listed(OffsetQuery::Earliest, _)))
+                && told(since)
+                    .any(|told| matches!(told, Told::Listed(OffsetQuery::Latest(_) | OffsetQuery::Rescued, _)))
+        };
+        let has_skipped = |since| {
+            has_checked_both_ends(since)
+                && told(since).any(|told| matches!(told, Told::Listed(_, given) if *given == offset))
+        };
         let is_passed = |hold: &HoldState| {
             // A client has one connection for Fetches to each broker.
             let is_twins =
                 hold.connection != Some(peer.connection) && hold.broker == peer.broker && view.is_open(hold.connection);
 
-            let has_sought = hold.has_sought
-                || hold.who.may_share_by_ranges() && view.has_read_to(&hold.who, offset, hold.refused_at);
             hold.status == Status::Standing
                 && hold.is_for(&reader.who)
-                && (hold.landed == Some(offset) && !is_twins || has_skipped && offset > hold.offset && !has_sought)
+                && (hold.landed == Some(offset) && !is_twins
+                    || has_skipped(hold.since) && offset > hold.offset && !hold.has_sought)
         };
         let passed = self.holds().position(is_passed).filter(|_| !self.table.settings.dry_run);
         if let Some(at) = passed {
@@ -149,7 +153,9 @@ impl Case<'_> {
             self.note(&who, Edited::KeptFromSkipping(Arc::clone(peer)));
             return true;
         }
-        let Some((commit, is_sure)) = reader.skips_commit.filter(|_| has_checked_both_ends) else { return false };
+        let Some((commit, is_sure)) = reader.skips_commit.filter(|_| has_checked_both_ends(Time::default())) else {
+            return false;
+        };
         let is_decided = |hold: &HoldState| {
             hold.is_for(&reader.who)
                 && hold.covers(commit)

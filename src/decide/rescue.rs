@@ -290,11 +290,13 @@ impl Case<'_> {
             let has_moved = asked.is_empty() && view.has_elected_since(start.at);
             let asked = if has_moved { self.listed_since(peer, start.at).collect() } else { asked };
             let [end, first] = asked[..] else { return None };
-            let has_found_it_gone = matches!(end.told, Told::Listed(OffsetQuery::Latest(_) | OffsetQuery::Rescued, _))
-                && matches!(first.told, Told::Listed(OffsetQuery::Earliest, offset) if commit < offset)
- // The guard's own answer has made the commit seem to lie beyond the end.
- || matches!(end.told, Told::Listed(OffsetQuery::Rescued, offset) if commit > offset);
-            // If its question meets an election, it backs off and looks for the leader first.
+            let has_found_it_gone = match (end.listed()?, first.listed()?) {
+                ((OffsetQuery::Latest(_), _), (OffsetQuery::Earliest, start)) => commit < start,
+                // The guard's own answer can make the commit seem to lie beyond the end.
+                ((OffsetQuery::Rescued, end), (OffsetQuery::Earliest, start)) => !(start..=end).contains(&commit),
+                _ => false,
+            };
+            // Where it is known to be sarama, it may have backed off after an error or been throttled.
             let patience = if peer.library.as_deref() == Some("sarama") { RESET_ELSEWHERE_WITHIN } else { AT_ONCE };
             return (has_found_it_gone && view.now().is_within(patience, first.at))
                 .then(|| (Arc::clone(&start.who), commit, is_watched(start.at)));

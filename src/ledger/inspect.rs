@@ -239,21 +239,19 @@ impl<'a> PartitionView<'a> {
         self.partition.claim(&who.consumer)?.position.map(|position| (position.began, position.at))
     }
 
-    /// Since it was refused `offset` on this connection, it has been served there after all, or elsewhere on the same one.
+    /// Since it was refused `offset` on this connection, it has been served there after all, or elsewhere on the same one,
+    /// or where ListOffsets has sent it.
     pub fn has_gone_on(self, who: &Who, (offset, connection): (Offset, Option<ConnectionId>), since: Time) -> bool {
         let Some(claim) = self.partition.claim(&who.consumer) else { return false };
+        let was_given =
+            |at| self.answers_to(&claim.who.client, since).filter_map(Answer::listed).any(|(_, given)| given == at);
         claim.position.is_some_and(|own| {
-            own.began > since && (connection.is_some() && own.reader == connection || own.asked == offset)
+            own.began > since
+                && (connection.is_some() && own.reader == connection || own.asked == offset || was_given(own.asked))
         }) || claim
             .reads
             .iter()
             .any(|read| read.at > since && read.range.contains(&offset) && self.start() <= Some(offset))
-    }
-
-    /// It has been served up to this offset since.
-    pub fn has_read_to(self, who: &Who, offset: Offset, since: Time) -> bool {
-        let position = self.partition.claim(&who.consumer).and_then(|claim| claim.position);
-        position.is_some_and(|own| own.at > since && own.stands_at(offset))
     }
 
     /// It was refused there, and has not been seen to go on.
@@ -399,7 +397,7 @@ impl<'a> PartitionView<'a> {
                 is_diverted: claim.guarded.as_ref().is_some_and(|guarded| guarded.diverted == Some(gap.offset)),
                 may_be_in_log: matches!(gap.bounds, Bounds::Inside { is_proven: true })
                     || gap.cause == Cause::FollowerRefused
-                        && !self.facts.was_taken_for_leader(gap.repeated)
+                        && !self.facts.was_taken_for_leader(gap.broker, gap.repeated)
                         && log.start().is_none_or(|start| start <= gap.offset),
                 has_way_back: handed > Some(gap.offset) && has_rebalanced
                     || gap.cause == Cause::LeaderRefused

@@ -74,6 +74,11 @@ impl Account {
         self.0.iter().find(|entry| (entry.kind, entry.range.start) == (kind, from))
     }
 
+    /// The end of the loss that holds `offset`, or 0.
+    pub fn lost_to(&self, offset: Offset) -> Offset {
+        self.0.iter().find(|entry| entry.is_lost() && entry.range.contains(&offset)).map_or(0, |entry| entry.range.end)
+    }
+
     /// A loss is not replaced by less.
     pub fn record(&mut self, entry: Entry) {
         match self.0.iter_mut().find(|known| known.id == entry.id) {

@@ -110,12 +110,10 @@ impl Claim {
             }
             _ => self.come_back(arrival, facts),
         };
-        // A follower has answered, whose log start may be behind the leader's or ahead.
-        let is_start_stale = arrival.log_start.is_some()
-            && facts.log.start.is_none_or(|start| {
-                start.answered < stamp.answered && (gap.as_ref().is_some_and(|gap| gap.cause != Cause::NoCommit))
-                    || Some(start.offset) < arrival.log_start
-            });
+        // A follower's log start may be behind the leader's too. Only a seek, which pages nobody, waits to rule that out.
+        let is_from_follower =
+            arrival.log_start.is_some() && facts.log.start.is_some_and(|start| start.answered < stamp.answered);
+        let is_start_stale = facts.log.start() < arrival.log_start || is_from_follower && reset.is_none();
         let bounds = if is_in_log { Bounds::Unknown } else { Bounds::EndsAt(facts.log.end().unwrap_or(0)) };
         self.gaps.extend(gap.map(|gap| Gap { awaits_start: arrival.is_refused || is_start_stale, bounds, ..gap }));
     }
@@ -199,7 +197,9 @@ impl Claim {
     /// The partition's next owner has begun already, and only this late answer shows where the group had stood.
     fn pass_to_next_owner(&self, arrival: Arrival<'_>, facts: Facts<'_>) -> Option<Gap> {
         let began_at = facts.cursors.get(&self.position?.reader?)?.first;
-        let committed = self.commit.map_or(0, |commit| commit.furthest());
+        // The next owner may have committed where it began.
+        let is_earlier = |commit: &Commit| commit.changed_at < arrival.stamp.asked || commit.offset != began_at;
+        let committed = self.commit.filter(is_earlier).map_or(0, |commit| commit.furthest());
         self.pass(Cause::Return, arrival.offset.max(committed), Arrival { offset: began_at, ..arrival }, facts)
     }
 

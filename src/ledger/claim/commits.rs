@@ -40,6 +40,7 @@ impl Claim {
         };
         let is_on_last_record = self.position.is_some_and(is_last);
         let commit = self.set_commit(offset, origin, at);
+        let committed_at = commit.changed_at;
         commit.is_on_last_record |= is_on_last_record;
         (commit.is_sought, commit.is_sought_end) = (is_sought, is_sought_end);
         // An offset beyond the end is of another log, and would excuse every loss until this one has grown past it.
@@ -52,6 +53,8 @@ impl Claim {
         let tried_by =
             self.open_gaps().find(|gap| gap.offset == offset && gap.reader.is_some()).map(|gap| gap.who.client.clone());
         for gap in &mut self.gaps {
+            gap.begins_at_last_record |=
+                is_on_last_record && gap.is_open() && gap.from == offset && self.reads.contains(offset);
             let is_sought = is_sought || tried_by.as_ref() == Some(&gap.who.client);
             match gap.landing {
                 Some(landing) if offset >= landing.offset => gap.ripen(),
@@ -69,7 +72,9 @@ impl Claim {
                     (gap.awaits_start, gap.quiet_until) = (!gap.is_weighed, facts.now + RIPENING);
                     gap.note(at, format_args!("it committed {offset}"));
                 }
-                None if offset > gap.offset && origin == Origin::Member => gap.relieve(facts.now),
+                None if offset > gap.offset.max(gap.from) && origin == Origin::Member => {
+                    gap.relieve(committed_at, facts.now)
+                }
                 _ => {}
             }
         }
@@ -226,8 +231,8 @@ impl Claim {
         for gap in self.gaps.iter_mut().filter(|gap| gap.is_open() && offset != Some(gap.offset)) {
             if !gap.cause.is_refusal() {
                 gap.close(facts.now);
-            } else if offset.is_some_and(|offset| offset > gap.offset && gap.given_at(offset).is_none()) {
-                gap.relieve(facts.now);
+            } else if offset.is_some_and(|offset| offset > gap.offset.max(gap.from) && gap.given_at(offset).is_none()) {
+                gap.relieve(self.commit.map_or(at, |commit| commit.changed_at), facts.now);
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::event::{Client, ConnectionId, Name, Offset, OffsetQuery, Peer, Time};
+use crate::event::{Client, ConnectionId, Name, NodeId, Offset, OffsetQuery, Peer, Time};
 use crate::ledger::collections::SmallMap;
 use crate::ledger::cursor::{Cursor, State};
 use crate::ledger::intake::Intake;
@@ -177,10 +177,12 @@ impl<'a> Facts<'a> {
         })
     }
 
-    /// No client is sent to followers here, so one that refused it so soon after an election was taken for the leader.
-    pub fn was_taken_for_leader(self, at: Time) -> bool {
+    /// It has just lost the partition or got it back, and no client is sent to followers, so its client resets on its refusal.
+    pub fn was_taken_for_leader(self, broker: Option<NodeId>, at: Time) -> bool {
         let leader = self.about.leaders.get(&self.partition).filter(|_| !self.log.shown_redirect);
-        leader.is_some_and(|leader| leader.former.is_some() && at.is_within(JUST_NOW, leader.changed_at))
+        leader.is_some_and(|leader| {
+            [leader.former, leader.node].contains(&broker) && at.is_within(JUST_NOW, leader.changed_at)
+        })
     }
 
     pub fn was_sent_before_rebalance(self, stamp: Stamp<'_>, group: &Name) -> bool {

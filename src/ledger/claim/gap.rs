@@ -128,7 +128,7 @@ pub struct Gap {
     pub is_weighed: bool,
     /// It has gone on with no successful Fetch, so the next log start is where its range is split.
     pub awaits_start: bool,
-    /// It was closed before any log start had explained it. The first one can still take it as far as this.
+    /// It was closed before any log start had followed its refusal. The first one can still take it as far as this.
     pub closed_below: Option<Offset>,
     /// Somebody else reads for the consumer now.
     pub is_relieved: bool,
@@ -289,7 +289,7 @@ impl Gap {
     }
 
     /// A Fetch shows only with its answer, so the consumer may have gone on before the log start last moved.
-    fn unconfirmed_move(&self, now: Time) -> Option<(Option<Offset>, Time)> {
+    pub fn unconfirmed_move(&self, now: Time) -> Option<(Option<Offset>, Time)> {
         self.former_start.filter(|&(_, at)| self.is_open() && at > self.repeated && now.is_within(ANSWER_DELAY, at))
     }
 
@@ -370,12 +370,9 @@ impl Gap {
             if !self.is_weighed || self.is_waiting(facts) {
                 let former = self.unconfirmed_move(facts.now).unwrap_or((self.start, start.answered));
                 let is_passed = Some(start.offset) > self.start && start.offset > self.offset;
-                // A job's next run may begin anywhere. With no identity, one that has asked for the end may want its last few.
-                let may_be_fetching = if facts.is_open(self.reader) {
-                    self.reach().is_none() || self.cause == Cause::UnusedCommit
-                } else {
-                    self.who.may_share_by_ranges() || self.who.is_anonymous() && self.reach().is_some()
-                };
+                // Only a refused reader that has been told where to go is known to be fetching nothing below.
+                let may_be_fetching =
+                    !facts.is_open(self.reader) || self.reach().is_none() || self.cause == Cause::UnusedCommit;
                 if is_passed && may_be_fetching {
                     self.former_start = Some(former);
                 }
@@ -401,7 +398,7 @@ impl Gap {
             self.awaits_start || self.may_return() || self.landing.is_some_and(|landing| landing.at == facts.now);
         if let Some((start, landing)) = facts.log.start.zip(self.landing).filter(|_| self.awaits_start) {
             self.take_start(start);
-            if self.cause.is_refusal() && !self.is_relieved {
+            if self.cause.is_refusal() && !self.who.may_share_by_ranges() && !self.is_relieved {
                 // It has asked again for what it had been served, so that is lost if it has expired.
                 self.filled.iter_mut().for_each(|filled| filled.start = start.offset.clamp(filled.start, filled.end));
             }
@@ -454,13 +451,14 @@ impl Gap {
         facts.intake.sight.lapse_since(self.repeated, &self.who.client) > harmless
     }
 
-    /// Its group has a commit beyond it, which no reset explains: another member has read on.
-    pub fn relieve(&mut self, now: Time) {
+    /// Its group has a commit beyond it since `committed_at`, which no reset explains. If that is news, another member has
+    /// read on.
+    pub fn relieve(&mut self, committed_at: Time, now: Time) {
         if self.is_weighed {
             return self.close(now);
         }
-        (self.is_relieved, self.doubts) =
-            (true, self.doubts.with_if(self.start <= Some(self.offset), Doubt::Remembered));
+        let may_be_read = committed_at > self.opened && self.start <= Some(self.offset);
+        (self.is_relieved, self.doubts) = (true, self.doubts.with_if(may_be_read, Doubt::Remembered));
     }
 
     pub fn take_start(&mut self, start: Sighting) {

@@ -18,7 +18,9 @@ impl Claim {
         let last = self.gaps.iter().filter(|gap| is_own(gap)).map(|gap| gap.repeated).max();
         // A task that was sent elsewhere has ended there, and the answer is for the one that was refused since.
         let has_ended = |gap: &Gap| {
-            gap.who.may_share_by_ranges() && gap.reach().is_some() && gap.given.iter().any(|&(_, at)| Some(at) < last)
+            gap.who.may_share_by_ranges()
+                && gap.reach().is_some()
+                && gap.given.iter().any(|&(_, at)| gap.repeated <= at && Some(at) < last)
         };
         self.gaps
             .iter_mut()
@@ -55,7 +57,10 @@ impl Claim {
         // The new log can end at the very offset that was refused as the old log's.
         let has_left = |gap: &Gap| {
             gap.offset != offset
-                || gap.cause == Cause::StaleOffset && !arrival.is_refused && gap.given_at(offset) >= Some(gap.repeated)
+                || gap.cause == Cause::StaleOffset
+                    && !arrival.is_refused
+                    && (gap.given_at(offset) >= Some(gap.repeated)
+                        || facts.given(stamp, offset, gap.repeated).is_some())
         };
         for gap in self.gaps.iter_mut().filter(|gap| gap.is_open() && has_left(gap) && follows(gap)) {
             // A job that has stored the answer comes back with it, under another client id.
@@ -68,7 +73,11 @@ impl Claim {
             let is_own = gap.reader == reader
                 || facts.has_session_from(stamp, gap.reader)
                 || gap.cause == Cause::StaleOffset && has_read_old_topic;
-            let is_elsewhere = !is_own && facts.is_open(gap.reader) && gap.broker == stamp.peer.broker;
+            // franz-go asks about its epoch on another connection than it fetches on.
+            let has_fetched_there = gap.cause != Cause::StaleOffset
+                || gap.reader.is_some_and(|reader| facts.cursors.get(&reader).is_some());
+            let is_elsewhere =
+                !is_own && has_fetched_there && facts.is_open(gap.reader) && gap.broker == stamp.peer.broker;
             let was_told_there = || {
                 facts
                     .intake
@@ -114,9 +123,8 @@ impl Claim {
                 || has_own_refusal;
             if is_unrelated {
                 facts.log.start.filter(|_| !gap.is_weighed).into_iter().for_each(|start| gap.follow(start, facts));
-                let is_unexplained =
-                    gap.cause == Cause::LeaderRefused && !gap.is_weighed && gap.start <= Some(gap.offset);
-                gap.closed_below = (is_unexplained && !was_blind).then(|| offset.min(gap.reach().unwrap_or(offset)));
+                let is_unweighed = gap.cause == Cause::LeaderRefused && !gap.is_weighed;
+                gap.closed_below = (is_unweighed && !was_blind).then(|| offset.min(gap.reach().unwrap_or(offset)));
                 gap.close_before(offset, now);
                 continue;
             }
@@ -126,7 +134,7 @@ impl Claim {
             let is_other_task = who.may_share_by_ranges() && !is_own && !arrival.is_refused;
             let ended_at = match gap.reach() {
                 Some(reach) if has_ended => Some(reach),
-                _ => facts.log.start().filter(|&start| is_other_task && start > gap.offset),
+                _ => facts.log.start().max(arrival.log_start).filter(|&start| is_other_task && start > gap.offset),
             };
             let sent_to = ended_at.filter(|_| !is_reset).unwrap_or(Offset::MAX);
             if let Some((stood, _)) = stood_below_commit.filter(|(_, commit)| is_reset && commit.offset == gap.offset) {
@@ -177,7 +185,8 @@ impl Claim {
                 _ => gap.begin_to_ripen(rests_on_link, now),
             }
             gap.quiet_until = if who.may_share_by_ranges() || !is_reset { now + RIPENING } else { now };
-            if is_shared || !is_reset {
+            // Until the log start shows, nothing says which of a job's earlier reads it has asked for again in vain.
+            if is_shared || !is_reset && !(who.may_share_by_ranges() && arrival.is_refused) {
                 let start = gap.start.unwrap_or(0);
                 self.reads.ranges().for_each(|read| _ = gap.fill(read.start.max(start)..read.end));
             }

@@ -1,6 +1,5 @@
 //! A consumer cannot go on where it stands: the broker refuses the offset, or its library finds that out by itself.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use super::arrival::Arrival;
@@ -162,38 +161,41 @@ impl Claim {
         self.gaps.iter().filter(is_current).any(|gap| facts.has_left_for(gap.reader, stamp))
     }
 
-    /// The refusal has come after the partition's next owner began. It opens no gap, but states where the group stood.
+    /// The refusal has come after the partition's next owner began. It strands nobody, but states where the group stood.
     pub fn refuse_last_owner(&mut self, arrival: Arrival<'_>, is_at_leader: bool, facts: Facts<'_>) {
         self.leave_tail(arrival, facts);
-        let is_unnoticed = |cut: &&(Range<Offset>, Time)| {
-            (cut.0.start + 1..=cut.0.end).contains(&arrival.offset)
-                && Some(arrival.offset) > facts.log.end().max(Some(self.stale_to))
-        };
-        if let Some((cut, _)) = facts.log.last_cut.as_deref().filter(is_unnoticed) {
+        let is_beyond_end = Some(arrival.offset) > facts.log.end().max(Some(self.stale_to));
+        let cut = facts.log.last_cut.as_deref().filter(|(cut, _)| (cut.start + 1..=cut.end).contains(&arrival.offset));
+        if let Some((cut, _)) = cut.filter(|_| is_beyond_end) {
             self.gaps.push(stood_beyond_cut(cut.start, arrival, facts));
+            self.note_stale(arrival.offset);
         }
-        let from = self.gap_at(Cause::NoCommit, arrival.who, arrival.offset, facts).from;
-        let is_leaders_word = is_at_leader || facts.log.start() > Some(arrival.offset);
-        let is_reset = |gap: &Gap| is_leaders_word && gap.cause == Cause::NoCommit;
+        if is_at_leader || facts.log.start() > Some(arrival.offset) {
+            self.state_where_it_stood(arrival, facts);
+        }
+    }
+
+    /// The next owner had no commit, so until this refusal the beginning of its gap was only remembered.
+    fn state_where_it_stood(&mut self, arrival: Arrival<'_>, facts: Facts<'_>) {
+        let Arrival { stamp, who, offset, .. } = arrival;
+        let from = self.gap_at(Cause::NoCommit, who, offset, facts).from;
+        let resets = || self.gaps.iter().filter(|gap| gap.cause == Cause::NoCommit);
         // The group had got further than its commit, so only the rest of that gap is stated.
-        let passed = self
-            .gaps
-            .iter()
-            .rfind(|gap| is_reset(gap) && gap.offset < arrival.offset && Some(arrival.offset) < gap.reach());
-        let rest = passed.map(|gap| Gap { offset: arrival.offset, from, findings: List::new(), ..gap.clone() });
-        self.gaps.extend(rest);
-        let is_concerned = |gap: &&mut Gap| is_reset(gap) && arrival.offset <= gap.offset;
-        for gap in self.gaps.iter_mut().filter(is_concerned) {
-            if gap.offset == arrival.offset {
-                gap.left_doubts = gap.left_doubts.with_if(gap.doubts.has(Doubt::Remembered), Doubt::Remembered);
-                gap.doubts = gap.doubts.without(Doubt::Remembered);
-            } else if gap.doubts.has(Doubt::Remembered) {
+        let passed = resets().rfind(|gap| gap.offset < offset && Some(offset) < gap.reach());
+        let rest = passed.filter(|_| resets().all(|gap| gap.offset != offset));
+        self.gaps.extend(rest.map(|gap| Gap { offset, from, findings: List::new(), ..gap.clone() }));
+        let may_mean_oldest = offset == 0 || self.query_behind(offset, stamp, facts).is_some();
+        let is_own =
+            facts.cursors.get(&stamp.peer.connection).is_some_and(|own| own.has_passed(offset) || !may_mean_oldest);
+        for gap in self.gaps.iter_mut().filter(|gap| gap.cause == Cause::NoCommit && offset <= gap.offset) {
+            if gap.doubts.has(Doubt::Remembered) {
                 gap.from = gap.from.min(from);
+                if gap.offset == offset || is_own {
+                    gap.doubts = gap.doubts.without(Doubt::Remembered);
+                    gap.left_doubts = gap.left_doubts.with(Doubt::Remembered);
+                }
             }
-            gap.note(
-                arrival.stamp.answered,
-                format_args!("its Fetch at {} was answered OFFSET_OUT_OF_RANGE", arrival.offset),
-            );
+            gap.note(stamp.answered, format_args!("its Fetch at {offset} was answered OFFSET_OUT_OF_RANGE"));
         }
     }
 
@@ -252,7 +254,7 @@ impl Claim {
     fn was_at(&self, offset: Offset) -> bool {
         let was_refused_there = |gap: &Gap| {
             gap.offset == offset
-                && gap.cause == Cause::LeaderRefused
+                && matches!(gap.cause, Cause::LeaderRefused | Cause::FollowerRefused)
                 && !gap.doubts.and(gap.gone_doubts).has(Doubt::DerivedOffset)
         };
         let has_left_it = |gap: &Gap| {

@@ -196,6 +196,7 @@ pub struct Carried {
     pub had_commit: bool,
     /// That commit covered all that it had read. If the new topic lacks it, all of that was of the old one.
     pub was_committed: bool,
+    /// What lies below was processed, or has a finding already.
     pub processed: Offset,
     /// It has asked the new topic where its leader epoch ends, and was sent back to this offset.
     pub sent_back_to: Option<Offset>,

@@ -70,6 +70,11 @@ impl Answers {
         self.partitions += usize::from(!heard.partitions.contains_key(&key));
         let answers = heard.partitions.entry(key).or_default();
         answers.retain(|answer| at.is_within(POLL_INTERVAL, answer.at));
+        // Only its last commit shows the group of a consumer that assigns its own partitions, however often it resets.
+        let is_commit = |answer: &Answer| matches!(answer.told, Told::Commit(..));
+        if answers.len() >= ANSWERS_MAX && answers.iter().rposition(is_commit) == Some(0) {
+            answers.remove(1);
+        }
         push_bounded(answers, Answer { told, connection: peer.connection, at }, ANSWERS_MAX);
     }
 

@@ -344,9 +344,10 @@ fn log_of(row: LogRow) -> (Log, Vec<EntryRow>) {
         read_by_name_at: row.read_by_name_at,
         ..Log::default()
     };
-    row.epochs
-        .into_iter()
-        .for_each(|(epoch, from, to, grown_at)| log.epochs.add(SeenEpoch { epoch, from, to, grown_at, heir: epoch }));
+    for (epoch, from, to, grown_at) in row.epochs {
+        let heir = row.heirs.iter().find(|(inherited, _)| *inherited == epoch).map_or(epoch, |&(_, heir)| heir);
+        log.epochs.add(SeenEpoch { epoch, from, to, grown_at, heir });
+    }
     row.timestamps.into_iter().for_each(|(offset, millis)| log.timestamps.note(offset, Some(millis), row.seen_at));
     log.pace.0 = row.pace.into_iter().collect();
     log.transactions.is_shown = row.shown_transactions;

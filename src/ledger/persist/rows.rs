@@ -94,6 +94,9 @@ pub struct LogRow {
     /// Of each of the terms.
     #[serde(skip_serializing_if = "is_default")]
     pub inherited: [(Epoch, Offset); 2],
+    /// Those of `epochs` that a later leader has served, with its epoch.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub heirs: Vec<(Epoch, Epoch)>,
     pub timestamps: Vec<(Offset, Timestamp)>,
     pub pace: Vec<(Offset, Time)>,
     #[serde(skip_serializing_if = "is_default")]

@@ -178,6 +178,7 @@ fn log_row(about: &About, number: u32, partition: &Partition) -> LogRow {
         history: stretches(&log.history),
         epochs: log.epochs.iter().map(|seen| (seen.epoch, seen.from, seen.to, seen.grown_at)).collect(),
         terms: log.terms.0.map(|term| (term.epoch, term.until, term.high_watermark, term.grown_at)),
+        heirs: log.epochs.iter().filter(|seen| seen.heir > seen.epoch).map(|seen| (seen.epoch, seen.heir)).collect(),
         inherited: log.terms.0.map(|term| (term.inherited, term.inherited_to)),
         timestamps: log.timestamps.iter().collect(),
         pace: log.pace.0.to_vec(),

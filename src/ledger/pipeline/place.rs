@@ -295,6 +295,7 @@ pub(super) fn is_over(gap: &Gap, facts: Facts<'_>) -> bool {
                 && !gap.cause.is_refusal();
             is_filled || !facts.now.is_within(POLL_INTERVAL, landing.at)
         }
+        None if gap.unconfirmed_move(facts.now).is_some() => false,
         None if gap.findings.is_empty() && !gap.cause.is_refusal() && !gap.is_polled => !gap.is_waiting(facts),
         // One that is gone for good is still owed the log start's first word.
         None if gap.who.is_anonymous() && gap.is_weighed => {

@@ -353,7 +353,7 @@ impl Place<'_> {
             .handed
             .as_ref()
             .is_some_and(|handed| handed.is_followed_by(stamp) && handed.leads_to(stamp, offset, facts));
-        if !claim.has_next_owner_begun(stamp, facts) {
+        if !claim.is_overtaken(stamp, offset, facts) {
             claim.who = Arc::clone(&who);
         }
         if has_begun {

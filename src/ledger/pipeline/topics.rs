@@ -203,8 +203,12 @@ impl Place<'_> {
             consumer.account.withdraw(self.book, why, self.now, |entry| {
                 is_explained(entry) && !(has_skipped && entry.kind == Kind::PastEnd)
             });
-            consumer.account.0.clear();
             consumer.claim.carry(topic_id, &history, at, facts);
+            if let Some(old) = &mut consumer.claim.carried {
+                // It has gone back into a range that it had lost, which the old topic's tail must not count again.
+                old.processed = old.processed.max(consumer.account.lost_to(old.position.next));
+            }
+            consumer.account.0.clear();
             consumer.claim.gaps.extend(unread);
         }
         self.partition.account.withdraw(self.book, why, self.now, is_explained);

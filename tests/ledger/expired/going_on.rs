@@ -229,3 +229,35 @@ fn a_stored_offset_that_was_refused_before_is_no_guess_for_an_earlier_runs_reset
     world.reset_to_latest(&app, 30..50);
     world.expect(&[(Expired, Loss, 10..20), (Expired, Loss, 20..30), (ResetSkip, Loss, 30..50)]);
 }
+
+#[test]
+fn a_library_that_resets_into_what_it_had_prefetched_is_followed_across_an_election() {
+    let mut world = World::new();
+    world.elect(1, 0);
+    let member = world.owner("10.0.0.1", Some(10));
+    world.read(&member, 10, 0..50);
+    world.elect(2, 1);
+    world.assign(&member, vec![0]);
+    world.hand(&member, "billing", Some(10));
+    let elsewhere = world.open(2, member.client.clone());
+    world.list(&elsewhere, OffsetQuery::Earliest, 20);
+    world.elect(1, 2);
+    world.read(&member, 20, 20..50);
+    world.expect(&[(Expired, Loss, 10..20)]);
+}
+
+#[test]
+fn a_third_run_with_no_identity_does_not_end_a_refusal_at_the_end_that_the_second_was_told() {
+    let mut world = World::new();
+    for (end, offset, start) in [(15, 7, Some(0)), (15, 7, None), (19, 11, Some(9)), (27, 19, Some(9))] {
+        let run = world.connect("tail");
+        world.list(&run, LATEST, end);
+        match start {
+            Some(start) => world.fetch(&run, offset, served(start..end, vec![records(offset..offset + 5)])),
+            None => world.refuse(&run, offset),
+        }
+        world.close(&run);
+    }
+    world.wait(11);
+    assert!(world.standing().iter().all(|found| found.2.end <= 11), "{:?}", world.standing());
+}

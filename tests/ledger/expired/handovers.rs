@@ -154,12 +154,21 @@ fn a_last_owners_late_answer_does_not_hide_the_next_owners_reset() {
 }
 
 #[test]
-fn the_last_owners_refusal_below_where_the_group_stood_widens_the_suspect() {
-    let (mut world, first, next, asked) = handed_over(40);
-    world.read(&next, 40, 40..100);
-    world.fetch_since(asked, &first, 5, FetchOutcome::OutOfRange);
-    world.wait(11);
-    assert_eq!(world.standing(), [(Expired, Suspect, 5..40)]);
+fn the_last_owners_refusal_below_where_the_group_stood_is_a_loss_unless_it_may_mean_the_oldest() {
+    for (offset, verdict) in [(5, Loss), (0, Suspect)] {
+        let mut world = World::new();
+        let first = world.owner("10.0.0.1", None);
+        world.list(&first, LATEST, 8);
+        world.read(&first, 8, 0..10);
+        let asked = world.now + Duration::from_micros(900);
+        world.wait(1);
+        world.assign(&first, Vec::new());
+        let next = world.owner("10.0.0.2", None);
+        world.reset_to_earliest(&next, 40..100);
+        world.fetch_since(asked, &first, offset, FetchOutcome::OutOfRange);
+        world.wait(11);
+        assert_eq!(world.standing(), [(Expired, verdict, offset..40)]);
+    }
 }
 
 #[test]
@@ -177,4 +186,66 @@ fn a_late_refusal_is_the_last_owners_although_the_next_reads_on_an_old_connectio
     world.expire_below(60);
     world.wait(11);
     assert_eq!(world.standing(), []);
+}
+
+#[test]
+fn the_last_owners_refusal_counts_although_the_next_has_committed_its_reset() {
+    let (mut world, first, next, asked) = handed_over(40);
+    world.commit(&next, "billing", Committer::Member, Some(40));
+    world.show_start(40);
+    world.fetch_since(asked, &first, 10, FetchOutcome::OutOfRange);
+    world.expect(&[(Expired, Loss, 10..40)]);
+}
+
+#[test]
+fn the_last_owners_refusal_states_the_part_beyond_a_commit_that_has_gone() {
+    let mut world = World::new();
+    let first = world.owner("10.0.0.1", Some(5));
+    world.refuse(&first, 5);
+    world.commit(&first, "billing", Committer::Member, None);
+    world.reset_to_earliest(&first, 10..10);
+    let asked = world.now + Duration::from_micros(900);
+    world.wait(1);
+    world.assign(&first, Vec::new());
+    let next = world.owner("10.0.0.2", None);
+    world.reset_to_earliest(&next, 40..100);
+    world.fetch_since(asked, &first, 10, FetchOutcome::OutOfRange);
+    world.wait(11);
+    assert_eq!((world.standing().iter().all(|found| found.1 == Loss), world.lost), (true, 35));
+}
+
+#[test]
+fn a_first_fetch_that_outlasts_two_rebalances_is_still_its_groups() {
+    let mut world = World::new();
+    let first = world.owner("10.0.0.1", None);
+    let app = world.connect_from("10.0.0.1", "lib");
+    world.list(&app, LATEST, 10);
+    let asked = world.now + Duration::from_micros(900);
+    world.wait(1);
+    world.assign(&first, Vec::new());
+    let second = world.owner("10.0.0.2", None);
+    world.assign(&second, Vec::new());
+    world.owner("10.0.0.3", None);
+    world.show_start(40);
+    world.fetch_since(asked, &app, 10, FetchOutcome::OutOfRange);
+    world.wait(11);
+    assert_eq!(world.groups_of_findings(), ["billing"]);
+}
+
+#[test]
+fn the_last_owners_late_answer_does_not_take_the_group_from_a_next_owner_that_was_refused() {
+    let mut world = World::new();
+    let first = world.owner("10.0.0.1", Some(10));
+    let asked = world.now + Duration::from_micros(900);
+    world.wait(1);
+    world.assign(&first, Vec::new());
+    let next = world.owner("10.0.0.2", Some(10));
+    let app = world.open(1, next.client.clone());
+    world.refuse(&app, 10);
+    world.close(&app);
+    world.fetch_since(asked, &first, 10, served(0..50, Vec::new()));
+    let app = world.open(1, next.client.clone());
+    world.refuse(&app, 10);
+    world.expire_below(40);
+    assert_eq!(world.groups_of_findings(), ["billing"]);
 }

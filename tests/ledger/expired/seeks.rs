@@ -223,3 +223,90 @@ fn a_commit_on_a_marker_is_not_taken_for_one_on_the_last_record_once_history_has
     world.reset_to_earliest(&member, 12..2000);
     world.expect(&[(Expired, Loss, 9..12)]);
 }
+
+#[test]
+fn a_seek_that_a_follower_answers_is_split_where_the_leaders_log_starts() {
+    let (mut world, member) = under_way();
+    world.metadata(None, 1, 2);
+    world.read(&member, 20, 0..20);
+    let monitor = world.connect_to(2, "monitor");
+    world.list(&monitor, OffsetQuery::Earliest, 15);
+    world.wait(11);
+    world.list(&monitor, OffsetQuery::Earliest, 16);
+    world.expect(&[(Jump, Suspect, 10..15), (Jump, Suspect, 15..20)]);
+}
+
+#[test]
+fn a_stranded_member_that_reconnects_and_seeks_is_still_its_group() {
+    let mut world = World::new();
+    let member = world.owner("10.0.0.1", Some(10));
+    let app = world.open(1, member.client.clone());
+    world.refuse(&app, 10);
+    world.close(&app);
+    let app = world.open(1, member.client.clone());
+    world.read(&app, 60, 40..100);
+    world.expect(&[(Expired, Loss, 10..40), (Jump, Suspect, 40..60)]);
+}
+
+#[test]
+fn a_refusal_that_a_seek_has_left_for_another_leader_does_not_claim_a_later_seek() {
+    let mut world = World::new();
+    let (first, second) = (world.connect_to(1, "app"), world.connect_to(2, "app"));
+    world.fetch(&first, 0, served(0..100, vec![records(0..10)]));
+    world.refuse(&first, 10);
+    world.fetch(&first, 30, FetchOutcome::Failed);
+    world.refuse(&second, 30);
+    world.list(&second, OffsetQuery::Earliest, 40);
+    world.fetch(&second, 40, served(40..100, vec![records(40..60)]));
+    world.list(&second, LATEST, 100);
+    world.fetch(&second, 100, FetchOutcome::Failed);
+    world.read(&first, 100, 70..100);
+    world.wait(11);
+    assert_eq!(world.lost, 30);
+}
+
+#[test]
+fn a_tools_move_is_reported_beyond_what_the_group_had_sought_past() {
+    let mut world = World::new();
+    let member = world.owner("10.0.0.1", Some(10));
+    world.refuse(&member, 10);
+    world.read(&member, 60, 40..60);
+    world.close(&member);
+    let tool = world.connect("tool");
+    world.commit(&tool, "billing", Committer::NonMember, Some(80));
+    world.wait(11);
+    world.expect(&[(Expired, Loss, 10..40), (Jump, Notice, 60..80), (Jump, Suspect, 40..60)]);
+}
+
+#[test]
+fn a_group_has_not_processed_what_a_tool_has_moved_it_over_and_back() {
+    let mut world = World::new();
+    world.create(1);
+    let tool = world.connect("tool");
+    world.list(&tool, LATEST, 100);
+    world.commit(&tool, "billing", Committer::NonMember, Some(100));
+    world.commit(&tool, "billing", Committer::NonMember, Some(10));
+    let member = world.owner("10.0.0.1", Some(10));
+    world.refuse(&member, 10);
+    world.reset_to_earliest(&member, 40..100);
+    world.expect(&[(Expired, Loss, 10..40), (Rewind, Notice, 10..100)]);
+}
+
+#[test]
+fn a_commit_on_the_last_record_counts_although_it_follows_the_refusal() {
+    let (mut world, member) = under_way();
+    world.refuse(&member, 9);
+    world.commit(&member, "billing", Committer::Member, Some(9));
+    world.reset_to_earliest(&member, 10..20);
+    world.expect(&[(Expired, Notice, 9..10)]);
+}
+
+#[test]
+fn a_member_that_falls_back_to_its_commit_has_lost_what_it_had_sought_below_that() {
+    let (mut world, member) = under_way();
+    world.refuse(&member, 2);
+    world.assign(&member, vec![0]);
+    world.hand(&member, "billing", Some(5));
+    world.reset_to_earliest(&member, 8..20);
+    world.expect(&[(Expired, Loss, 2..8)]);
+}

@@ -285,3 +285,63 @@ fn a_late_reset_with_no_group_is_a_loss_only_on_the_connection_that_was_refused(
         world.expect(&[(Expired, Loss, 10..40), (ResetSkip, verdict, 40..100)]);
     }
 }
+
+#[test]
+fn a_commit_that_the_group_had_before_its_refusal_does_not_show_that_another_member_has_read_on() {
+    let mut world = World::new();
+    let member = world.owner("10.0.0.1", Some(0));
+    world.read(&member, 0, 0..20);
+    world.commit(&member, "billing", Committer::Member, Some(20));
+    world.refuse(&member, 15);
+    world.close(&member);
+    let next = world.owner("10.0.0.1", Some(20));
+    world.close(&next);
+    world.expire_below(40);
+    world.expect(&[(Expired, Loss, 20..40)]);
+}
+
+#[test]
+fn the_log_start_takes_nothing_from_a_next_run_whose_answer_is_on_its_way() {
+    let mut world = World::new();
+    let member = world.owner("10.0.0.1", Some(10));
+    let app = world.open(1, member.client.clone());
+    world.refuse(&app, 10);
+    world.close(&app);
+    let (app, asked) = (world.open(1, member.client.clone()), world.now + Duration::from_micros(900));
+    world.wait(1);
+    world.show_start(60);
+    world.fetch_since(asked, &app, 40, served(40..100, vec![records(40..100)]));
+    world.wait(11);
+    assert_eq!(world.lost, 30);
+}
+
+#[test]
+fn a_member_that_is_slow_to_fetch_its_commit_is_not_paged_while_its_answer_is_on_its_way() {
+    let mut world = World::new();
+    let member = world.owner("10.0.0.1", Some(10));
+    world.list(&member, LATEST, 100);
+    world.list(&member, OffsetQuery::Earliest, 0);
+    world.wait(20);
+    let asked = world.now;
+    world.show_start(40);
+    world.fetch_since(asked, &member, 10, served(0..100, vec![records(10..100)]));
+    world.wait(11);
+    assert_eq!((world.lost, world.standing()), (0, Vec::new()));
+}
+
+#[test]
+fn a_commit_is_on_the_last_record_by_what_was_last_served() {
+    for (served_to, sought, verdict) in [(11, 50, Notice), (20, 11, Loss)] {
+        let mut world = World::new();
+        let member = world.owner("10.0.0.1", Some(10));
+        world.fetch(&member, 10, served(0..50, vec![records(10..30)]));
+        world.assign(&member, vec![0]);
+        world.fetch(&member, 10, served(0..50, vec![records(10..served_to)]));
+        world.fetch(&member, sought, served(0..50, Vec::new()));
+        world.close(&member);
+        let next = world.owner("10.0.0.1", Some(10));
+        world.refuse(&next, 10);
+        world.reset_to_earliest(&next, 11..50);
+        world.expect(&[(Expired, verdict, 10..11)]);
+    }
+}

@@ -43,3 +43,29 @@ fn a_task_at_the_offset_to_which_an_earlier_one_was_sent_means_that_offset() {
     world.refuse(&one, 8);
     world.expect(&[(Expired, Loss, 2..8), (Expired, Loss, 8..30)]);
 }
+
+#[test]
+fn a_range_that_a_task_has_passed_and_that_expires_later_is_no_jump() {
+    let mut world = World::new();
+    let [one, other] = executors(&mut world);
+    world.refuse(&one, 5);
+    world.read(&other, 30, 10..40);
+    world.wait(11);
+    world.fetch(&one, 20, served(20..40, vec![records(20..30)]));
+    world.wait(11);
+    assert!(world.standing().iter().all(|found| found.0 == Expired), "{:?}", world.standing());
+}
+
+#[test]
+fn two_refused_tasks_both_end_at_the_log_start_that_their_library_checks_second() {
+    let mut world = World::new();
+    let [one, _] = executors(&mut world);
+    let again = world.open(2, one.client.clone());
+    world.refuse(&one, 2);
+    world.refuse(&again, 5);
+    world.list(&again, LATEST, 40);
+    world.list(&again, OffsetQuery::Earliest, 20);
+    world.fetch(&again, 20, served(20..40, Vec::new()));
+    world.wait(11);
+    assert!(world.standing().iter().all(|found| found.2.end <= 20), "{:?}", world.standing());
+}

@@ -318,3 +318,53 @@ fn a_library_whose_expired_commit_cost_no_record_is_held_only_if_it_goes_past_th
         assert_eq!(world.is_diverted(&app, offset), is_held);
     }
 }
+
+#[test]
+fn a_job_that_has_sought_its_way_out_of_a_hold_is_not_held_at_any_later_start() {
+    let (mut world, run) = held_job();
+    world.read(&run, 90, 40..90);
+    world.close(&run);
+    for client_id in ["job-2", "job-3"] {
+        let run = world.check_both_ends(client_id, 40..100);
+        assert!(!world.is_diverted(&run, 40), "{client_id}");
+        world.read(&run, 40, 40..100);
+        world.close(&run);
+    }
+}
+
+#[test]
+fn a_job_that_is_served_nothing_at_its_held_offset_is_not_held_at_its_next_start() {
+    let (mut world, run) = held_job();
+    world.close(&run);
+    let run = world.connect("job-1");
+    world.read(&run, 10, 0..10);
+    world.close(&run);
+    let run = world.check_both_ends("job-2", 0..100);
+    assert!(!world.is_diverted(&run, 100));
+}
+
+#[test]
+fn a_next_owner_that_was_held_at_the_end_has_reset_there_after_the_release() {
+    let mut world = guarded(true, false, false);
+    let first = world.owner("10.0.0.1", Some(10));
+    assert_eq!(world.guard_refusal(&first, 10), HELD);
+    world.assign(&first, Vec::new());
+    world.commit(&first, "billing", Committer::Member, None);
+    let next = world.owner("10.0.0.2", None);
+    world.list(&next, LATEST, 100);
+    world.list(&next, OffsetQuery::Earliest, 40);
+    assert!(world.is_diverted(&next, 100));
+    world.release();
+    world.read(&next, 100, 40..100);
+    world.expect(&[(Expired, Loss, 10..40), (ResetSkip, Loss, 40..100)]);
+}
+
+#[test]
+fn a_question_for_the_log_start_from_before_the_hold_makes_no_skip_of_a_seek_to_the_end() {
+    let mut world = guarded(true, false, false);
+    let app = world.connect("app");
+    world.reset_to_earliest(&app, 0..10);
+    assert_eq!(world.guard_refusal(&app, 10), HELD);
+    world.list(&app, LATEST, 100);
+    assert!(!world.is_diverted(&app, 100));
+}

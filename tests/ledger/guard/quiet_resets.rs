@@ -249,3 +249,47 @@ fn sarama_is_rescued_although_an_election_comes_between_its_check_and_its_reset(
         assert!(world.is_rescued(&moved), "{was_refused}");
     }
 }
+
+#[test]
+fn sarama_is_rescued_after_it_has_backed_off_and_another_library_is_not() {
+    for (library, is_rescued) in [("sarama", true), ("librdkafka", false)] {
+        let mut world = guarded(false, true, false);
+        let member = world.connect_with(library, 1, "lib");
+        let member = world.join_on(member, "billing");
+        world.hand(&member, "billing", Some(10));
+        world.list(&member, LATEST, 100);
+        world.list(&member, OffsetQuery::Earliest, 40);
+        world.wait(3);
+        assert_eq!(world.is_rescued(&member), is_rescued);
+    }
+}
+
+#[test]
+fn a_reset_that_the_guards_own_answer_has_caused_is_rescued_and_is_the_groups() {
+    let mut world = guarded(false, true, false);
+    let other = world.connect("other");
+    world.read(&other, 0, 0..100);
+    let member = world.owner("10.0.0.1", Some(50));
+    let app = world.open(1, member.client.clone());
+    world.list(&app, OffsetQuery::Rescued, 0);
+    world.list(&app, OffsetQuery::Earliest, 0);
+    assert!(world.is_rescued(&app));
+    world.list(&app, OffsetQuery::Rescued, 0);
+    world.read(&app, 0, 0..100);
+    assert_eq!(world.group_of_last_reader(), "billing");
+}
+
+#[test]
+fn a_rescue_is_not_repeated_at_a_new_leader_once_the_group_has_been_served() {
+    let mut world = guarded(false, true, false);
+    world.elect(1, 0);
+    let first = world.owner("10.0.0.1", Some(10));
+    world.refuse(&first, 10);
+    assert!(world.is_rescued(&first));
+    world.elect(2, 1);
+    world.assign(&first, Vec::new());
+    let next = world.owner("10.0.0.2", Some(10));
+    world.reset_to_earliest(&next, 40..100);
+    let moved = world.open(2, first.client.clone());
+    assert!(!world.is_rescued(&moved));
+}

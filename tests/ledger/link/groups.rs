@@ -408,3 +408,18 @@ fn a_member_whose_session_idles_at_its_commit_through_a_rebalance_does_not_reset
     world.fetch_in_session(&app, 2, Some(14), Some(served(0..14, Vec::new())));
     world.expect(&[(Jump, Notice, 10..14)]);
 }
+
+#[test]
+fn a_consumer_that_assigns_keeps_its_group_at_a_new_leader_however_often_it_has_reset() {
+    let mut world = World::new();
+    let (asker, app, moved) = (world.connect("kgo"), world.connect("kgo"), world.connect_to(2, "kgo"));
+    world.hand(&asker, "billing", Some(5));
+    for (offset, start) in [(5, 10), (10, 20), (20, 30), (30, 40)] {
+        world.refuse(&app, offset);
+        world.list(&asker, OffsetQuery::Earliest, start);
+        world.list(&asker, LATEST, 100);
+    }
+    world.fetch(&app, 40, FetchOutcome::Failed);
+    world.read(&moved, 40, 40..100);
+    assert_eq!(world.group_of_last_reader(), "billing");
+}

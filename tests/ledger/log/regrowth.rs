@@ -161,3 +161,55 @@ fn a_job_that_begins_in_the_middle_of_a_new_topic_at_an_offset_of_its_own_has_a_
     world.wait(301);
     world.expect(&[(Recreated, Notice, 0..10), (Jump, Suspect, 0..30)]);
 }
+
+#[test]
+fn a_reset_to_the_very_offset_that_was_cut_is_a_skip_on_the_connection_to_an_earlier_leader_too() {
+    let mut world = World::new();
+    world.create(1);
+    world.elect(1, 0);
+    let member = world.owner("10.0.0.1", None);
+    world.reset_to_latest(&member, 0..100);
+    world.elect(2, 1);
+    let moved = world.open(2, member.client.clone());
+    let monitor = world.connect_to(2, "monitor");
+    world.list(&monitor, LATEST, 20);
+    world.refuse(&moved, 100);
+    world.elect(1, 2);
+    world.reset_to_latest(&member, 0..100);
+    world.expect(&[(ResetSkip, Loss, 20..100), (Truncated, Suspect, 20..100)]);
+}
+
+#[test]
+fn a_next_run_that_comes_with_an_offset_of_the_longer_log_skips_from_the_cut() {
+    let mut world = World::new();
+    world.create(1);
+    world.elect(1, 0);
+    let run = world.connect("app");
+    world.read(&run, 0, 0..0);
+    world.close(&run);
+    let mut world = cut_to_twenty(world);
+    let run = world.connect("app");
+    world.refuse(&run, 100);
+    world.reset_to_latest(&run, 0..60);
+    assert!(world.standing().contains(&(ResetSkip, Loss, 20..60)), "{:?}", world.standing());
+}
+
+#[test]
+fn the_last_owners_refusal_shows_that_its_group_stood_beyond_a_cut() {
+    let mut world = World::new();
+    world.create(1);
+    world.elect(1, 0);
+    let first = world.owner("10.0.0.1", None);
+    world.reset_to_latest(&first, 0..100);
+    world.exchange(&first, listed(LATEST, 100, Some(0)));
+    let asked = world.now + Duration::from_micros(900);
+    world.elect(1, 1);
+    world.assign(&first, Vec::new());
+    let next = world.owner("10.0.0.2", None);
+    world.list(&next, OffsetQuery::Earliest, 0);
+    world.fetch(&next, 0, served(0..20, Vec::new()));
+    let monitor = world.connect("monitor");
+    world.list(&monitor, LATEST, 20);
+    world.fetch_since(asked, &first, 100, FetchOutcome::OutOfRange);
+    world.expect(&[(Truncated, Suspect, 20..100)]);
+}

@@ -106,3 +106,33 @@ fn a_cut_spares_the_epoch_of_a_leader_that_never_had_the_cut_batches() {
     epoch_end(&mut world, &behind, 0, 10);
     world.expect(&[(Truncated, Loss, 10..20)]);
 }
+
+#[test]
+fn a_leader_that_had_served_two_earlier_epochs_has_lost_both_if_the_first_is_cut() {
+    let mut world = led_by_broker_1();
+    world.elect(1, 2);
+    let app = world.connect("app");
+    let spans = vec![records(0..20), in_epoch(1, records(20..30))];
+    let mut fetch = world.fetch_body(Session::Full { closes: None }, Some(15), Some(served(0..30, spans)));
+    fetch.asked[0].partitions[0].leader_epoch = Some(2);
+    world.exchange(&app, Body::Fetch(fetch));
+    world.restart(Unobserved::Restart);
+    world.elect(1, 3);
+    let app = world.connect("app");
+    epoch_end(&mut world, &app, 0, 10);
+    world.expect(&[(Truncated, Loss, 10..30)]);
+}
+
+#[test]
+fn a_consumer_that_began_beyond_a_cut_under_the_leader_in_between_is_a_suspect() {
+    let mut world = led_by_broker_1();
+    let (early, late) = (world.connect("early"), world.connect("late"));
+    world.read(&early, 0, 0..50);
+    world.elect(1, 1);
+    let mut fetch = world.fetch_body(Session::Full { closes: None }, Some(50), Some(served(0..50, Vec::new())));
+    fetch.asked[0].partitions[0].leader_epoch = Some(1);
+    world.exchange(&late, Body::Fetch(fetch));
+    world.elect(1, 2);
+    epoch_end(&mut world, &early, 0, 10);
+    world.expect(&[(Truncated, Suspect, 10..50), (Truncated, Loss, 10..50)]);
+}

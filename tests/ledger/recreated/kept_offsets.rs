@@ -353,3 +353,45 @@ fn an_unknown_epoch_that_either_of_two_groups_may_have_met_is_no_loss() {
     world.wait(60);
     assert_eq!((world.standing(), world.lost), (vec![(ResetSkip, Suspect, 10..30); 2], 0));
 }
+
+#[test]
+fn the_connection_that_read_the_old_topic_shows_whose_epoch_was_unknown() {
+    let mut world = World::new();
+    world.create(1);
+    let (app, asker) = (world.connect("app"), world.connect("app"));
+    world.read(&app, 0, 0..20);
+    world.create(2);
+    world.exchange(&asker, Body::UnknownEpochs(vec![(TOPIC.into(), 0)]));
+    world.list(&asker, LATEST, 50);
+    world.read(&app, 50, 0..50);
+    assert_eq!(world.standing(), [(ResetSkip, Loss, 0..50), (Recreated, Notice, 0..20)]);
+}
+
+#[test]
+fn a_next_owner_whose_reset_leads_to_the_very_offset_that_was_refused_has_skipped() {
+    let mut world = World::new();
+    world.create(1);
+    let first = world.owner("10.0.0.1", Some(0));
+    world.read(&first, 0, 0..20);
+    world.create(2);
+    world.refuse(&first, 20);
+    world.commit(&first, "billing", Committer::Member, None);
+    world.assign(&first, Vec::new());
+    let next = world.owner("10.0.0.2", None);
+    world.reset_to_latest(&next, 0..20);
+    world.expect(&[(ResetSkip, Loss, 0..20), (Recreated, Notice, 0..20)]);
+}
+
+#[test]
+fn a_reader_that_asks_about_its_epoch_beside_its_fetches_is_followed_to_where_it_resets() {
+    let mut world = World::new();
+    world.create(1);
+    let old = world.connect_to(2, "kgo");
+    world.read(&old, 0, 0..20);
+    world.create(2);
+    let [asker, lister, app] = [(); 3].map(|()| world.connect("kgo"));
+    world.exchange(&asker, Body::UnknownEpochs(vec![(TOPIC.into(), 0)]));
+    world.list(&lister, LATEST, 50);
+    world.read(&app, 50, 0..50);
+    world.expect(&[(ResetSkip, Loss, 0..50), (Recreated, Notice, 0..20)]);
+}

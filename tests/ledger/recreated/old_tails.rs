@@ -282,3 +282,17 @@ fn a_consumer_whose_epoch_the_new_topic_never_had_has_lost_the_old_tail_although
     world.exchange(&app, Body::UnknownEpochs(vec![(TOPIC.into(), 0)]));
     assert_eq!(world.standing(), [(Recreated, Loss, 50..80)]);
 }
+
+#[test]
+fn an_old_tail_leaves_out_what_its_consumer_had_lost_before_it_went_back() {
+    let mut world = World::new();
+    world.create(1);
+    let app = world.connect("app");
+    world.fetch(&app, 0, served(0..100, vec![records(0..5)]));
+    world.refuse(&app, 5);
+    world.reset_to_latest(&app, 10..100);
+    world.fetch(&app, 10, served(10..120, vec![records(10..20)]));
+    world.create(2);
+    world.refuse(&app, 20);
+    world.expect(&[(Expired, Loss, 5..10), (ResetSkip, Loss, 10..100), (Recreated, Loss, 100..120)]);
+}
