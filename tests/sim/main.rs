@@ -59,10 +59,14 @@ fn census(suite: Suite, seeds: u64) -> Option<Census> {
     Some(census)
 }
 
-/// A few rare interleavings still fail, as docs/simulator.md says. The aim is 0.
+/// Outside tier 1 a few rare interleavings still fail, as docs/simulator.md says.
 fn assert_few_failures(census: &Census) {
-    let seeds_a_failure = if census.suite == Suite::Decidable { 2500 } else { 500 };
-    if census.failed().len() as u64 > census.runs / seeds_a_failure {
+    let allowed = match census.suite {
+        Suite::Decidable => 0,
+        Suite::Harsh => census.runs / 20_000,
+        Suite::Any | Suite::Unchanged => census.runs / 500,
+    };
+    if census.failed().len() as u64 > allowed {
         let commonest =
             census.classes.iter().filter(|(class, _)| class.excuse.is_none()).max_by_key(|(_, seeds)| seeds.len());
         panic!(
@@ -91,6 +95,12 @@ fn seeds_uphold_tier_1() {
         }
         assert!([Edit::BeyondEnd, Edit::Earliest, Edit::Held].iter().all(|edit| census.edits.contains(edit)));
     }
+}
+
+#[test]
+fn seeds_uphold_decidable_worlds_that_are_harsher() {
+    let Some(census) = census(Suite::Harsh, SEEDS / 4) else { return };
+    assert_few_failures(&census);
 }
 
 #[test]

@@ -314,8 +314,9 @@ impl World<'_> {
         stage.cluster.commits.retain(|(owner, other), _| *owner != group || !is_gone(*other));
         for other in stage.cluster.places().filter(|&other| is_gone(other)) {
             let is_deleted = roll < 2 && stage.plan.is_operator_seen;
-            let (account, log) = stage.truth(app, other);
+            let (now, (account, log)) = (stage.now, stage.truth(app, other));
             account.loses_its_commit(is_deleted);
+            account.deleted_at = is_deleted.then_some(now).or(account.deleted_at);
             account
                 .unseen_when_deleted
                 .extend((0..log.cells.len()).filter(|&cell| is_deleted && !log.cells[cell].seen));

@@ -16,6 +16,8 @@ pub enum Suite {
     Any,
     /// A decidable world, with and without something that should make no difference.
     Unchanged,
+    /// Tier 1 with more troubles, and more often, which brings rare interleavings about sooner.
+    Harsh,
 }
 
 /// What should make no difference to the findings.
@@ -170,6 +172,8 @@ pub struct Guarding {
 #[derive(Clone, Debug)]
 pub struct Plan {
     pub is_decidable: bool,
+    /// Troubles come twice as often.
+    pub is_harsh: bool,
     pub troubles: Vec<Trouble>,
     pub brokers: u32,
     pub topics: Vec<Topic>,
@@ -200,6 +204,7 @@ impl Plan {
         let topics = if rng.u8(..8) == 0 { 2 } else { 1 };
         let mut plan = Self {
             is_decidable,
+            is_harsh: suite == Suite::Harsh,
             troubles: troubles(is_decidable, rng),
             brokers: rng.u32(1..=3),
             topics: Vec::new(),
@@ -215,6 +220,9 @@ impl Plan {
             seed: rng.u64(..),
             steps: (0..rng.u8(30..120)).map(|_| rng.u64(..)).collect(),
         };
+        if plan.is_harsh {
+            plan.add_troubles(rng);
+        }
         if plan.has(Followers) {
             plan.brokers = plan.brokers.max(2);
         }
@@ -250,6 +258,20 @@ impl Plan {
         lines.extend(self.topics.iter().enumerate().map(|(index, topic)| format!("t{index} = {topic}")));
         lines.extend(self.apps.iter().enumerate().map(|(index, app)| format!("app{index} = {}", app.describe())));
         lines
+    }
+
+    fn add_troubles(&mut self, rng: &mut Rng) {
+        let more = [
+            (Retention, !self.has_upheavals()),
+            (Rebalance, rng.bool()),
+            (LeaderMove, rng.u8(..3) == 0 && !self.has(TieredLoss)),
+        ];
+        self.troubles.extend(more.into_iter().filter_map(|(trouble, is_added)| is_added.then_some(trouble)));
+        self.races |= rng.bool();
+        if self.guarding == Guarding::default() {
+            self.guarding = guarding(rng);
+        }
+        self.steps.extend((0..30).map(|_| rng.u64(..)));
     }
 
     fn add_extra(&mut self, family: Family, rng: &mut Rng) {

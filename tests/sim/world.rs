@@ -88,10 +88,11 @@ impl World<'_> {
         let place = rng.choice(self.stage.cluster.places()).unwrap();
         self.stage.rng = rng;
         self.stage.wait(pause);
+        let is_troubled = (21..33).contains(&roll) || plan.is_harsh && (44..56).contains(&roll);
         match (roll, &mut self.apps[app].readers[process]) {
             (0..18, _) => (0..self.stage.rng.u8(1..4)).for_each(|_| self.produce(place)),
             (18..21, _) => self.maintain(place),
-            (21..33, _) => trouble.into_iter().for_each(|&trouble| self.cause(trouble, place, app, process)),
+            _ if is_troubled => trouble.into_iter().for_each(|&trouble| self.cause(trouble, place, app, process)),
             (33, _) => self.lull(),
             (34..36, Some(_)) => self.stop(app, process),
             (36..44, Some(reader)) => reader.commit(&mut self.stage),

@@ -145,9 +145,10 @@ impl Oracle<'_> {
 
         let is_plain = !cluster.topics[place.topic].transactional && !cluster.topics[place.topic].compacts;
         let is_acknowledged = |skip: &Skip| {
-            log.timelines[skip.timeline].cells_in(range.clone()).filter(|&cell| log.cells[cell].acknowledged).count()
-                as u64
-                == range.end - range.start
+            let cells = || log.timelines[skip.timeline].cells_in(range.clone());
+            // A loss that has all been read since is no longer revised.
+            cells().filter(|&cell| log.cells[cell].acknowledged).count() as u64 == range.end - range.start
+                && !cells().all(|cell| self.accounts[party][place.index()].regained.contains(&cell))
         };
         let is_counted = matches!(finding.kind, Kind::Expired | Kind::ResetSkip)
             && is_plain

@@ -102,8 +102,11 @@ impl Oracle<'_> {
             return;
         };
         // Nothing shows whether the application had got to the last record that it was served.
+        let is_on_last_record = |offset: u64| {
+            account.last_records.contains(&offset)
+                && timeline.cells_in(offset..offset + 1).all(|cell| account.receipt(cell) != Receipt::None)
+        };
         let is_last_record = |finding: &Finding| {
-            let is_served = |cell: usize| account.receipt(cell) != Receipt::None;
             let rest = Finding {
                 from: finding.from + 1,
                 records_min: finding.records_min.saturating_sub(1),
@@ -112,18 +115,18 @@ impl Oracle<'_> {
             matches!(finding.kind, Kind::Expired | Kind::ResetSkip | Kind::Unreachable)
                 && (finding.records_max == 1 && finding.verdict == Verdict::Notice
                     || may_be_empty(topic, log, skip.timeline, &rest))
-                && account.last_records.contains(&finding.from)
-                && timeline.cells_in(finding.from..finding.from + 1).all(is_served)
+                && is_on_last_record(finding.from)
         };
-        let is_only_last_record = matches!(covered[..], [(offset, _)] if account.last_records.contains(&offset));
+        let is_only_last_record = matches!(covered[..], [(offset, _)] if is_on_last_record(offset));
         // What its offsets held was forgotten for room, or showed only after the group had been deleted.
         let is_uncounted = |finding: &Finding| {
             let is_late = |cell| account.unseen_when_deleted.contains(&cell);
             let is_about_content = |doubt: &Doubt| matches!(doubt, Doubt::Markers | Doubt::OpenTransaction);
             finding.verdict == Verdict::Suspect
                 && finding.records_min == 0
+                && !finding.doubts.is_empty()
                 && finding.doubts.iter().all(is_about_content)
-                && (stretches(log, timeline) > self.plan.limits.history
+                && (topic.transactional && is_merged(log, timeline, finding.from, self.plan.limits.history)
                     || finding.records_max == 1 && timeline.cells_in(range_of(finding)).all(is_late))
         };
         let is_weak = |finding: &Finding| {
@@ -165,7 +168,9 @@ impl Oracle<'_> {
         for (one, other) in losses().enumerate().flat_map(|(at, one)| losses().take(at).map(move |other| (one, other)))
         {
             let mut shared = one.from.max(other.from)..range_of(one).end.min(range_of(other).end);
-            if one.topic_id == other.topic_id && !shared.all(is_reset_twice) {
+            // Whoever takes the name of a deleted group is another consumer.
+            let is_later = |finding: &Finding| account.deleted_at.is_some_and(|at| finding.time > at.to_timestamp());
+            if one.topic_id == other.topic_id && is_later(one) == is_later(other) && !shared.all(is_reset_twice) {
                 let about = format!("{} and {}", one.kind.min(other.kind).label(), one.kind.max(other.kind).label());
                 self.fail(Property::LostOnce, None, about, format!("{} and {}", describe(other), describe(one)));
             }
@@ -199,8 +204,9 @@ fn may_be_empty(topic: &Topic, log: &Log, timeline: usize, finding: &Finding) ->
         && (topic.compacts || open > 0 || others.len() <= markers && !others.into_iter().any(is_known))
 }
 
-/// How many runs of offsets that hold the same make up the log.
-fn stretches(log: &Log, timeline: &Timeline) -> usize {
+/// The log has more runs of offsets that hold the same than `bound`, and `offset` is not in the newest, which stay exact.
+fn is_merged(log: &Log, timeline: &Timeline, offset: u64, bound: usize) -> bool {
     let content = |cell: usize| (log.cells[cell].marker, log.cells[cell].transaction, log.cells[cell].seen);
-    timeline.cells.chunk_by(|&one, &next| content(one) == content(next)).count()
+    let runs = |cells: &[usize]| cells.chunk_by(|&one, &next| content(one) == content(next)).count();
+    runs(&timeline.cells) > bound && runs(&timeline.cells[offset as usize..]) > bound / 3
 }

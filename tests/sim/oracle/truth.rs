@@ -4,6 +4,7 @@
 
 use std::ops::Range;
 
+use gapwatch::event::Time;
 use gapwatch::ledger::Verdict;
 
 use crate::cluster::fetch::Read;
@@ -157,7 +158,8 @@ pub struct Account {
     /// Or, while it has none, the offset at which it began: it has vouched for nothing since.
     commit: Option<u64>,
     has_commit: bool,
-    /// The cells that nobody had seen when an operator deleted its commit, and its account with it.
+    /// When an operator last deleted its commit, and its account with it, and the cells that nobody had seen by then.
+    pub deleted_at: Option<Time>,
     pub unseen_when_deleted: Vec<usize>,
     /// Its commits that stood on the last record that it had been served.
     pub last_records: Vec<u64>,
@@ -170,7 +172,7 @@ pub struct Account {
     reached_before: u64,
     /// Where it stood before a reset sent it back, until it fetches there.
     unreset: Option<u64>,
-    /// The same, until it is served.
+    /// The same, until it is served below that, or seeks.
     pub sent_back_from: u64,
     /// What ListOffsets has told it, which the wire cannot tell from an offset of its own.
     told: Vec<u64>,
@@ -178,6 +180,8 @@ pub struct Account {
     unused_answers: Vec<u64>,
     /// The log starts that it has been told.
     pub told_starts: Vec<u64>,
+    /// The one of them that it was last refused.
+    guessed: Option<u64>,
     /// Where it has sought to, until it is served.
     sought: Option<u64>,
     last_record: Option<u64>,
@@ -397,7 +401,7 @@ impl Account {
             self.footing = Footing::Own;
         }
         self.moves.clear();
-        self.sought = Some(offset);
+        (self.sought, self.sent_back_from) = (Some(offset), 0);
         self.go(log, offset, cause, self.owed_on_return());
         self.expire(log);
     }
@@ -440,25 +444,26 @@ impl Account {
             || log.timeline().cells_in(offset..offset + 1).all(|cell| !self.has_missed(log, cell));
         // Offset 0 can mean "the oldest".
         let has_stood_here = self.has_identity && self.lowest == Some(offset) && !self.shares_ranges();
+        let is_unserved = log
+            .timeline()
+            .cells_in(offset..offset + 1)
+            .all(|cell| cell < self.inherited || self.receipt(cell) == Receipt::None);
+        let is_same_guess = self.guessed == Some(offset) && offset > self.reached;
         let is_an_answer = self.told.contains(&offset)
             && (self.lowest.is_none_or(|lowest| offset < lowest)
-                || !self.has_identity && self.unused_answers.contains(&offset));
-        let is_sought_start = self.sought == Some(offset)
-            && self.told_starts.contains(&offset)
-            && log
-                .timeline()
-                .cells_in(offset..offset + 1)
-                .all(|cell| cell < self.inherited || self.receipt(cell) == Receipt::None);
+                || !self.has_identity && (is_same_guess || self.unused_answers.contains(&offset)));
+        let is_sought_start = self.sought == Some(offset) && self.told_starts.contains(&offset) && is_unserved;
         let is_derived = offset == 0 || (is_an_answer || is_sought_start || may_be_tail) && !self.is_refusal_plain;
-        // An offset beyond the end of a topic that it was never seen in may be another cluster's.
+        // An offset beyond the end of a log that it was never seen in may be another cluster's.
         let is_foreign = offset > log.high_watermark
-            && log.timeline().incarnation > 0
+            && (log.timeline().incarnation > 0 || self.is_uprooted && !self.has_identity)
             && (!self.has_been_served || self.was_never_at(offset));
         let is_plain = by_leader
             && self.is_own()
             && !is_foreign
             && (!is_derived || self.footing == Footing::Handed || has_stood_here);
         self.is_refusal_plain |= is_plain;
+        self.guessed = is_an_answer.then_some(offset);
         let owed = if is_plain { Some(Verdict::Loss) } else { self.owed_on_return() };
         if offset > log.high_watermark {
             self.skips.push(skip(Cause::PastEnd, 0..offset + 1, log));
@@ -497,7 +502,10 @@ impl Account {
             self.commit = self.commit.filter(|&commit| self.has_commit || commit < offset).or(Some(offset));
         }
         self.lowest = Some(self.lowest.map_or(offset, |lowest| lowest.min(offset)));
-        (self.unused_answers, self.sought, self.sent_back_from) = Default::default();
+        (self.unused_answers, self.sought) = Default::default();
+        if offset < self.sent_back_from {
+            self.sent_back_from = 0;
+        }
         self.answers += 1;
         let mut next = offset;
         for batch in &read.batches {
