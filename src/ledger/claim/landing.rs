@@ -186,7 +186,8 @@ impl Claim {
             }
             gap.quiet_until = if who.may_share_by_ranges() || !is_reset { now + RIPENING } else { now };
             // Until the log start shows, nothing says which of a job's earlier reads it has asked for again in vain.
-            if is_shared || !is_reset && !(who.may_share_by_ranges() && arrival.is_refused) {
+            let is_job_refused_again = who.may_share_by_ranges() && arrival.is_refused;
+            if is_shared || !(is_reset || is_job_refused_again) {
                 let start = gap.start.unwrap_or(0);
                 self.reads.ranges().for_each(|read| _ = gap.fill(read.start.max(start)..read.end));
             }

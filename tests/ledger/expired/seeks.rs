@@ -230,9 +230,8 @@ fn a_seek_that_a_follower_answers_is_split_where_the_leaders_log_starts() {
     world.metadata(None, 1, 2);
     world.read(&member, 20, 0..20);
     let monitor = world.connect_to(2, "monitor");
-    world.list(&monitor, OffsetQuery::Earliest, 15);
     world.wait(11);
-    world.list(&monitor, OffsetQuery::Earliest, 16);
+    world.list(&monitor, OffsetQuery::Earliest, 15);
     world.expect(&[(Jump, Suspect, 10..15), (Jump, Suspect, 15..20)]);
 }
 

@@ -374,6 +374,8 @@ fn a_next_owner_whose_reset_leads_to_the_very_offset_that_was_refused_has_skippe
     let first = world.owner("10.0.0.1", Some(0));
     world.read(&first, 0, 0..20);
     world.create(2);
+    world.close(&first);
+    let first = world.open(1, first.client.clone());
     world.refuse(&first, 20);
     world.commit(&first, "billing", Committer::Member, None);
     world.assign(&first, Vec::new());
