@@ -134,7 +134,6 @@ impl Case<'_> {
             // A client has one connection for Fetches to each broker.
             let is_twins =
                 hold.connection != Some(peer.connection) && hold.broker == peer.broker && view.is_open(hold.connection);
-
             hold.status == Status::Standing
                 && hold.is_for(&reader.who)
                 && (hold.landed == Some(offset) && !is_twins

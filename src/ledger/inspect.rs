@@ -239,8 +239,8 @@ impl<'a> PartitionView<'a> {
         self.partition.claim(&who.consumer)?.position.map(|position| (position.began, position.at))
     }
 
-    /// Since it was refused `offset` on this connection, it has been served there after all, or elsewhere on the same one,
-    /// or where ListOffsets has sent it.
+    /// Since it was refused `offset` on this connection, it has been served there after all, elsewhere on the same
+    /// one, or where ListOffsets has sent it.
     pub fn has_gone_on(self, who: &Who, (offset, connection): (Offset, Option<ConnectionId>), since: Time) -> bool {
         let Some(claim) = self.partition.claim(&who.consumer) else { return false };
         let was_given =

@@ -110,7 +110,7 @@ impl Claim {
             }
             _ => self.come_back(arrival, facts),
         };
-        // A follower's log start may be behind the leader's too. Only a seek, which pages nobody, waits to rule that out.
+        // A follower's log start may be behind the leader's too. Only a seek, which pages nobody, waits for that.
         let is_from_follower =
             arrival.log_start.is_some() && facts.log.start.is_some_and(|start| start.answered < stamp.answered);
         let is_start_stale = facts.log.start() < arrival.log_start || is_from_follower && reset.is_none();

@@ -199,7 +199,6 @@ impl Claim {
         gap.note(stamp.answered, format_args!("its first successful Fetch under the new id is at {offset}"));
         gap.records_saved =
             self.guarded.as_ref().filter(|_| kept.is_none()).map_or(0, |guarded| guarded.saved(0, arrival, facts));
-
         // Another task may yet read the range below this one.
         if kept.is_some() && who.may_share_by_ranges() && offset != stood.next {
             gap.quiet_until = facts.now + RIPENING;
@@ -304,7 +303,6 @@ impl Claim {
         };
         let refused_at = self.gaps.iter().filter(was_refused_for_it).map(|gap| gap.offset).max();
         let stood_at = stood.map(|position| position.next).max(refused_at);
-
         let from =
             if commit.is_some() || stood_at.is_some() { at } else { read.as_ref().map_or(at, |read| read.range.start) };
         // Its reset may have replaced the commit before anything proved the cut.

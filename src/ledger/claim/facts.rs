@@ -177,7 +177,7 @@ impl<'a> Facts<'a> {
         })
     }
 
-    /// It has just lost the partition or got it back, and no client is sent to followers, so its client resets on its refusal.
+    /// It has just lost the partition or got it back, and nobody is sent to followers, so a client resets on its refusal.
     pub fn was_taken_for_leader(self, broker: Option<NodeId>, at: Time) -> bool {
         let leader = self.about.leaders.get(&self.partition).filter(|_| !self.log.shown_redirect);
         leader.is_some_and(|leader| {

@@ -386,7 +386,7 @@ impl Gap {
             self.take_start(start);
             self.landing.iter_mut().for_each(|landing| landing.offset = landing.offset.max(start.offset.min(below)));
         }
-        // What is reported only after a wait is split where the log starts then. Another task may read it until it expires.
+        // What is reported after a wait is split where the log starts then. A task may read it until it expires.
         let may_be_read = self.quiet_until != Time::default() || self.who.may_share_by_ranges();
         if matches!(self.cause, Cause::Leap | Cause::Return) && may_be_read {
             self.start = self.start.max(facts.log.start());
@@ -451,8 +451,8 @@ impl Gap {
         facts.intake.sight.lapse_since(self.repeated, &self.who.client) > harmless
     }
 
-    /// Its group has a commit beyond it since `committed_at`, which no reset explains. If that is news, another member has
-    /// read on.
+    /// Its group has a commit beyond it since `committed_at`, which no reset explains. If that is news, another member
+    /// has read on.
     pub fn relieve(&mut self, committed_at: Time, now: Time) {
         if self.is_weighed {
             return self.close(now);

@@ -117,6 +117,7 @@ impl Position {
             && history.count(offset..self.next, Isolation::ReadCommitted).max == 0
     }
 
+    /// Where the last records that it was served end.
     pub fn served_to(&self) -> Offset {
         self.left_off_at.map_or(self.next, NonZeroU64::get)
     }

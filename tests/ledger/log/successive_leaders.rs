@@ -9,6 +9,12 @@ fn led_by_broker_1() -> World {
     world
 }
 
+fn fetch_under(world: &mut World, peer: &Arc<Peer>, leader_epoch: Epoch, offset: Offset, outcome: FetchOutcome) {
+    let mut fetch = world.fetch_body(Session::Full { closes: None }, Some(offset), Some(outcome));
+    fetch.asked[0].partitions[0].leader_epoch = Some(leader_epoch);
+    world.exchange(peer, Body::Fetch(fetch));
+}
+
 #[test]
 fn an_old_cut_takes_no_write_that_a_later_leader_has_acknowledged() {
     let mut world = led_by_broker_1();
@@ -27,9 +33,7 @@ fn a_leader_that_had_served_what_is_cut_has_lost_its_own_batches_too() {
     world.elect(1, 1);
     let app = world.connect("app");
     let spans = vec![records(0..20), in_epoch(1, records(20..30))];
-    let mut fetch = world.fetch_body(Session::Full { closes: None }, Some(0), Some(served(0..30, spans)));
-    fetch.asked[0].partitions[0].leader_epoch = Some(1);
-    world.exchange(&app, Body::Fetch(fetch));
+    fetch_under(&mut world, &app, 1, 0, served(0..30, spans));
     world.elect(1, 2);
     epoch_end(&mut world, &app, 0, 10);
     world.expect(&[(Truncated, Loss, 10..30)]);
@@ -113,9 +117,7 @@ fn a_leader_that_had_served_two_earlier_epochs_has_lost_both_if_the_first_is_cut
     world.elect(1, 2);
     let app = world.connect("app");
     let spans = vec![records(0..20), in_epoch(1, records(20..30))];
-    let mut fetch = world.fetch_body(Session::Full { closes: None }, Some(15), Some(served(0..30, spans)));
-    fetch.asked[0].partitions[0].leader_epoch = Some(2);
-    world.exchange(&app, Body::Fetch(fetch));
+    fetch_under(&mut world, &app, 2, 15, served(0..30, spans));
     world.restart(Unobserved::Restart);
     world.elect(1, 3);
     let app = world.connect("app");
@@ -129,9 +131,7 @@ fn a_consumer_that_began_beyond_a_cut_under_the_leader_in_between_is_a_suspect()
     let (early, late) = (world.connect("early"), world.connect("late"));
     world.read(&early, 0, 0..50);
     world.elect(1, 1);
-    let mut fetch = world.fetch_body(Session::Full { closes: None }, Some(50), Some(served(0..50, Vec::new())));
-    fetch.asked[0].partitions[0].leader_epoch = Some(1);
-    world.exchange(&late, Body::Fetch(fetch));
+    fetch_under(&mut world, &late, 1, 50, served(0..50, Vec::new()));
     world.elect(1, 2);
     epoch_end(&mut world, &early, 0, 10);
     world.expect(&[(Truncated, Suspect, 10..50), (Truncated, Loss, 10..50)]);

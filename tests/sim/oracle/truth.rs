@@ -180,7 +180,7 @@ pub struct Account {
     unused_answers: Vec<u64>,
     /// The log starts that it has been told.
     pub told_starts: Vec<u64>,
-    /// The one of them that it was last refused.
+    /// The offset that it was last refused, if that may have come from ListOffsets.
     guessed: Option<u64>,
     /// Where it has sought to, until it is served.
     sought: Option<u64>,
