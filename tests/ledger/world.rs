@@ -485,3 +485,10 @@ pub fn check_and_skip(world: &mut World, peer: &Arc<Peer>) {
     world.list(peer, OffsetQuery::Earliest, 40);
     world.reset_to_latest(peer, 40..100);
 }
+
+pub fn led_by_broker_1() -> World {
+    let mut world = World::new();
+    world.create(1);
+    world.elect(1, 0);
+    world
+}

@@ -2,14 +2,20 @@
 
 use crate::*;
 
+/// The owner loses the partition while its Fetch is on its way. Gives the time at which that was sent.
+fn revoke_during_fetch(world: &mut World, owner: &Arc<Peer>) -> Time {
+    let asked = world.now + Duration::from_micros(900);
+    world.wait(1);
+    world.assign(owner, Vec::new());
+    asked
+}
+
 /// The owner has no commit and stands at 10. Its Fetch is on its way when the next owner asks where to begin.
 fn handed_over(next_start: Offset) -> (World, Arc<Peer>, Arc<Peer>, Time) {
     let mut world = World::new();
     let first = world.owner("10.0.0.1", None);
     world.reset_to_earliest(&first, 0..10);
-    let asked = world.now + Duration::from_micros(900);
-    world.wait(1);
-    world.assign(&first, Vec::new());
+    let asked = revoke_during_fetch(&mut world, &first);
     let next = world.owner("10.0.0.2", None);
     world.list(&next, OffsetQuery::Earliest, next_start);
     (world, first, next, asked)
@@ -160,9 +166,7 @@ fn the_last_owners_refusal_below_where_the_group_stood_is_a_loss_unless_it_may_m
         let first = world.owner("10.0.0.1", None);
         world.list(&first, LATEST, 8);
         world.read(&first, 8, 0..10);
-        let asked = world.now + Duration::from_micros(900);
-        world.wait(1);
-        world.assign(&first, Vec::new());
+        let asked = revoke_during_fetch(&mut world, &first);
         let next = world.owner("10.0.0.2", None);
         world.reset_to_earliest(&next, 40..100);
         world.fetch_since(asked, &first, offset, FetchOutcome::OutOfRange);
@@ -204,9 +208,7 @@ fn the_last_owners_refusal_states_the_part_beyond_a_commit_that_has_gone() {
     world.refuse(&first, 5);
     world.commit(&first, "billing", Committer::Member, None);
     world.reset_to_earliest(&first, 10..10);
-    let asked = world.now + Duration::from_micros(900);
-    world.wait(1);
-    world.assign(&first, Vec::new());
+    let asked = revoke_during_fetch(&mut world, &first);
     let next = world.owner("10.0.0.2", None);
     world.reset_to_earliest(&next, 40..100);
     world.fetch_since(asked, &first, 10, FetchOutcome::OutOfRange);
@@ -220,9 +222,7 @@ fn a_first_fetch_that_outlasts_two_rebalances_is_still_its_groups() {
     let first = world.owner("10.0.0.1", None);
     let app = world.connect_from("10.0.0.1", "lib");
     world.list(&app, LATEST, 10);
-    let asked = world.now + Duration::from_micros(900);
-    world.wait(1);
-    world.assign(&first, Vec::new());
+    let asked = revoke_during_fetch(&mut world, &first);
     let second = world.owner("10.0.0.2", None);
     world.assign(&second, Vec::new());
     world.owner("10.0.0.3", None);
@@ -236,9 +236,7 @@ fn a_first_fetch_that_outlasts_two_rebalances_is_still_its_groups() {
 fn the_last_owners_late_answer_does_not_take_the_group_from_a_next_owner_that_was_refused() {
     let mut world = World::new();
     let first = world.owner("10.0.0.1", Some(10));
-    let asked = world.now + Duration::from_micros(900);
-    world.wait(1);
-    world.assign(&first, Vec::new());
+    let asked = revoke_during_fetch(&mut world, &first);
     let next = world.owner("10.0.0.2", Some(10));
     let app = world.open(1, next.client.clone());
     world.refuse(&app, 10);

@@ -12,16 +12,9 @@ fn cut_to_twenty(mut world: World) -> World {
     world
 }
 
-fn led() -> World {
-    let mut world = World::new();
-    world.create(1);
-    world.elect(1, 0);
-    world
-}
-
 #[test]
 fn an_offset_that_the_log_reaches_while_its_refusal_is_on_its_way_is_not_unreachable() {
-    let mut world = cut_to_twenty(led());
+    let mut world = cut_to_twenty(led_by_broker_1());
     let (app, monitor, asked) = (world.connect("app"), world.connect("monitor"), world.now);
     for end in [40, 50, 60] {
         world.list(&monitor, LATEST, end);
@@ -85,7 +78,7 @@ fn an_offset_that_is_acknowledged_again_after_blindness_may_be_of_a_new_topic() 
 
 #[test]
 fn a_commit_that_a_reset_replaces_before_the_cut_shows_was_beyond_it_all_the_same() {
-    let mut world = led();
+    let mut world = led_by_broker_1();
     let member = world.owner("10.0.0.7", Some(100));
     world.read(&member, 100, 0..100);
     world.elect(1, 1);
@@ -99,7 +92,7 @@ fn a_commit_that_a_reset_replaces_before_the_cut_shows_was_beyond_it_all_the_sam
 
 #[test]
 fn a_member_that_commits_its_reset_in_a_new_topic_has_skipped_although_another_fetches_there() {
-    let mut world = led();
+    let mut world = led_by_broker_1();
     let member = world.owner("10.0.0.7", Some(40));
     world.read(&member, 40, 0..50);
     world.create(2);
@@ -126,7 +119,7 @@ fn an_offset_of_the_new_topic_that_was_reached_unseen_loses_only_what_lies_beyon
 
 #[test]
 fn an_offset_below_a_recent_cut_expires_like_any_other() {
-    let mut world = cut_to_twenty(led());
+    let mut world = cut_to_twenty(led_by_broker_1());
     let (app, monitor, asked) = (world.connect("app"), world.connect("monitor"), world.now);
     world.list(&monitor, LATEST, 30);
     world.fetch_since(asked, &app, 5, FetchOutcome::OutOfRange);
@@ -136,7 +129,7 @@ fn an_offset_below_a_recent_cut_expires_like_any_other() {
 
 #[test]
 fn a_waiting_member_that_commits_its_last_record_of_the_old_topic_has_not_reset() {
-    let mut world = led();
+    let mut world = led_by_broker_1();
     let member = world.owner("10.0.0.7", Some(40));
     world.read(&member, 40, 0..50);
     world.create(2);
@@ -150,7 +143,7 @@ fn a_waiting_member_that_commits_its_last_record_of_the_old_topic_has_not_reset(
 
 #[test]
 fn a_job_that_begins_in_the_middle_of_a_new_topic_at_an_offset_of_its_own_has_a_finding() {
-    let mut world = led();
+    let mut world = led_by_broker_1();
     let job = |run: u8| format!("consumer-spark-kafka-source-5f0c1a52-77d3-4be1-9c60-00000000000{run}-210-executor-0");
     let first = world.connect(&job(1));
     world.read(&first, 0, 0..10);
@@ -164,9 +157,7 @@ fn a_job_that_begins_in_the_middle_of_a_new_topic_at_an_offset_of_its_own_has_a_
 
 #[test]
 fn a_reset_to_the_very_offset_that_was_cut_is_a_skip_on_the_connection_to_an_earlier_leader_too() {
-    let mut world = World::new();
-    world.create(1);
-    world.elect(1, 0);
+    let mut world = led_by_broker_1();
     let member = world.owner("10.0.0.1", None);
     world.reset_to_latest(&member, 0..100);
     world.elect(2, 1);
@@ -181,9 +172,7 @@ fn a_reset_to_the_very_offset_that_was_cut_is_a_skip_on_the_connection_to_an_ear
 
 #[test]
 fn a_next_run_that_comes_with_an_offset_of_the_longer_log_skips_from_the_cut() {
-    let mut world = World::new();
-    world.create(1);
-    world.elect(1, 0);
+    let mut world = led_by_broker_1();
     let run = world.connect("app");
     world.read(&run, 0, 0..0);
     world.close(&run);
@@ -196,9 +185,7 @@ fn a_next_run_that_comes_with_an_offset_of_the_longer_log_skips_from_the_cut() {
 
 #[test]
 fn the_last_owners_refusal_shows_that_its_group_stood_beyond_a_cut() {
-    let mut world = World::new();
-    world.create(1);
-    world.elect(1, 0);
+    let mut world = led_by_broker_1();
     let first = world.owner("10.0.0.1", None);
     world.reset_to_latest(&first, 0..100);
     world.exchange(&first, listed(LATEST, 100, Some(0)));

@@ -2,13 +2,6 @@
 
 use crate::*;
 
-fn led_by_broker_1() -> World {
-    let mut world = World::new();
-    world.create(1);
-    world.elect(1, 0);
-    world
-}
-
 fn fetch_under(world: &mut World, peer: &Arc<Peer>, leader_epoch: Epoch, offset: Offset, outcome: FetchOutcome) {
     let mut fetch = world.fetch_body(Session::Full { closes: None }, Some(offset), Some(outcome));
     fetch.asked[0].partitions[0].leader_epoch = Some(leader_epoch);

@@ -2,13 +2,6 @@
 
 use crate::*;
 
-fn led_by_broker_1() -> World {
-    let mut world = World::new();
-    world.create(1);
-    world.elect(1, 0);
-    world
-}
-
 fn list_end_under(world: &mut World, epoch: Epoch, offset: Offset) {
     let monitor = world.connect("monitor");
     world.exchange(&monitor, listed(LATEST, offset, Some(epoch)));
